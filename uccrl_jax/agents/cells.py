@@ -1,0 +1,161 @@
+"""What the learners on cells share: counting, and the episode rule of Algorithm 1."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.agents.protocol import Agent, Learner, Transition
+from uccrl_jax.core import checks, sums
+from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.envs.protocol import Spec
+from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.planning.value_iteration import Backup, value_iteration
+
+MAX_BYTES = 2**31
+"""The most that the tables of one seed may take."""
+
+
+class CellAgent(Agent, kw_only=True):
+    """Settings of a learner that aggregates states into equal cells."""
+
+    cells: int | Sequence[int] | None = static(default=None)
+    max_span: Scalar = None
+    max_sweeps: int = static(default=2000)
+
+    def __post_init__(self) -> None:
+        if self.cells is not None:
+            self._set(cells=checks.per_axis("cells", self.cells))
+        if self.max_span is not None:
+            self._set(max_span=checks.number("max_span", self.max_span, "(0, inf]"))
+        self._set(max_sweeps=checks.integer("max_sweeps", self.max_sweeps))
+
+    def _with_cells(self, spec: Spec, default: int) -> Self:
+        """Resolve the cells and the span. A span of NaN stands for max(1, ½·ln t)."""
+        wanted = (spec.num_states or default) if self.cells is None else self.cells
+        cells = checks.for_each_axis("cells", wanted, spec.dim)
+        if spec.num_states and cells != (spec.num_states,):
+            raise ValueError(
+                f"cells={self.cells}, but this environment's {spec.num_states} states are its "
+                "cells: leave cells unset"
+            )
+        max_span = spec.span if self.max_span is None else self.max_span
+        return self._replace(cells=cells, max_span=jnp.asarray(max_span, jnp.float32))
+
+
+def check_memory(grid: Grid, num_actions: int, shared_entries: int = 0) -> None:
+    """Refuse a grid before allocating it."""
+    # Planning holds a few copies of the masses, and a replan one copy of the counts.
+    per_pair = 2 * math.prod(grid.slots) + 4 * grid.size
+    size = 4 * (grid.size * num_actions * per_pair + shared_entries)
+    if size > MAX_BYTES:
+        remedy = "cells" if grid.bins == grid.cells else "cells or bins"
+        raise ValueError(
+            f"cells={grid.cells} with bins={grid.bins} and {num_actions} actions needs "
+            f"{size / 2**30:,.1f} GiB for one seed, over the limit of {MAX_BYTES // 2**30} GiB: "
+            f"lower {remedy}"
+        )
+
+
+class Live(NamedTuple):
+    policy: jax.Array  # [S] int32
+    budget: jax.Array  # [S] int32, how often a cell's action may still be played this episode
+
+
+class Stats(NamedTuple):
+    visits: jax.Array  # [S, A] int32
+    rewards: sums.Sum  # [S, A]
+    counts: jax.Array  # [S, A, *slots] int32, of next states
+    bias: jax.Array  # [S], of the last plan, where the next one starts
+    model: Any  # what `CellLearner.backup` keeps between plans
+
+    @property
+    def mean_rewards(self) -> jax.Array:
+        return self.rewards.value() / jnp.maximum(self.visits, 1).astype(jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class CellLearner(Learner):
+    """Algorithm 1, but for lines 6 and 7: subclasses turn counts into a Bellman backup."""
+
+    agent: Any
+    spec: Spec
+    grid: Grid
+
+    def init_model(self) -> Any:
+        return None
+
+    def backup(self, stats: Stats, t: jax.Array, key: jax.Array) -> tuple[Backup, Any]:
+        """The backup to plan with in the episode that starts at step t ≥ 1, and the new `model`."""
+        raise NotImplementedError
+
+    @property
+    def pairs(self) -> tuple[int, int]:
+        return self.grid.size, self.spec.num_actions
+
+    def init(self, key: jax.Array) -> tuple[Live, Stats]:
+        nothing = jnp.zeros(self.grid.size, jnp.int32)
+        return Live(nothing, nothing), Stats(
+            visits=jnp.zeros(self.pairs, jnp.int32),
+            rewards=sums.Sum.zeros(self.pairs),
+            counts=jnp.zeros((*self.pairs, *self.grid.slots), jnp.int32),
+            bias=jnp.zeros(self.grid.size, jnp.float32),
+            model=self.init_model(),
+        )
+
+    def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
+        return self._at(live.budget, obs) == 0  # line 10
+
+    def plan(
+        self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
+    ) -> tuple[Live, Stats, jax.Array]:
+        start = t.astype(jnp.float32) + 1
+        backup, model = self.backup(stats, start, jax.random.fold_in(key, 0))
+        guess = jnp.maximum(1, jnp.log(start) / 2)
+        plan = value_iteration(
+            backup,
+            stats.bias,
+            tol=lax.rsqrt(start),
+            max_iter=self.agent.max_sweeps,
+            max_span=jnp.where(jnp.isnan(self.agent.max_span), guess, self.agent.max_span),
+            priority=self.priorities(key),
+        )
+        played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
+        live = Live(plan.policy, budget=jnp.maximum(played[:, 0], 1))
+        return live, stats._replace(bias=plan.bias, model=model), plan.converged
+
+    def priorities(self, key: jax.Array) -> jax.Array:
+        """[S, A]: of tied actions, the one with the highest number is played."""
+        return jax.random.uniform(jax.random.fold_in(key, 1), self.pairs, jnp.float32)
+
+    def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+        return self._at(live.policy, obs)
+
+    def track(self, live: Live, transition: Transition) -> Live:
+        left = self._at(live.budget, transition.obs) - 1
+        cell = self.grid.cell(transition.obs).astype(jnp.uint32)
+        return live._replace(budget=lax.dynamic_update_index_in_dim(live.budget, left, cell, 0))
+
+    def absorb(self, stats: Stats, live: Live, transitions: Transition, valid: jax.Array) -> Stats:
+        pair = self.grid.cell(transitions.obs) * self.spec.num_actions + transitions.action
+        slot = pair * math.prod(self.grid.slots) + self.grid.slot(transitions.next_obs)
+
+        def add(table: jax.Array, index: jax.Array, amount: Scalar) -> jax.Array:
+            amount = jnp.where(valid, amount, 0).astype(jnp.int32)
+            return table.ravel().at[index].add(amount, mode="clip").reshape(table.shape)
+
+        # One digit is precise to 10^-6, far inside any radius.
+        rewards = add(jnp.zeros_like(stats.visits), pair, sums.digits(transitions.reward)[0])
+        return stats._replace(
+            visits=add(stats.visits, pair, 1),
+            rewards=stats.rewards.add(rewards),
+            counts=add(stats.counts, slot, 1),
+        )
+
+    def _at(self, table: jax.Array, obs: jax.Array) -> jax.Array:
+        cell = self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
+        return lax.dynamic_index_in_dim(table, cell, keepdims=False)

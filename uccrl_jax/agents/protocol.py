@@ -1,0 +1,63 @@
+"""What the engine asks of a learner. A learner brings no loop of its own."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from uccrl_jax.core.pytree import Pytree
+from uccrl_jax.envs.protocol import Spec
+
+
+class Transition(NamedTuple):
+    """One step, with states and reward scaled to [0, 1]."""
+
+    obs: jax.Array  # [d]
+    action: jax.Array  # [] int32
+    reward: jax.Array  # []
+    next_obs: jax.Array  # [d]
+
+
+class Learner:
+    """An algorithm fitted to one problem.
+
+    Its memory has two parts. `live` is the little that changes at every step. `stats` is the
+    bulk, which is updated for many steps at once and read only when planning. `t` counts the
+    steps already taken.
+    """
+
+    def init(self, key: jax.Array) -> tuple[Any, Any]:
+        """`live` and `stats` before any step."""
+        raise NotImplementedError
+
+    def due(self, live: Any, obs: jax.Array, t: jax.Array) -> jax.Array:
+        """Whether to plan before acting at `obs`. It must be False right after a plan."""
+        raise NotImplementedError
+
+    def plan(
+        self, live: Any, stats: Any, t: jax.Array, key: jax.Array
+    ) -> tuple[Any, Any, jax.Array]:
+        """Start an episode. Returns `live`, `stats` and whether the planner converged."""
+        raise NotImplementedError
+
+    def act(self, live: Any, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def track(self, live: Any, transition: Transition) -> Any:
+        """Update `live` after one step."""
+        raise NotImplementedError
+
+    def absorb(self, stats: Any, live: Any, transitions: Transition, valid: jax.Array) -> Any:
+        """Add the `valid` [B] transitions to `stats`, with the same result however batched."""
+        raise NotImplementedError
+
+
+class Agent(Pytree):
+    """The settings of an algorithm: what users construct."""
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        """Fill in the unset fields, which fixes every shape, or refuse the problem."""
+        raise NotImplementedError
+
+    def learner(self, spec: Spec) -> Learner:
+        """The learner of resolved settings. Tables that all seeds share are built here."""
+        raise NotImplementedError

@@ -1,0 +1,113 @@
+"""Validation of what users type. Every message names the setting."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.core.pytree import Scalar
+
+MAX_STEPS = 2**31 - 1
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
+    """A whole number in [low, high], known before tracing. 1e6 counts as one."""
+    _refuse_tracer(name, value)
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value == int(value)):
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, interval: str = "(-inf, inf)") -> Scalar:
+    """A float32 leaf within an interval written like "(0, 1]".
+
+    A traced value cannot be refused. Out of range it becomes NaN, which fails the run.
+    """
+    value = array(name, value)
+    if value.ndim:
+        raise ValueError(
+            f"{name} must be one number, got shape {value.shape}; use jax.vmap to try several"
+        )
+    low, high = (float(end) for end in interval[1:-1].split(","))
+    above = value >= low if interval[0] == "[" else value > low
+    below = value <= high if interval[-1] == "]" else value < high
+    if is_traced(value):
+        return jnp.where(above & below, value, math.nan)
+    if not (above and below):
+        raise ValueError(f"{name} must be in {interval}, got {value!s}")
+    return value[()]
+
+
+def constant(name: str, value: Any, interval: str = "(-inf, inf)") -> float:
+    """Like `number`, for a setting that is compiled in."""
+    _refuse_tracer(name, value)
+    number(name, value, interval)
+    return float(value)
+
+
+def array(name: str, value: Any) -> Any:
+    """Numbers as float32: a NumPy array, unless they are traced."""
+    if is_traced(value):
+        return jnp.asarray(value).astype(jnp.float32)
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths") from None
+    if given.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be numeric, got {value!r}")
+    with np.errstate(over="ignore"):
+        return given.astype(np.float32)
+
+
+def per_axis(name: str, value: Any, high: int = MAX_STEPS) -> int | tuple[int, ...]:
+    """A count for all axes, or one for each."""
+    _refuse_tracer(name, value)
+    if np.ndim(value) == 0:
+        return integer(name, value, high=high)
+    return tuple(integer(name, item, high=high) for item in value)
+
+
+def for_each_axis(name: str, value: Any, dim: int) -> tuple[Any, ...]:
+    """Repeat a single value `dim` times, or check that there are that many."""
+    if np.ndim(value) == 0:
+        return (value,) * dim
+    if len(value) != dim:
+        raise ValueError(f"{name} has {len(value)} entries, but states have shape [{dim}]")
+    return tuple(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """One of some names. A near miss gets a suggestion."""
+    if isinstance(value, str) and value in options:
+        return value
+    near = difflib.get_close_matches(str(value).lower(), options, n=1)
+    hint = f" (did you mean {near[0]!r}?)" if near else ""
+    raise ValueError(f"unknown {name} {value!r}{hint}; choose from {', '.join(options)}")
+
+
+def instance(name: str, value: Any, kind: type, example: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be something like {example}, got {value!r}")
+
+
+def _refuse_tracer(name: str, value: Any) -> None:
+    if is_traced(value):
+        raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")

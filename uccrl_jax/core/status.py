@@ -1,0 +1,35 @@
+"""The bit flags of `Result.status`."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+
+
+class Status(enum.IntFlag):
+    """What happened in a run. Every flag but `NOT_CONVERGED` stops it and clears `ok`."""
+
+    BAD_STATE = 1
+    BAD_REWARD = 2
+    BAD_SETTING = 4
+    TOO_LONG = 8
+    NOT_CONVERGED = 16
+
+    def describe(self) -> str:
+        return "; ".join(_MEANINGS[flag] for flag in self)
+
+
+def flag(status: Status, raised: jax.Array) -> jax.Array:
+    """`status` as an int32 if `raised`, else 0."""
+    return raised.astype(jnp.int32) * int(status)
+
+
+FATAL = int(~Status.NOT_CONVERGED)
+
+_MEANINGS = {
+    Status.BAD_STATE: "the state was NaN or outside the box",
+    Status.BAD_REWARD: "the reward or its mean was NaN or outside reward_range",
+    Status.BAD_SETTING: "a traced setting was out of range",
+    Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
+    Status.NOT_CONVERGED: "the planner ran out of sweeps",
+}

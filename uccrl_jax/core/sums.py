@@ -1,0 +1,51 @@
+"""Exact sums of float32 numbers, as fixed-point integers.
+
+A float32 total stalls at 2^24, and a compensated one depends on where blocks end.
+Integers add up to the same bits in any order.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+BITS = 20
+MAX_TERMS = 1024
+"""How many digits can be added up before `Sum.add` must carry, without overflowing int32."""
+
+
+class Sum(NamedTuple):
+    """whole + high·2^-20 + low·2^-40.
+
+    Both digits stay in [-2^19, 2^19), so a total has one form and a small one loses nothing
+    to cancellation when it is read.
+    """
+
+    whole: jax.Array
+    high: jax.Array
+    low: jax.Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...]) -> "Sum":
+        return cls(*(jnp.zeros(shape, jnp.int32) for _ in cls._fields))
+
+    def add(self, high: jax.Array, low: jax.Array | int = 0) -> "Sum":
+        carry, low = _carry(self.low + low)
+        carry, high = _carry(self.high + high + carry)
+        return Sum(self.whole + carry, high, low)
+
+    def value(self) -> jax.Array:
+        whole, high, low = (part.astype(jnp.float32) for part in self)
+        return whole + (high + low * 2.0**-BITS) * 2.0**-BITS
+
+
+def digits(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The high and low digits of x, where |x| ≤ 1."""
+    scaled = x * 2.0**BITS
+    high = jnp.rint(scaled)
+    return high.astype(jnp.int32), jnp.rint((scaled - high) * 2.0**BITS).astype(jnp.int32)
+
+
+def _carry(digit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    carry = (digit + 2 ** (BITS - 1)) >> BITS
+    return carry, digit - (carry << BITS)

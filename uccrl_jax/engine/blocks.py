@@ -1,0 +1,44 @@
+"""The CPU's schedule: one seed at a time, in blocks of steps.
+
+A block's noise is drawn at once and its steps are counted at once, both in vector code.
+Between the two, a small scalar loop moves the state and watches for the episode's end.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core import sums
+from uccrl_jax.core.batching import one_by_one
+from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
+
+BLOCK = sums.MAX_TERMS
+
+
+def play_out(play: Play, progress: Progress) -> Progress:
+    def block(progress: Progress) -> Progress:
+        state = progress.state
+        plan = functools.partial(replan, play.learner)
+        progress = progress._replace(state=lax.cond(play.due(state), plan, lambda s: s, state))
+        walker, halt, draws = play.start_block(progress, BLOCK)
+        return play.end_block(progress, *_walk(play, walker, halt, draws))
+
+    return one_by_one(lambda p: lax.while_loop(lambda p: play.running(p.state), block, p), progress)
+
+
+def _walk(play: Play, start: Walker, halt: jax.Array, draws: Any) -> tuple[Walker, Step]:
+    def step(carry: tuple[Walker, Step]) -> tuple[Walker, Step]:
+        walker, steps = carry
+        i = (walker.t - start.t).astype(jnp.uint32)
+        now = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), draws)
+        walker, taken = play.step(walker, now)
+        return walker, jax.tree.map(
+            lambda log, x: lax.dynamic_update_index_in_dim(log, x, i, 0), steps, taken
+        )
+
+    _, shapes = jax.eval_shape(play.step, start, jax.tree.map(lambda x: x[0], draws))
+    blank = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)
+    return lax.while_loop(lambda carry: play.may_step(carry[0], halt), step, (start, blank))

@@ -1,0 +1,51 @@
+"""The accelerator's schedule: all seeds side by side, each on its own clock.
+
+Episodes end at different steps in different seeds, and planning whenever one does would leave
+the rest idle. So a seed whose episode has ended waits, and all that wait plan together between
+rounds. Rounds grow with t, as episodes do. The code is written for one seed: `least_in_batch`
+keeps the loops common to all of them under `vmap`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core.batching import least_in_batch
+from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.core.pytree import select
+from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
+from uccrl_jax.engine.state import State
+
+BLOCK = 128
+UNROLL = 4
+ROUNDS_PER_DOUBLING = 128
+
+
+def play_out(play: Play, progress: Progress) -> Progress:
+    def slowest(progress: Progress) -> jax.Array:
+        """The clock of the seed that is furthest behind, or MAX_STEPS if all are done."""
+        return least_in_batch(jnp.where(play.running(progress.state), progress.state.t, MAX_STEPS))
+
+    def block(_: jax.Array, progress: Progress) -> Progress:
+        walker, halt, draws = play.start_block(progress, BLOCK)
+
+        def step(walker: Walker, now: Any) -> tuple[Walker, Step]:
+            moved, taken = play.step(walker, now)
+            return select(play.may_step(walker, halt), moved, walker), taken
+
+        return play.end_block(progress, *lax.scan(step, walker, draws, unroll=UNROLL))
+
+    def round_(progress: Progress) -> Progress:
+        state = progress.state
+        state = _plan_where(play, play.running(state) & play.due(state), state)
+        blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
+        return lax.fori_loop(0, blocks, block, progress._replace(state=state))
+
+    return lax.while_loop(lambda p: slowest(p) < MAX_STEPS, round_, progress)
+
+
+def _plan_where(play: Play, due: jax.Array, state: State) -> State:
+    nobody = least_in_batch(~due)
+    return lax.cond(nobody, lambda s: s, lambda s: select(due, replan(play.learner, s), s), state)

@@ -1,0 +1,155 @@
+"""The moves that both schedules are made of: plan, take a step, settle a block of steps."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.agents.protocol import Learner, Transition
+from uccrl_jax.core import sums
+from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.status import Status, flag
+from uccrl_jax.engine.state import Curves, State
+from uccrl_jax.envs.protocol import Env, Spec
+
+
+class Walker(NamedTuple):
+    """The part of the state that changes at every step."""
+
+    t: jax.Array
+    env_state: Any
+    live: Any
+    faults: jax.Array  # [] int32, the flags of the last step
+
+
+class Step(NamedTuple):
+    """One step, in the environment's units."""
+
+    obs: jax.Array
+    action: jax.Array
+    reward: jax.Array
+    next_obs: jax.Array
+    mean: jax.Array | None
+
+
+class Progress(NamedTuple):
+    state: State
+    curves: Curves
+    slot: jax.Array  # [] int32, the next entry of `curves` to fill
+
+
+@dataclasses.dataclass(frozen=True)
+class Play:
+    """A learner in an environment, up to step `stop`."""
+
+    learner: Learner
+    env: Env
+    spec: Spec
+    gain: jax.Array  # ρ*
+    marks: jax.Array  # [R] int32, the steps to record
+    stop: jax.Array
+
+    def running(self, state: State) -> jax.Array:
+        return state.ok & (state.t < self.stop)
+
+    def due(self, now: State | Walker) -> jax.Array:
+        obs = self.spec.states.rescale(self.env.observe(now.env_state))
+        return self.learner.due(now.live, obs, now.t)
+
+    def start_block(self, progress: Progress, size: int) -> tuple[Walker, jax.Array, Any]:
+        """A walker, the step at which it must halt, and the draws of its next `size` steps."""
+        state = progress.state
+        room = jnp.minimum(self._next_mark(progress), self.stop) - state.t
+        halt = state.t + jnp.where(state.ok, jnp.clip(room, 0, size), 0)
+        times = state.t.astype(jnp.uint32) + jnp.arange(size, dtype=jnp.uint32)
+        noise = jax.vmap(lambda t: self.env.noise(fold_in(state.streams.noise, t)))(times)
+        keys = jax.vmap(lambda t: fold_in(state.streams.act, t))(times)
+        return Walker(state.t, state.env_state, state.live, jnp.int32(0)), halt, (noise, keys)
+
+    def may_step(self, walker: Walker, halt: jax.Array) -> jax.Array:
+        return (walker.t < halt) & (walker.faults == 0) & ~self.due(walker)
+
+    def step(self, walker: Walker, draws: Any) -> tuple[Walker, Step]:
+        (noise, key), env, t = draws, self.env, walker.t
+        obs = env.observe(walker.env_state)
+        action = self.learner.act(walker.live, self.spec.states.rescale(obs), t, key)
+        env_state, reward = env.step(noise, walker.env_state, action, t)
+        mean = env.mean_reward(walker.env_state, action, t)
+        step = Step(obs, action, reward, env.observe(env_state), mean)
+        live = self.learner.track(walker.live, scaled(self.spec, step))
+        return Walker(t + 1, env_state, live, faults(self.spec, step)), step
+
+    def end_block(self, progress: Progress, walker: Walker, steps: Step) -> Progress:
+        """Count the steps that the walker took, the first of `steps`, and record if it is time."""
+        state = progress.state
+        count = walker.t - state.t - (walker.faults != 0).astype(jnp.int32)
+        valid = jnp.arange(len(steps.action), dtype=jnp.int32) < count
+        transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
+        state = state._replace(
+            t=walker.t,
+            env_state=walker.env_state,
+            live=walker.live,
+            stats=self.learner.absorb(state.stats, walker.live, transitions, valid),
+            totals=self._add(state.totals, steps, valid, count),
+        ).fail(walker.faults)
+
+        is_mark = state.ok & (state.t == self._next_mark(progress))
+        slot = jnp.where(is_mark, progress.slot, len(self.marks))
+        unknown = jnp.isnan(self.gain) & jnp.array([False, True, True])
+        unknown |= jnp.array([False, False, steps.mean is None])
+        totals = jnp.where(unknown, math.nan, state.totals.value() * self._unit)
+        curves = jax.tree.map(
+            lambda curve, now: curve.at[slot].set(now, mode="drop"),
+            progress.curves,
+            Curves(totals, state.episodes),
+        )
+        return Progress(state, curves, progress.slot + is_mark.astype(jnp.int32))
+
+    def _next_mark(self, progress: Progress) -> jax.Array:
+        return self.marks.at[progress.slot].get(mode="fill", fill_value=MAX_STEPS)
+
+    @property
+    def _unit(self) -> float:
+        """A power of two, so that dividing by it is exact, that brings rewards within ±½."""
+        largest = max(abs(self.spec.rewards.low), abs(self.spec.rewards.high))
+        return 2.0 ** (math.ceil(math.log2(largest)) + 2)
+
+    def _add(self, totals: sums.Sum, steps: Step, valid: jax.Array, count: jax.Array) -> sums.Sum:
+        def total(values: jax.Array) -> jax.Array:
+            digits = sums.digits(jnp.where(valid, values, 0) / self._unit)
+            return jnp.stack([digit.sum(dtype=jnp.int32) for digit in digits])
+
+        best = count * jnp.stack(sums.digits(jnp.nan_to_num(self.gain) / self._unit))
+        reward = total(steps.reward)
+        mean = best if steps.mean is None else total(steps.mean)
+        return totals.add(*jnp.stack([reward, best - reward, best - mean], axis=1))
+
+
+def replan(learner: Learner, state: State) -> State:
+    key = fold_in(state.streams.plan, state.t)
+    live, stats, converged = learner.plan(state.live, state.stats, state.t, key)
+    return state._replace(
+        live=live,
+        stats=stats,
+        episodes=state.episodes + 1,
+        unconverged=state.unconverged + (~converged).astype(jnp.int32),
+        status=state.status | flag(Status.NOT_CONVERGED, ~converged),
+    )
+
+
+def scaled(spec: Spec, step: Step) -> Transition:
+    """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
+    obs, next_obs = spec.states.rescale(step.obs), spec.states.to_unit(step.next_obs)
+    return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
+
+
+def faults(spec: Spec, step: Step) -> jax.Array:
+    paid = spec.rewards.contains(step.reward)
+    if step.mean is not None:
+        paid &= spec.rewards.contains(step.mean)
+    return flag(Status.BAD_REWARD, ~paid) | flag(
+        Status.BAD_STATE, ~spec.states.contains(step.next_obs)
+    )

@@ -1,0 +1,59 @@
+"""Which steps a run records."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from uccrl_jax.core import checks
+
+Record: TypeAlias = int | Sequence[int] | np.ndarray | jax.Array
+
+MAX_RECORD = 2**24
+
+
+def is_count(record: Record) -> bool:
+    if checks.is_traced(record):
+        raise TypeError("record sets a shape, so it cannot be traced by jit or vmap")
+    return np.ndim(record) == 0
+
+
+def marks(record: Record, start: int, end: int) -> np.ndarray:
+    """The recorded steps of a run over (start, end]: ascending, and ending with `end`."""
+    if is_count(record):
+        return start + spaced(record, end - start)
+    steps = listed(record)
+    if len(steps) and not start < steps[0] <= steps[-1] <= end:
+        outside = steps[0] if steps[0] <= start else steps[-1]
+        raise ValueError(
+            f"record has step {outside}, but this run takes steps {start + 1} to {end}"
+        )
+    return steps if len(steps) and steps[-1] == end else np.append(steps, np.int32(end))
+
+
+def spaced(count: Any, steps: int) -> np.ndarray:
+    """`count` steps (or all there are), half as dense as suits a linear axis, half a log one."""
+    count = min(checks.integer("record", count, high=MAX_RECORD), steps)
+    if count == 1:
+        return np.array([steps], np.int32)
+    t = np.geomspace(1, steps, 4096)
+    share = (np.log(t) / np.log(steps) + (t - 1) / (steps - 1)) / 2
+    wanted = np.rint(np.interp(np.linspace(0, 1, count), share, t))
+    index = np.arange(count)
+    slack = np.minimum(np.maximum.accumulate(wanted - index), steps - count + 1)  # no repeats
+    return (slack + index).astype(np.int32)
+
+
+def listed(record: Any) -> np.ndarray:
+    """The steps that a user listed, checked."""
+    steps = np.asarray(record)
+    if steps.ndim != 1 or steps.dtype.kind not in "iuf" or len(steps) > MAX_RECORD:
+        raise ValueError(f"record must be a count or a list of at most {MAX_RECORD:,} steps")
+    valid = (steps >= 1) & (steps <= checks.MAX_STEPS) & (steps == np.floor(steps))
+    if not valid.all():
+        checks.integer("a step in record", steps[np.argmin(valid)].item())
+    steps = steps.astype(np.int32)
+    if (np.diff(steps) <= 0).any():
+        raise ValueError("the steps in record must be ascending, with no repeats")
+    return steps

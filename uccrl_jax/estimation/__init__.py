@@ -1,0 +1,1 @@
+"""From counts to estimates and confidence radii, in the unit box."""

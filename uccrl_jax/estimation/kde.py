@@ -1,0 +1,101 @@
+"""The kernel density estimate of the paper's eq. (3), on a grid."""
+
+import functools
+import math
+import string
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.estimation import edges, kernels
+from uccrl_jax.estimation.kernels import Kernel
+
+MAX_POINTS = 2**24
+_CHUNK_ENTRIES = 2**20
+_EDGE_TOLERANCE = 2.0**-21
+
+
+def kde(
+    samples: ArrayLike,
+    bandwidth: Scalar,
+    *,
+    kernel: Kernel | None = None,
+    bins: int | Sequence[int] = 64,
+    boundary: str = "reflect",
+) -> jax.Array:
+    """Estimate a density on the unit box, at the centres of a grid.
+
+    The sum runs over the samples themselves, so there is no binning error.
+
+    Args:
+        samples: [N, d], in [0, 1]. Others are an error, or under `jit` make the result NaN.
+        bandwidth: in (0, 1].
+        kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
+        bins: how many points each axis has, or a count for each.
+        boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
+
+    >>> kde([[0.5]], 0.5, bins=3).round(3).tolist()  # doctest: +ELLIPSIS
+    [0.83..., 1.5, 0.83...]
+    """
+    x = checks.array("samples", samples)
+    if x.ndim != 2 or x.size == 0:
+        raise ValueError(f"samples must have shape [N, d] with N, d ≥ 1, got {x.shape}")
+    if not checks.is_traced(x) and not _inside(x).all():
+        row = np.argmin(_inside(x))
+        raise ValueError(f"samples[{row}] = {x[row]} is NaN or outside the unit box")
+    kernel = kernels.epanechnikov() if kernel is None else kernel
+    checks.instance("kernel", kernel, Kernel, "kernels.epanechnikov(4)")
+    shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), x.shape[1])
+    if math.prod(shape) > MAX_POINTS:
+        raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
+    boundary = checks.choice("boundary", boundary, edges.BOUNDARIES)
+    return _kde(x, checks.number("bandwidth", bandwidth, "(0, 1]"), kernel, shape, boundary)
+
+
+def _inside(x: jax.Array) -> jax.Array:
+    return ((x >= -_EDGE_TOLERANCE) & (x <= 1 + _EDGE_TOLERANCE)).all(axis=1)
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "boundary"))
+def _kde(
+    x: jax.Array, bandwidth: jax.Array, kernel: Kernel, shape: tuple[int, ...], boundary: str
+) -> jax.Array:
+    count, dim = x.shape
+    size = min(count, max(1, _CHUNK_ENTRIES // max(math.prod(shape[1:]), *shape)))
+    padding = -count % size
+    chunks = jnp.pad(jnp.clip(x, 0, 1), ((0, padding), (0, 0))).reshape(-1, size, dim)
+    shares = jnp.pad(jnp.ones(count, jnp.float32), (0, padding)).reshape(-1, size)
+    axes = string.ascii_letters[1 : dim + 1]
+    product = ",".join(["a", *(f"{axis}a" for axis in axes)]) + f"->{axes}"
+
+    def add(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        points, share = chunk
+        factors = [
+            _weights(kernel, points[:, i], bandwidth, shape[i], boundary) for i in range(dim)
+        ]
+        return total + jnp.einsum(product, share, *factors, precision="highest"), None
+
+    total, _ = lax.scan(add, jnp.zeros(shape, jnp.float32), (chunks, shares))
+    return jnp.where(_inside(x).all(), total / count, math.nan)
+
+
+def _weights(
+    kernel: Kernel, samples: jax.Array, bandwidth: jax.Array, bins: int, boundary: str
+) -> jax.Array:
+    """[bins, N]: the density that each sample puts at each centre of one axis."""
+    centres = (jnp.arange(bins, dtype=jnp.float32) + 0.5) / bins
+    sources = [samples, -samples] if boundary == "reflect" else [samples]
+    total = sum(
+        kernel((source[None] - (centres[:, None] + shift)) / bandwidth)
+        for source in sources
+        for shift in edges.shifts(boundary, kernel.support)
+    )
+    if boundary == "kernel":
+        total += edges.correction(kernel, centres, samples, bandwidth)
+    return total / bandwidth

@@ -1,0 +1,181 @@
+"""Smoothing kernels of any even order, and their constants.
+
+A kernel of order 2r has vanishing moments 1 to 2r − 1. Above order 2 it takes negative values.
+
+>>> kernel = epanechnikov(4)
+>>> float(kernel(0.0)), round(float(kernel.l1_norm()), 6)
+(1.40625, 1.244527)
+"""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Pytree, namespace, static
+
+__all__ = ["Kernel", "biweight", "epanechnikov", "gaussian", "legendre"]
+
+MAX_ORDER = 16
+_INTERVALS = 2**15
+
+
+class Kernel(Pytree):
+    """An even function on [-support, support] that integrates to 1.
+
+    Constants come from quadrature, on the host in float64 unless the kernel is written in JAX.
+    """
+
+    order: int = static()
+    support: float = static()
+
+    def __call__(self, u: Any) -> Any:
+        raise NotImplementedError
+
+    def envelope(self, u: Any) -> Any:
+        """The non-negative weight from which a boundary kernel makes its correction."""
+        return abs(self(u))
+
+    def cdf(self, u: Any) -> Any:
+        """The antiderivative F, from 0 to 1."""
+        _, masses = self._quadrature()
+        total = namespace(masses).pad(masses.cumsum(), (1, 0))
+        table = np.linspace(-self.support, self.support, _INTERVALS + 1), total / total[-1]
+        xp = namespace(masses, u)
+        return xp.interp(u, *(x if xp is np else xp.asarray(x, u.dtype) for x in table))
+
+    def l1_norm(self) -> Any:
+        """C0 = ∫|K|."""
+        return self.absolute_moment(0)
+
+    def absolute_moment(self, power: float) -> Any:
+        """∫|u|^power·|K|: the paper's C1 at κ, and C5 at 2."""
+        nodes, masses = self._quadrature()
+        return (abs(nodes) ** power * abs(masses)).sum()
+
+    def peak(self) -> Any:
+        """C2 = sup |K|."""
+        return abs(self._samples()).max()
+
+    def fourier_norm(self) -> Any:
+        """C3 = ∫|k| for the Fourier transform k. It is infinite if K jumps at its ends."""
+        values = self._samples()[::2]
+        xp = namespace(values)
+        padding, periods = 256, 256
+        spectrum = abs(xp.fft.rfft(values, padding * (len(values) - 1)))
+        terms = spectrum * (4 * math.pi / (padding * (len(values) - 1)))
+        near, far = (terms[: k * periods * padding].sum() - terms[0] / 2 for k in (1, 2))
+        # A kink leaves a tail that falls as 1/x, which the extrapolation removes.
+        return xp.where(abs(values[0]) > 1e-6, math.inf, 2 * far - near)
+
+    def roughness(self) -> Any:
+        """∫K²."""
+        nodes, masses = self._quadrature()
+        return (masses * self(nodes)).sum()
+
+    def variation(self) -> Any:
+        """∫|K'|, with any jumps at the ends."""
+        values = self._samples()
+        return abs(values[1:] - values[:-1]).sum() + 2 * abs(values[0])
+
+    def bias(self, kappa: int, alpha: float) -> Any:
+        """B such that smoothing with bandwidth h moves a C^(κ,α) density by at most B·L_κ·h^β."""
+        if alpha < 1:
+            return self.absolute_moment(kappa + alpha) * taylor_factor(kappa, alpha)
+        # At α = 1 the Peano kernel, K integrated κ + 1 times, gives the sharp constant.
+        _, masses = self._quadrature()
+        step = 2 * self.support / _INTERVALS
+        values = masses[: _INTERVALS // 2] / step
+        for _ in range(kappa + 1):
+            values = (values.cumsum() - values / 2) * step
+        return 2 * abs(values).sum() * step
+
+    def _samples(self) -> Any:
+        return self(np.linspace(-self.support, self.support, _INTERVALS + 1))
+
+    def _quadrature(self) -> tuple[Any, Any]:
+        """Midpoints, and the kernel's mass around each."""
+        step = 2 * self.support / _INTERVALS
+        nodes = (np.arange(_INTERVALS) + 0.5) * step - self.support
+        return nodes, self(nodes) * step
+
+
+class _Stock(Kernel):
+    """An envelope times the even polynomial that gives it its order."""
+
+    name: str = static()
+    edge: int | None = static()  # s in the envelope (1 − u²)^s; None for the Gaussian
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.order})"
+
+    def envelope(self, u: Any) -> Any:
+        xp = namespace(u)
+        if self.edge is None:
+            return xp.exp(-u * u / 2) / math.sqrt(2 * math.pi)
+        return xp.where(abs(u) <= 1, (1 - u * u) ** self.edge, 0)
+
+    def __call__(self, u: Any) -> Any:
+        """Σ_j p_j(0)·p_j(u) over the envelope's orthonormal polynomials, times the envelope.
+
+        The three-term recurrence is stable in float32, where powers of u would cancel.
+        """
+        inside = namespace(u).clip(u, -self.support, self.support)
+        before, current, at_zero, total, last = 0.0, 1.0, 1.0, 1.0, 0.0
+        for j in range(1, self.order - 1):
+            step = math.sqrt(self._recurrence(j))
+            before, current = current, (inside * current - last * before) / step
+            if j % 2 == 0:
+                at_zero *= -last / step
+                total = total + at_zero * current
+            last = step
+        return self.envelope(u) * total / self._envelope_mass()
+
+    def _recurrence(self, j: int) -> float:
+        """The squared coefficient of the Hermite or Gegenbauer recurrence."""
+        if self.edge is None:
+            return j
+        return j * (j + 2 * self.edge) / ((2 * j + 2 * self.edge) ** 2 - 1)
+
+    def _envelope_mass(self) -> float:
+        factors = (Fraction(2 * k, 2 * k + 1) for k in range(1, (self.edge or 0) + 1))
+        return 1.0 if self.edge is None else 2 * float(math.prod(factors))
+
+
+def epanechnikov(order: int = 2) -> Kernel:
+    """(1 − u²) times a polynomial, on [-1, 1]."""
+    return _Stock(_even(order), 1.0, "epanechnikov", 1)
+
+
+def biweight(order: int = 2) -> Kernel:
+    """(1 − u²)² times a polynomial, on [-1, 1]."""
+    return _Stock(_even(order), 1.0, "biweight", 2)
+
+
+def legendre(order: int = 2) -> Kernel:
+    """A polynomial on [-1, 1] that jumps at the ends. Order 2 is the box."""
+    return _Stock(_even(order), 1.0, "legendre", 0)
+
+
+def gaussian(order: int = 2) -> Kernel:
+    """The standard normal density times a polynomial. Its bandwidth is the deviation."""
+    return _Stock(_even(order), 10.0, "gaussian", None)
+
+
+def order_for(kappa: int) -> int:
+    """The least even order whose moments 1 to κ vanish."""
+    return 2 * (kappa // 2) + 2
+
+
+def taylor_factor(kappa: int, alpha: float) -> float:
+    """A C^(κ,α) function is within this times L_κ·|x|^β of its Taylor polynomial."""
+    return math.gamma(1 + alpha) / math.gamma(1 + kappa + alpha)
+
+
+def _even(order: int) -> int:
+    order = checks.integer("order", order, 2, MAX_ORDER)
+    if order % 2:
+        raise ValueError(f"order must be even, got {order}")
+    return order

@@ -1,0 +1,141 @@
+"""Confidence radii for mean rewards and, in L1, for cell masses.
+
+"paper" has the published constants. "certified" holds for all states at all times with
+probability 1 − δ. "tight" is "certified" without the terms that do not shrink with N.
+docs/algorithms.md has the formulas and their proofs.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.core.pytree import Pytree, Scalar, static
+from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.estimation.smoothing import Smoother
+
+MODES = ("tight", "certified", "paper")
+
+
+class Context(Pytree):
+    """What is known at the start of an episode, with states and rewards scaled to [0, 1]."""
+
+    visits: jax.Array  # [S, A] int32, N: at least 1, as in line 4 of Algorithm 1
+    t: jax.Array  # [] float32, the episode's first step, counted from 1
+    delta: Scalar
+    smoothness: Smoothness | None
+    grid: Grid = static()
+    confidence: str = static()
+
+    @property
+    def samples(self) -> jax.Array:
+        """N in float32."""
+        return self.visits.astype(jnp.float32)
+
+    def log_over_delta(self, factor: float) -> jax.Array:
+        """log(factor·nA/δ)."""
+        return math.log(factor * self.visits.size) - jnp.log(self.delta)
+
+    @property
+    def constants(self) -> Smoothness:
+        assert self.smoothness is not None, "learners refuse these modes without the constants"
+        return self.smoothness
+
+    @property
+    def across_cell(self) -> float:
+        """A cell's diameter to the power α: n^(-α) in one dimension."""
+        return self.grid.diameter**self.constants.alpha
+
+
+def reward(context: Context, paper_constant: Scalar = None) -> jax.Array:
+    """[S, A]. In "paper" mode this is eq. (1), with L = `paper_constant`."""
+    n = context.samples
+    if context.confidence == "paper":
+        log = context.log_over_delta(2) + jnp.log(context.t)
+        return paper_constant * context.across_cell + jnp.sqrt(7 * log / (2 * n))
+    radius = jnp.sqrt((1 + 1 / n) * (context.log_over_delta(2) + jnp.log1p(n) / 2) / (2 * n))
+    if context.confidence == "certified":
+        radius += context.constants.reward * context.across_cell
+    return radius
+
+
+def histogram(context: Context, paper_constant: Scalar = None) -> jax.Array:
+    """[S, A], for the empirical masses."""
+    n, cells = context.samples, context.grid.size
+    if context.confidence == "paper":
+        log = context.log_over_delta(2 / cells) + jnp.log(context.t)
+        return paper_constant * context.across_cell + jnp.sqrt(56 * cells * log / n)
+    if cells == 1:
+        return jnp.zeros_like(n)
+    log_subsets = cells * math.log(2) + math.log1p(-(2.0 ** (1 - cells)))
+    log = context.log_over_delta(1) + jnp.log1p(n) / 2 + log_subsets
+    radius = jnp.sqrt(2 * (1 + 1 / n) * log / n)
+    if context.confidence == "certified":
+        radius += context.constants.transition * context.across_cell
+    return radius
+
+
+def smoothed(context: Context, smoother: Smoother) -> jax.Array:
+    """[S, A, L], for the kernel estimate at each bandwidth, in "tight" or "certified" mode."""
+    index = jnp.searchsorted(_CHECKPOINTS, context.visits, "right", method="compare_all") - 1
+    m = jnp.asarray(_CHECKPOINTS, jnp.float32)[index][..., None]
+    k = index.astype(jnp.float32)[..., None]
+    rate = (context.log_over_delta(4) + jnp.log((k + 1) * (k + 2))) / m
+    variance, c0, bias, binning = (
+        x[None, None]
+        for x in (smoother.variance, smoother.l1_norm, smoother.bias, smoother.binning)
+    )
+    radius = jnp.sqrt(variance) / jnp.sqrt(m) + c0 * jnp.sqrt(2 * rate)
+    if context.smoothness is not None:
+        radius += context.smoothness.density * bias
+    mismatch = rate / 3
+    if context.confidence == "certified":
+        e = context.constants.transition * context.across_cell / 2**context.constants.alpha
+        radius += (1 + c0) * e + binning
+        mismatch += jnp.sqrt(e * rate)
+    return radius + 2 * c0 * mismatch
+
+
+def smoothed_as_published(context: Context, kernel: Kernel, paper_constant: Scalar) -> jax.Array:
+    """[S, A]: eq. (24), or in d dimensions what Theorem 3 gives, with L = `paper_constant`."""
+    d, constants = context.grid.dim, context.constants
+    if d == 1:
+        bias, rate = (
+            kernel.absolute_moment(constants.kappa),
+            constants.beta / (2 * constants.beta + 2),
+        )
+    else:
+        bias, rate = d * kernel.absolute_moment(2) / 2, 1 / (d + 2)
+    spread = kernel.peak() ** d + (kernel.fourier_norm() / (2 * math.pi)) ** d
+    c0, bias, spread = (jnp.asarray(x, jnp.float32) for x in (kernel.l1_norm() ** d, bias, spread))
+    log = context.log_over_delta(2) + jnp.log(context.t)
+    sampling = (bias * paper_constant + spread) * context.samples**-rate * jnp.sqrt(14 * log)
+    return c0 * paper_constant * context.across_cell + sampling
+
+
+def onto_simplex(masses: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Clip and renormalise signed masses [S, A, S], with the radius that still covers the truth.
+
+    Clipping moves them closer to any distribution by ν = Σq⁻. Dividing by Σq⁺ moves them by
+    |Σq⁺ − 1|. The two cancel when Σq = 1.
+    """
+    positive = jnp.maximum(masses, 0)
+    total, negative = positive.sum(axis=-1), (positive - masses).sum(axis=-1)
+    radius = jnp.clip(radius + jnp.abs(total - 1) - negative, 0, 2)
+    empty = total <= 0
+    return positive / jnp.where(empty, 1, total)[..., None], jnp.where(empty, 2, radius)
+
+
+def _checkpoints() -> np.ndarray:
+    """Sample sizes a tenth apart, over which the union bound runs."""
+    sizes = [1]
+    while (following := (11 * sizes[-1] + 9) // 10) <= MAX_STEPS:
+        sizes.append(following)
+    return np.array(sizes, np.int32)
+
+
+_CHECKPOINTS = _checkpoints()

@@ -1,0 +1,193 @@
+"""Cell masses from binned counts, at a fixed ladder of bandwidths.
+
+A count is spread evenly over its bin, and a point x gives the cell (e, e'] the mass
+F((e' − x)/h) − F((e − x)/h). Bandwidth 0 is therefore the histogram.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from uccrl_jax.core.batching import on_host, one_by_one
+from uccrl_jax.core.quadrature import gauss
+from uccrl_jax.estimation import edges, kernels
+from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.kernels import Kernel
+
+LEVELS = 32
+_GROUP = 8
+
+
+class Smoother(NamedTuple):
+    """The smoothing matrices at each level of bandwidth, and what the radii need of them.
+
+    Below, w is the vector of cell masses that one sample gives.
+    """
+
+    bandwidth: jax.Array  # [L]
+    weights: tuple[jax.Array, ...]  # for each axis, [L, slots, cells]
+    l1_norm: jax.Array  # [L], C0 = sup ‖w‖₁
+    variance: jax.Array  # [L], D − 1 with D = n·sup ‖w‖₂²; D itself if mass is not kept
+    bias: jax.Array  # [L], a bound on the L1 bias of smoothing, over L_κ
+    binning: jax.Array  # [L], a bound on the L1 bias of binning
+
+    def masses(self, counts: jax.Array, level: jax.Array) -> jax.Array:
+        """[R, n]: rows of counts [R, *slots], smoothed axis by axis and divided by their sums."""
+        total = counts.sum(axis=tuple(range(1, counts.ndim)), dtype=jnp.int32)
+        smooth = counts.astype(jnp.float32)
+        for weights in self.weights:
+            smooth = jnp.tensordot(smooth, weights[level], (1, 0), precision="highest")
+        return smooth.reshape(len(counts), -1) / jnp.maximum(total, 1).astype(jnp.float32)[:, None]
+
+    def refresh(
+        self, masses: jax.Array, counts: jax.Array, level: jax.Array, stale: jax.Array
+    ) -> jax.Array:
+        """Recompute the `stale` [R] rows of masses [R, n], each at its own level [R].
+
+        Few rows change in an episode, and those that share a level share a matrix product.
+        """
+        rows = len(masses)
+        keys = jnp.where(stale, level, LEVELS), jnp.arange(rows, dtype=jnp.int32)
+        levels, order = (
+            jnp.pad(x, (0, _GROUP), constant_values=-1) for x in lax.sort_key_val(*keys)
+        )
+        count = stale.sum(dtype=jnp.int32)
+
+        def smooth_group(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            done, masses = carry
+            group, own = (lax.dynamic_slice_in_dim(x, done, _GROUP) for x in (order, levels))
+            fresh = self.masses(counts.at[group].get(mode="clip"), own[0])
+            shares = own == own[0]
+            masses = masses.at[jnp.where(shares, group, rows)].set(fresh, mode="drop")
+            return done + shares.sum(dtype=jnp.int32), masses
+
+        return lax.while_loop(lambda c: c[0] < count, smooth_group, (jnp.int32(0), masses))[1]
+
+
+def smoother(
+    kernel: Kernel,
+    grid: Grid,
+    boundary: str,
+    bandwidths: tuple[float, ...],
+    holder: tuple[int, float] | None = None,
+) -> Smoother:
+    """Build a `Smoother`. Its bias is for densities of class `holder` = (κ, α), or 0 if None."""
+    if jax.tree.leaves(kernel):
+        return one_by_one(lambda k: _build(k, grid, boundary, bandwidths, holder), kernel)
+    tables = _build_once(jax.tree.structure(kernel), grid, boundary, bandwidths, holder)
+    return jax.tree.map(jnp.asarray, tables)
+
+
+@functools.lru_cache(maxsize=16)
+def _build_once(kernel: jax.tree_util.PyTreeDef, *settings: object) -> Smoother:
+    return on_host(_build, kernel.unflatten([]), *settings)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _build(
+    kernel: Kernel,
+    grid: Grid,
+    boundary: str,
+    bandwidths: tuple[float, ...],
+    holder: tuple[int, float] | None,
+) -> Smoother:
+    h = jnp.array(bandwidths, jnp.float32)
+    shapes = list(zip(grid.cells, grid.bins, strict=True))
+    built = {shape: _axis(kernel, *shape, boundary, bandwidths, holder) for shape in set(shapes)}
+    axes = [built[shape] for shape in shapes]
+
+    norms = [jnp.abs(axis.weights).sum(axis=2).max(axis=1) for axis in axes]
+    squares = [(axis.weights**2).sum(axis=2).max(axis=1) for axis in axes]
+    spreads = [m * square for m, square in zip(grid.cells, squares, strict=True)]
+    weights = [axis.weights for axis in axes]
+    if grid.atoms:
+        norms = [jnp.maximum(norm, 1) for norm in norms]
+        # Atoms fall in two cells, so they add at most 2 to D, where the plain formula gives n.
+        spreads = [d + 2 * jnp.maximum(1 - s, 0) for d, s in zip(spreads, squares, strict=True)]
+        weights = [jnp.pad(w, ((0, 0), (1, 1), (0, 0))) for w in weights]
+        weights = [w.at[:, 0, 0].set(1).at[:, -1, -1].set(1) for w in weights]
+
+    l1_norm = functools.reduce(jnp.multiply, norms)
+    keeps_mass = boundary in ("wrap", "reflect")
+
+    def over_axes(errors: list[jax.Array]) -> jax.Array:
+        """One axis's error passes through the smoothing of the others."""
+        total = sum(error * l1_norm / norm for error, norm in zip(errors, norms, strict=True))
+        return jnp.where(h > 0, total, 0)
+
+    return Smoother(
+        bandwidth=h,
+        weights=tuple(weights),
+        l1_norm=l1_norm,
+        variance=jnp.maximum(functools.reduce(jnp.multiply, spreads) - int(keeps_mass), 0),
+        bias=over_axes([axis.bias for axis in axes]),
+        binning=over_axes([a.slope / (2 * b) for a, b in zip(axes, grid.bins, strict=True)]),
+    )
+
+
+class _Axis(NamedTuple):
+    weights: jax.Array  # [L, bins, cells]
+    bias: jax.Array  # [L]
+    slope: jax.Array  # [L], how fast a sample's masses change as it moves, in L1
+
+
+def _axis(
+    kernel: Kernel,
+    cells: int,
+    bins: int,
+    boundary: str,
+    bandwidths: tuple[float, ...],
+    holder: tuple[int, float] | None,
+) -> _Axis:
+    h = jnp.maximum(jnp.array(bandwidths, jnp.float32), 1e-9)
+    shifts = np.array(edges.shifts(boundary, kernel.support * max(bandwidths)), np.float32)
+    nodes, shares = gauss(8)
+
+    # below[:, bins + j] is the mass that a bin puts under the edge j bins above its start.
+    gaps = (np.arange(-bins, 2 * bins + 1, dtype=np.float32)[:, None] - nodes) / bins
+    u = (gaps + shifts[:, None, None])[None] / h[:, None, None, None]
+    past = (shifts > 0).astype(np.float32)[None, :, None, None]  # keeps the sum over copies small
+    below = ((kernel.cdf(u) - past) * shares[None, None, None]).sum(axis=(1, 3))
+
+    source = jnp.arange(bins, dtype=jnp.int32)[:, None]
+    edge = jnp.arange(0, bins + 1, bins // cells, dtype=jnp.int32)[None]
+    cumulative = below[:, bins + edge - source]
+    if boundary == "reflect":
+        cumulative += below[:, bins + edge + 1 + source]
+    bias = 0 * h if holder is None else _float(kernel.bias(*holder)) * h ** sum(holder)
+    axis = _Axis(jnp.diff(cumulative, axis=2), bias, _float(kernel.variation()) / h)
+    if boundary != "kernel":
+        return axis
+    extra = lax.map(lambda width: _near_edges(kernel, cells, bins, width, holder), h)
+    return _Axis(
+        axis.weights + extra.weights, axis.bias + extra.bias, jnp.maximum(axis.slope, extra.slope)
+    )
+
+
+def _near_edges(
+    kernel: Kernel, cells: int, bins: int, h: jax.Array, holder: tuple[int, float] | None
+) -> _Axis:
+    """What a boundary kernel adds to the weights and the bias, and its slope, by quadrature."""
+    refine = math.ceil(256 / bins)
+    size = 2 * refine * bins
+    x = ((jnp.arange(size // 2, dtype=jnp.float32)[:, None] + gauss(2)[0][None]) * 2 / size).ravel()
+    added = edges.correction(kernel, x, x, h) / (h * size)  # [at, sample]
+    weights = added.reshape(cells, -1, bins, 2 * refine).sum(axis=1).mean(axis=2).T
+
+    distance = x[None] - x[:, None]
+    whole = jnp.abs(masses := added + kernel(distance / h) / (h * size))
+    slope = (jnp.abs(jnp.diff(masses, axis=1)).sum(axis=0) / jnp.diff(x)).max()
+    if holder is None:
+        return _Axis(weights, jnp.float32(0), slope)
+    is_cut = jnp.minimum(x, 1 - x)[:, None] < kernel.support * h
+    moment = jnp.where(is_cut, whole * jnp.abs(distance) ** sum(holder), 0).sum() / size
+    return _Axis(weights, moment * kernels.taylor_factor(*holder), slope)
+
+
+def _float(constant: float) -> jax.Array:
+    return jnp.asarray(constant, jnp.float32)

@@ -1,0 +1,80 @@
+"""The layout of a sweep's Dataset."""
+
+import dataclasses
+import importlib.metadata
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.experiments.batches import CURVES, OUTCOMES, Runs
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def assemble(
+    agents: Mapping[str, Agent],
+    runs: Mapping[str, Runs],
+    env: Env,
+    seeds: np.ndarray,
+    marks: np.ndarray,
+) -> "xr.Dataset":
+    import xarray as xr
+
+    def stacked(name: str) -> np.ndarray:
+        return np.stack([run.values[name] for run in runs.values()])
+
+    variables: dict[str, Any] = {n: (("agent", "seed", "step"), stacked(n)) for n in CURVES}
+    variables |= {name: (("agent", "seed"), stacked(name)) for name in OUTCOMES}
+    if any(run.states for run in runs.values()):
+        states = np.array([run.states for run in runs.values()], dtype=object)
+        variables["state"] = (("agent", "seed"), states)
+
+    settings = [_settings(agents[label], run.agent) for label, run in runs.items()]
+    names = dict.fromkeys(name for one in settings for name in one)
+    variables |= {name: ("agent", _column([one.get(name) for one in settings])) for name in names}
+    return xr.Dataset(
+        variables,
+        coords={
+            "agent": list(runs),
+            "seed": seeds.astype(np.int64),
+            "step": marks.astype(np.int64),
+        },
+        attrs={
+            "env": env.describe(),
+            "optimal_gain": float(env.optimal_gain),
+            "device": jax.devices()[0].device_kind,
+            "seconds": [run.seconds for run in runs.values()],
+            "uccrl_jax_version": importlib.metadata.version("uccrl-jax"),
+            "jax_version": jax.__version__,
+        },
+    )
+
+
+def _settings(given: Any, resolved: Any) -> dict[str, Any]:
+    values = {f.name: _plain(getattr(resolved, f.name)) for f in dataclasses.fields(resolved)}
+    if "max_span" in values:
+        told = given.max_span is None and not math.isnan(values["max_span"])
+        values["told_span"] = told
+    return values
+
+
+def _plain(value: Any) -> Any:
+    """A setting as a number or as text."""
+    if isinstance(value, tuple):
+        return value[0] if len(set(value)) == 1 else "x".join(map(str, value))
+    if isinstance(value, np.ndarray | np.floating):
+        return float(str(value))  # 0.05, and not float32's 0.05000000074505806
+    return value if value is None or isinstance(value, int | float | str) else repr(value)
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """One setting of every learner: NaN or "" where a learner has no such setting."""
+    if any(isinstance(value, str) for value in values):
+        return np.array(["" if value is None else str(value) for value in values])
+    return np.array([math.nan if value is None else value for value in values])

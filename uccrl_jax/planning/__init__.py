@@ -1,0 +1,1 @@
+"""Planners, on plain arrays."""

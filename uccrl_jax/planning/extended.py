@@ -1,0 +1,111 @@
+"""Extended value iteration (Jaksch et al., 2010): the best model in an L1 confidence set."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.planning import tables
+from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
+
+
+def extended_value_iteration(
+    rewards: ArrayLike,
+    transitions: ArrayLike,
+    reward_radius: ArrayLike,
+    transition_radius: ArrayLike,
+    *,
+    max_span: Scalar = math.inf,
+    max_reward: Scalar = 1.0,
+    tol: Scalar = 1e-6,
+    max_iter: int = 100_000,
+) -> Plan:
+    """Find the highest gain among the models near an estimate, and a policy that earns it.
+
+    Args:
+        rewards: [S, A] estimated mean rewards.
+        transitions: [S, A, S] estimated probabilities. A row with radius 2 may be all zeros.
+        reward_radius: [S, A], or one number.
+        transition_radius: [S, A], or one number; in the L1 norm, where 2 allows anything.
+        max_span: a bound on the span of the bias.
+        max_reward: optimistic rewards are capped here.
+        tol: the gain is within tol/2. It is raised to what float32 can resolve.
+        max_iter: after this many sweeps the result has `converged` False.
+
+    >>> swap = [[[0.0, 1.0]], [[1.0, 0.0]]]
+    >>> plan = extended_value_iteration([[0.0], [1.0]], swap, 0.0, 0.0)
+    >>> round(float(plan.gain), 4)
+    0.5
+    """
+    p, r = tables.check_shapes(transitions, rewards)
+    reward_radius = _radius("reward_radius", reward_radius, r.shape)
+    radius = _radius("transition_radius", transition_radius, r.shape)
+    if not checks.is_traced(p, r, radius):
+        tables.check_values(p, r, unknown=radius >= 2)
+    return _solve(
+        r,
+        p,
+        reward_radius,
+        radius,
+        checks.number("max_span", max_span, "(0, inf]"),
+        checks.number("max_reward", max_reward, "(-inf, inf]"),
+        checks.number("tol", tol, "[0, inf)"),
+        checks.integer("max_iter", max_iter),
+    )
+
+
+def optimistic_backup(rewards: jax.Array, transitions: jax.Array, radius: jax.Array) -> Backup:
+    """The backup that takes the best transition within an L1 ball of each row.
+
+    With v ascending, that is v_n − Σ_k max(q_1 + … + q_k − ε/2, 0)·(v_{k+1} − v_k): ε/2 of
+    the mass moves from the worst states to the best. All pairs share the one sort.
+    """
+    by_next_state = jnp.moveaxis(transitions, -1, 0)
+    movable = jnp.where(radius >= 2, math.inf, radius / 2)
+
+    def climb(carry: Any, rung: Any) -> Any:
+        (below, loss), (state, rise) = carry, rung
+        below += lax.dynamic_index_in_dim(by_next_state, state, keepdims=False)
+        return (below, loss + jnp.maximum(below, 0) * rise), None
+
+    def backup(values: jax.Array) -> jax.Array:
+        ascending, order = lax.sort_key_val(values, jnp.arange(len(values), dtype=jnp.uint32))
+        rungs = order[:-1], jnp.diff(ascending)
+        (_, loss), _ = lax.scan(climb, (-movable, jnp.zeros_like(rewards)), rungs)
+        return rewards + (ascending[-1] - loss)
+
+    return backup
+
+
+@jax.jit
+def _solve(
+    rewards: jax.Array,
+    transitions: jax.Array,
+    reward_radius: jax.Array,
+    radius: jax.Array,
+    max_span: Scalar,
+    max_reward: Scalar,
+    tol: Scalar,
+    max_iter: Scalar,
+) -> Plan:
+    rewards = jnp.minimum(rewards + reward_radius, max_reward)
+    backup = optimistic_backup(rewards, transitions, radius)
+    start = jnp.zeros(len(rewards), jnp.float32)
+    return value_iteration(backup, start, tol=tol, max_iter=max_iter, max_span=max_span)
+
+
+def _radius(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Any:
+    radius = checks.array(name, value)
+    if radius.shape not in ((), shape):
+        raise ValueError(f"{name} must be one number or have shape {shape}, got {radius.shape}")
+    if checks.is_traced(radius):
+        return jnp.broadcast_to(radius, shape)
+    if not (radius >= 0).all():
+        raise ValueError(f"{name} must not be negative or NaN")
+    return np.broadcast_to(radius, shape)

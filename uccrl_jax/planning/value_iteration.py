@@ -1,0 +1,82 @@
+"""Relative value iteration with a bound on the span, for any Bellman backup."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core.pytree import Scalar
+
+Backup: TypeAlias = Callable[[jax.Array], jax.Array]
+"""Values [S] in, action values [S, A] out."""
+
+DAMPING = 0.9
+"""Less than a full step, so that periodic chains converge."""
+
+RESOLUTION = 2.0**-20
+"""Eight float32 ulps: relative to the values, smaller differences are rounding."""
+
+
+class Plan(NamedTuple):
+    """The solution of an average-reward problem."""
+
+    gain: jax.Array  # []
+    bias: jax.Array  # [S], with minimum 0
+    policy: jax.Array  # [S], int32
+    converged: jax.Array  # [], bool
+    iterations: jax.Array  # [], int32
+
+
+class _Sweep(NamedTuple):
+    number: jax.Array
+    values: jax.Array  # [S]
+    q: jax.Array  # [S, A], the backup of `values`
+    change: jax.Array  # [S], T_H v − v
+    error: jax.Array  # how far the span of `change` is above the tolerance
+
+
+def value_iteration(
+    backup: Backup,
+    start: jax.Array,
+    *,
+    tol: Scalar,
+    max_iter: Scalar,
+    max_span: Scalar = math.inf,
+    priority: jax.Array | None = None,
+) -> Plan:
+    """Iterate T_H v = min(Tv, min Tv + H) (Fruit et al., 2018) until span(T_H v − v) ≤ tol.
+
+    Among tied actions the policy takes the one of highest `priority` [S, A], or the first.
+    """
+
+    def sweep(last: _Sweep) -> _Sweep:
+        values = last.values + DAMPING * last.change
+        values -= values.min()
+        q = backup(values)
+        best = q.max(axis=1)
+        best = jnp.minimum(best, best.min() + max_span)
+        change = best - values
+        reachable = jnp.maximum(tol, RESOLUTION * jnp.abs(best).max())
+        return _Sweep(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
+
+    q = jnp.zeros_like(jax.eval_shape(backup, start))
+    first = _Sweep(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
+    last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), sweep, first)
+    return Plan(
+        gain=(last.change.max() + last.change.min()) / 2,
+        bias=last.values,
+        policy=greedy(last.q, priority),
+        converged=last.error <= 0,
+        iterations=last.number,
+    )
+
+
+def greedy(q: jax.Array, priority: jax.Array | None = None) -> jax.Array:
+    """The best action in each row, where values within rounding of the best count as tied."""
+    best = q.max(axis=-1, keepdims=True)
+    tied = q >= best - RESOLUTION * jnp.abs(best)
+    score = tied if priority is None else jnp.where(tied, priority, -math.inf)
+    return lax.argmax(score, q.ndim - 1, jnp.int32)
