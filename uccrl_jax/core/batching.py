@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
@@ -23,11 +24,22 @@ def one_by_one(function: Callable[..., Out], *args: Any) -> Out:
     def call(consts: list[Any], leaves: list[Any]) -> list[Any]:
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves)
 
-    # Hide constants from the compiler, which would fold them with rounding of its own.
-    inputs = [
-        [lax.optimization_barrier(x) for x in xs] for xs in (closed.consts, jax.tree.leaves(args))
-    ]
-    return jax.tree.unflatten(jax.tree.structure(shapes), call(*inputs))
+    leaves = call(list(closed.consts), jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+
+
+def opaque(tree: Out) -> Out:
+    """The same values, hidden from the compiler.
+
+    It would fold a setting that a user's `jit` closes over, and round differently than when
+    that setting is an argument. A barrier alone is lifted before machine code is made.
+    """
+    always = lax.optimization_barrier(jnp.int32(1)) > 0
+
+    def hide(x: jax.Array) -> jax.Array:
+        return jnp.where(always, x, jnp.zeros_like(x))
+
+    return jax.tree.map(hide, tree)
 
 
 @custom_vmap

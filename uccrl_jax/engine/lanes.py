@@ -19,7 +19,6 @@ from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
 from uccrl_jax.engine.state import State
 
 BLOCK = 128
-UNROLL = 4
 ROUNDS_PER_DOUBLING = 128
 
 
@@ -35,7 +34,7 @@ def play_out(play: Play, progress: Progress) -> Progress:
             moved, taken = play.step(walker, now)
             return select(play.may_step(walker, halt), moved, walker), taken
 
-        return play.end_block(progress, *lax.scan(step, walker, draws, unroll=UNROLL))
+        return play.end_block(progress, *lax.scan(step, walker, draws))
 
     def round_(progress: Progress) -> Progress:
         state = progress.state

@@ -9,7 +9,7 @@ from jax import lax
 
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
-from uccrl_jax.core.batching import one_by_one
+from uccrl_jax.core.batching import one_by_one, opaque
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.core.sums import Sum
@@ -88,6 +88,7 @@ def check_pair(agent: Agent, env: Env) -> None:
 @functools.partial(jax.jit, static_argnames="total_steps")
 def start(agent: Agent, env: Env, key: jax.Array, total_steps: int) -> State:
     """The state before the first step."""
+    agent, env = opaque((agent, env))
     spec = one_by_one(lambda env: env.spec, env)
     resolved = agent.resolve(spec, total_steps)
     words = jax.random.bits(key, (5, 2), jnp.uint32)
@@ -119,10 +120,10 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int) -> State:
 @functools.partial(jax.jit, static_argnames="schedule")
 def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: str) -> Result:
     """Play on to step `stop`, and record those of `marks` that are passed on the way."""
-    spec = state.spec
     _check_same_problem(state, env)
+    agent, spec, env = opaque((state.agent, state.spec, env))
     gain = one_by_one(lambda env: jnp.asarray(env.optimal_gain, jnp.float32), env)
-    play = Play(state.agent.learner(spec), env, spec, gain, marks, stop)
+    play = Play(agent.learner(spec), env, spec, gain, marks, stop)
     passed = (marks <= state.t).sum(dtype=jnp.int32)
     progress = Progress(state, Curves.blank(len(marks)), passed)
 

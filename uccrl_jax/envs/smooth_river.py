@@ -68,10 +68,11 @@ class SmoothRiver(Product, kw_only=True):
 
     def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
         pulled = s if self.alpha == 1 else a * s + (1 - a) * (1 - self._power(1 - s))
-        return (1 - self.eta) * pulled + self.eta * (self.x0 + a * (self.x1 - self.x0)) + shock
+        target = self.x0 + a * (self.x1 - self.x0)
+        return pulled + self.eta * (target - pulled) + shock
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
-        return (1 - self.b) * s**self.k + self.b * self._power(1 - s) * (1 - a)
+        return (1 - self.b) * s**self.k + jnp.minimum(self.b * self._power(1 - s), 1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         alpha, kappa = self.alpha, self.kappa
