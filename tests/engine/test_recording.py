@@ -17,7 +17,7 @@ def test_a_count_gives_that_many_steps_ending_at_the_end(count, steps):
 def test_spacing_suits_linear_and_log_axes():
     marks = recording.marks(200, 0, 10**7)
     assert np.diff(marks).max() < 10**7 / 90
-    assert (marks[10:] / marks[9:-1]).max() < 1.2
+    assert (marks[1:] <= 1.2 * marks[:-1] + 1).all()
 
 
 def test_listed_steps_gain_the_end():

@@ -71,12 +71,13 @@ def test_mass_is_kept_at_the_edges(boundary):
 def test_order_of_the_bias(boundary, order):
     x = np.log1p(centres(400_000) * np.expm1(2))[:, None] / 2  # quantiles of p ∝ exp(2x)
     truth = 2 * np.exp(2 * centres(256)) / np.expm1(2)
-    widths, kernel = [0.15, 0.3], kernels.epanechnikov(4)
+    # Narrow, for the order is a limit; yet wide enough that the bias is above float32's rounding.
+    widths, kernel = [0.08, 0.12], kernels.epanechnikov(4)
     errors = [
         abs(np.asarray(uj.kde(x, h, kernel=kernel, bins=256, boundary=boundary)) - truth).mean()
         for h in widths
     ]
-    assert np.log2(errors[1] / errors[0]) == pytest.approx(order, abs=0.2)
+    assert np.log(errors[1] / errors[0]) / np.log(1.5) == pytest.approx(order, abs=0.2)
 
 
 def test_traced_samples_outside_the_box_give_nan():

@@ -1,4 +1,8 @@
-"""Control over what `jax.vmap` and `jax.jit` do to a computation."""
+"""Control over what `jax.vmap` and `jax.jit` do to a computation.
+
+A compiler chooses which products to fuse into sums, and in what order to add, from the shapes
+and constants that it sees. A seed's result stays the same to the bit only if those do.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,37 +13,67 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-Out = TypeVar("Out")
+Tree = TypeVar("Tree")
 
 
-def one_by_one(function: Callable[..., Out], *args: Any) -> Out:
-    """Call `function`. Under `vmap`, however nested, loop over the batch.
+def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
+    """Call `function`. Under `vmap`, however nested, loop over the batch."""
+    call, consts, output = _hoist(function, *args)
 
-    Each member then runs the same machine code as it would alone, and rounds the same way.
+    @sequential_vmap
+    def looped(consts: list[Any], leaves: list[Any]) -> list[Any]:
+        # Tie the numbers together, so that no arithmetic is moved out of the loop.
+        inputs = [*consts, *leaves]
+        tied = iter(lax.optimization_barrier([x for x in inputs if jnp.ndim(x) == 0]))
+        inputs = [next(tied) if jnp.ndim(x) == 0 else x for x in inputs]
+        return call(inputs[: len(consts)], inputs[len(consts) :])
+
+    return output.unflatten(looped(consts, jax.tree.leaves(args)))
+
+
+def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
+    """Call `function` as one of exactly `width` vmapped members, whatever the real batch is."""
+
+    def repeat(x: jax.Array, count: int = width) -> jax.Array:
+        return jnp.broadcast_to(x, (count, *jnp.shape(x)))
+
+    call, consts, output = _hoist(jax.vmap(function), jax.tree.map(repeat, tree))
+
+    def alone(consts: list[Any], leaves: list[Any]) -> list[Any]:
+        return [x[0] for x in one_by_one(call, consts, [repeat(x) for x in leaves])]
+
+    def together(size: int, batched: list[Any], consts: list[Any], leaves: list[Any]) -> Any:
+        leaves = [x if b else repeat(x, size) for x, b in zip(leaves, batched[1], strict=True)]
+        if any(batched[0]):  # a group shares what the function closes over
+            out = jax.vmap(alone, ([0 if b else None for b in batched[0]], 0))(consts, leaves)
+        else:
+            members = np.arange(size + -size % width).reshape(-1, width) % size
+            groups = jax.vmap(lambda xs: one_by_one(call, consts, xs))([x[members] for x in leaves])
+            out = [lax.collapse(x, 0, 2)[:size] for x in groups]
+        return out, [True] * len(out)
+
+    grouped = custom_vmap(alone)
+    grouped.def_vmap(together)
+    return output.unflatten(grouped(consts, jax.tree.leaves(tree)))
+
+
+def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], list[Any], Any]:
+    """A flat function of what `function` closes over and of its arguments.
+
+    `custom_vmap` fails on a closure over a batched value.
     """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
 
-    # What the function closes over is passed in, or `custom_vmap` fails when that is batched.
-    @sequential_vmap
     def call(consts: list[Any], leaves: list[Any]) -> list[Any]:
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves)
 
-    leaves = call(list(closed.consts), jax.tree.leaves(args))
-    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+    return call, list(closed.consts), jax.tree.structure(shapes)
 
 
-def opaque(tree: Out) -> Out:
-    """The same values, hidden from the compiler.
-
-    It would fold a setting that a user's `jit` closes over, and round differently than when
-    that setting is an argument. A barrier alone is lifted before machine code is made.
-    """
-    always = lax.optimization_barrier(jnp.int32(1)) > 0
-
-    def hide(x: jax.Array) -> jax.Array:
-        return jnp.where(always, x, jnp.zeros_like(x))
-
-    return jax.tree.map(hide, tree)
+def opaque(tree: Tree) -> Tree:
+    """The same values, hidden from the compiler even if a user's `jit` closes over them."""
+    always = lax.optimization_barrier(jnp.int32(1)) > 0  # a barrier alone is lifted too early
+    return jax.tree.map(lambda x: jnp.where(always, x, jnp.zeros_like(x)), tree)
 
 
 @custom_vmap
@@ -56,7 +90,7 @@ def _least_in_batch(size: int, batched: list[bool], x: jax.Array) -> tuple[jax.A
     return least_in_batch(x.min(axis=0) if batched[0] else x), False
 
 
-def on_host(function: Callable[..., Out], *args: Any) -> Out:
+def on_host(function: Callable[..., Tree], *args: Any) -> Tree:
     """Evaluate on concrete arguments now, even while tracing, and return NumPy arrays."""
     with jax.core.eval_context():
         return jax.tree.map(np.asarray, function(*args))

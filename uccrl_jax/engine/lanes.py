@@ -6,19 +6,21 @@ rounds. Rounds grow with t, as episodes do. The code is written for one seed: `l
 keeps the loops common to all of them under `vmap`.
 """
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.core.batching import least_in_batch
+from uccrl_jax.core.batching import in_groups, least_in_batch
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import select
 from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
 from uccrl_jax.engine.state import State
 
 BLOCK = 128
+CPU_LANES = 8
 ROUNDS_PER_DOUBLING = 128
 
 
@@ -43,6 +45,11 @@ def play_out(play: Play, progress: Progress) -> Progress:
         return lax.fori_loop(0, blocks, block, progress._replace(state=state))
 
     return lax.while_loop(lambda p: slowest(p) < MAX_STEPS, round_, progress)
+
+
+def play_out_on_cpu(play: Play, progress: Progress) -> Progress:
+    """The same program on a fixed number of lanes, so that no rounding depends on the batch."""
+    return in_groups(functools.partial(play_out, play), progress, CPU_LANES)
 
 
 def _plan_where(play: Play, due: jax.Array, state: State) -> State:

@@ -19,7 +19,12 @@ from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import Curves, Result, State, Streams
 from uccrl_jax.envs.protocol import Env
 
-SCHEDULES = ("auto", "blocks", "lanes")
+SCHEDULES = {
+    "auto": (blocks.play_out, lanes.play_out),
+    "blocks": (blocks.play_out, blocks.play_out),
+    "lanes": (lanes.play_out_on_cpu, lanes.play_out),
+}
+"""What each name runs on a CPU, and elsewhere."""
 
 
 def run(
@@ -127,11 +132,11 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     passed = (marks <= state.t).sum(dtype=jnp.int32)
     progress = Progress(state, Curves.blank(len(marks)), passed)
 
-    on_cpu, elsewhere = (functools.partial(s.play_out, play) for s in (blocks, lanes))
-    if schedule == "auto":
-        progress = lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere)
+    on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
+    if schedule == "blocks":
+        progress = on_cpu(progress)
     else:
-        progress = (on_cpu if schedule == "blocks" else elsewhere)(progress)
+        progress = lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere)
 
     # The last two marks are the same if a traced `resume` lists its end.
     first = jnp.where(marks[-1] == marks[max(len(marks) - 2, 0)], max(len(marks) - 2, 0), -1)

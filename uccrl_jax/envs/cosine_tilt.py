@@ -53,7 +53,7 @@ class CosineTilt(Product, kw_only=True):
         return jnp.where(keep, x, jnp.where(x < 0.5, x + 0.5, x - 0.5))
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
-        return (1 - self.b) / 2 * (1 + _cos_turn(s)) + jnp.minimum(self.b, 1 - a)
+        return (1 - self.b) / 2 * (1 + _cos_turn(s)) + self.b * (1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         density = 2 ** (1 - self.alpha) * (2 * math.pi) ** (self.kappa + self.alpha) * self.theta
@@ -94,4 +94,4 @@ def _cos_turn(x: jax.Array) -> jax.Array:
     series: Scalar = 0.0
     for k in range(13, 0, -2):
         series = series * square + (-1) ** (k // 2) / math.factorial(k)
-    return jnp.clip(angle * series, -1, 1)
+    return angle * series

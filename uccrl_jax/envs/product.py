@@ -19,8 +19,7 @@ class Product(Env):
     """Bit i of the action drives axis i. The reward is Bernoulli, with the axes' average mean.
 
     So the optimal gain and span are those of one axis. Subclasses describe that axis, with
-    functions that apply elementwise. They never add two products: a compiler fuses either one
-    into the sum, and which one can depend on the size of the batch.
+    functions that apply elementwise.
     """
 
     dim: int = static(default=1)

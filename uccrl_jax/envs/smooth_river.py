@@ -72,7 +72,7 @@ class SmoothRiver(Product, kw_only=True):
         return pulled + self.eta * (target - pulled) + shock
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
-        return (1 - self.b) * s**self.k + jnp.minimum(self.b * self._power(1 - s), 1 - a)
+        return (1 - self.b) * s**self.k + self.b * self._power(1 - s) * (1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         alpha, kappa = self.alpha, self.kappa

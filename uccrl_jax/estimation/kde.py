@@ -40,8 +40,8 @@ def kde(
         bins: how many points each axis has, or a count for each.
         boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
 
-    >>> kde([[0.5]], 0.5, bins=3).round(3).tolist()  # doctest: +ELLIPSIS
-    [0.83..., 1.5, 0.83...]
+    >>> [round(float(p), 3) for p in kde([[0.5]], 0.5, bins=3)]
+    [0.833, 1.5, 0.833]
     """
     x = checks.array("samples", samples)
     if x.ndim != 2 or x.size == 0:

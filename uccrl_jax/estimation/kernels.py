@@ -161,7 +161,7 @@ def legendre(order: int = 2) -> Kernel:
 
 def gaussian(order: int = 2) -> Kernel:
     """The standard normal density times a polynomial. Its bandwidth is the deviation."""
-    return _Stock(_even(order), 10.0, "gaussian", None)
+    return _Stock(_even(order), 12.0, "gaussian", None)
 
 
 def order_for(kappa: int) -> int:

@@ -124,17 +124,10 @@ def onto_simplex(masses: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.A
     |Σq⁺ − 1|. The two cancel when Σq = 1.
     """
     positive = jnp.maximum(masses, 0)
-    total, negative = _row_sums(positive), _row_sums(positive - masses)
+    total, negative = positive.sum(axis=-1), (positive - masses).sum(axis=-1)
     radius = jnp.clip(radius + jnp.abs(total - 1) - negative, 0, 2)
     empty = total <= 0
     return positive / jnp.where(empty, 1, total)[..., None], jnp.where(empty, 2, radius)
-
-
-def _row_sums(masses: jax.Array) -> jax.Array:
-    """In fixed point, since the order of a float sum depends on the size of the batch."""
-    return (
-        jnp.rint(masses * 2.0**25).astype(jnp.int32).sum(-1, jnp.int32).astype(jnp.float32) / 2**25
-    )
 
 
 def _checkpoints() -> np.ndarray:

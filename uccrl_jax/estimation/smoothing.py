@@ -146,7 +146,7 @@ def _axis(
 ) -> _Axis:
     h = jnp.maximum(jnp.array(bandwidths, jnp.float32), 1e-9)
     shifts = np.array(edges.shifts(boundary, kernel.support * max(bandwidths)), np.float32)
-    nodes, shares = gauss(8)
+    nodes, shares = gauss(16)
 
     # below[:, bins + j] is the mass that a bin puts under the edge j bins above its start.
     gaps = (np.arange(-bins, 2 * bins + 1, dtype=np.float32)[:, None] - nodes) / bins

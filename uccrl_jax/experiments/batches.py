@@ -106,8 +106,9 @@ def _start(agent: Agent, env: Env, seeds: jax.Array, count: jax.Array, steps: in
 
 @functools.partial(jax.jit, static_argnames="schedule")
 def _advance(state: State, env: Env, marks: jax.Array, stop: jax.Array, schedule: str) -> Any:
-    shared = jax.tree.map(lambda x: x[0], state.agent)  # so that its tables are built once
-    return jax.vmap(lambda s: advance(s._replace(agent=shared), env, marks, stop, schedule))(state)
+    # These are the same in every seed. Unbatched, what depends on them is worked out once.
+    shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
+    return jax.vmap(lambda s: advance(s._replace(**shared), env, marks, stop, schedule))(state)
 
 
 def _member(batch: Any, index: int) -> Any:
