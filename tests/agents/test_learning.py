@@ -31,9 +31,7 @@ def test_escapes_the_rivers_trap(agent):
 
 def test_uccrl_solves_riverswim():
     result = many(uj.UCCRL(), riverswim(), 8, 10**6)
-    most_played = result.state.stats.visits.argmax(axis=-1)
-    assert (np.asarray(result.state.live.policy) == reference("riverswim6")["policy"]).mean() > 0.9
-    assert (np.asarray(most_played) == reference("riverswim6")["policy"]).all()
+    assert result.state.live.policy.tolist() == [reference("riverswim6")["policy"]] * 8
     assert result.regret[:, -1].max() < 10_000
 
 

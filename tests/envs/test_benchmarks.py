@@ -153,6 +153,13 @@ def test_refuses(kind, settings, message):
         kind(**settings)
 
 
+@pytest.mark.parametrize(("alpha", "kappa"), [(1, 2), (0.5, 1), (0.7, 5), (1, 0)])
+def test_the_rivers_constant_comes_from_its_noises_peak(alpha, kappa):
+    env = SmoothRiver(alpha=alpha, kappa=kappa)
+    peak = np.diff(noise_cdf(env)([-1e-6, 1e-6]))[0] / 2e-6
+    assert float(env.smoothness.transition) == pytest.approx(2 * peak * 0.75, rel=1e-3)
+
+
 def test_a_traced_river_with_another_optimum_claims_no_gain():
     gains = jax.vmap(lambda b: SmoothRiver(b=b).optimal_gain)(jnp.float32([0.1, 0.6]))
     np.testing.assert_allclose(gains, [0.2872786, np.nan], rtol=1e-6)

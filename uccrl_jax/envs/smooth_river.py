@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.batching import on_host
@@ -76,7 +77,7 @@ class SmoothRiver(Product, kw_only=True):
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         alpha, kappa = self.alpha, self.kappa
-        peak = (1 if kappa else alpha + 1) / (2 * self._sigma)
+        peak = self._noise_peak() / self._sigma
         shape = 2 ** (-alpha - kappa) * (alpha + 1) * math.comb(kappa, kappa // 2)
         density = shape / self._sigma ** (kappa + alpha + 1)
         return (1 - self.b) * self.k + self.b, 2 * peak * (1 - self.eta), density, peak
@@ -110,6 +111,18 @@ class SmoothRiver(Product, kw_only=True):
         return jnp.where(optimal, passed_down(bias, 0), math.nan), jnp.where(
             optimal, span, math.nan
         )
+
+    def _noise_peak(self) -> float:
+        """The density of Z at 0: the mean, over Y, of the density of the sum of the boxes."""
+        if self.kappa == 0:
+            return (self.alpha + 1) / 2
+        y = 1 - ((np.arange(4096) + 0.5) / 4096) ** (1 / (self.alpha + 1))
+        terms = (
+            (-1) ** j * math.comb(self.kappa, j) * (x > 0) * x ** (self.kappa - 1)
+            for j in range(self.kappa + 1)
+            for x in [y + self.kappa - 2 * j]
+        )
+        return float(np.mean(sum(terms))) / (2**self.kappa * math.factorial(self.kappa - 1))
 
     def _noise_moments(self) -> list[float]:
         """E Z^j for j up to k."""

@@ -1,0 +1,30 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        exec("\n".join(examples(page)), {"__name__": "example"})
+
+
+def test_import_is_light():
+    check = (
+        "import sys, uccrl_jax, jax._src.xla_bridge as bridge;"
+        "heavy = {'xarray', 'matplotlib', 'h5py'} & set(sys.modules);"
+        "print(heavy, bridge.backends_are_initialized())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set() False\n"
