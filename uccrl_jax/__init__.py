@@ -2,13 +2,21 @@
 
 from uccrl_jax import envs
 from uccrl_jax.agents import UCCRL, UCCRLKD
+from uccrl_jax.core import theory
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.status import Status
+from uccrl_jax.engine.policies import evaluate, policy
 from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
+from uccrl_jax.engine.stepwise import act, init, update
+from uccrl_jax.envs.check import check_env
 from uccrl_jax.envs.custom import make_env
+from uccrl_jax.envs.spec import make_spec
+from uccrl_jax.envs.truth import certified_gain
 from uccrl_jax.estimation import kernels
-from uccrl_jax.estimation.kde import kde
+from uccrl_jax.estimation.kde import kde, select_bandwidth
+from uccrl_jax.experiments.gymnasium_loop import run_gymnasium
+from uccrl_jax.experiments.inspection import plot_density, plot_policy
 from uccrl_jax.experiments.plots import plot
 from uccrl_jax.experiments.storage import load
 from uccrl_jax.experiments.sweep import SweepError, sweep
@@ -21,14 +29,27 @@ __all__ = [
     "Smoothness",
     "Status",
     "SweepError",
+    "act",
+    "certified_gain",
+    "check_env",
     "envs",
+    "evaluate",
     "extended_value_iteration",
+    "init",
     "kde",
     "kernels",
     "load",
     "make_env",
+    "make_spec",
     "plot",
+    "plot_density",
+    "plot_policy",
+    "policy",
     "resume",
     "run",
+    "run_gymnasium",
+    "select_bandwidth",
     "sweep",
+    "theory",
+    "update",
 ]

@@ -19,7 +19,7 @@ def test_defaults_come_from_the_environment_and_the_horizon():
 def test_defaults_for_a_problem_that_declares_nothing():
     agent = uj.UCCRLKD().resolve(walk().spec, 10**6)
     assert (agent.bandwidth, agent.boundary, agent.atoms) == ("rule", "reflect", True)
-    assert np.isnan(agent.max_span)
+    assert agent.max_span is None
 
 
 def test_numbers_are_cast_so_that_they_trace_alike():

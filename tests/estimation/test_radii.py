@@ -51,7 +51,11 @@ def test_kernel_estimate(mode):
     tables = smoother(kernel, context(mode).grid, "wrap", ladder, (2, 1.0))
     for level, h in enumerate(ladder):
         if mode == "paper":
-            got = radii.smoothed_as_published(context(mode), kernel, L_KAPPA)
+            got = radii.smoothed_as_published(
+                context(mode),
+                uj.theory.published_terms(kernel, context(mode).smoothness, 1),
+                L_KAPPA,
+            )
         else:
             got = radii.smoothed(context(mode), tables)[..., level]
         wanted = expected(plain.kernel_radius, mode, h, 48, L_S, L_KAPPA)

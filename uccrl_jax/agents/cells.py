@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.agents.protocol import Agent, Learner, Transition
+from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Transition
 from uccrl_jax.core import checks, sums
 from uccrl_jax.core.pytree import Scalar, static
-from uccrl_jax.envs.protocol import Spec
+from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, value_iteration
 
 MAX_BYTES = 2**31
@@ -35,7 +36,7 @@ class CellAgent(Agent, kw_only=True):
         self._set(max_sweeps=checks.integer("max_sweeps", self.max_sweeps))
 
     def _with_cells(self, spec: Spec, default: int) -> Self:
-        """Resolve the cells and the span. A span of NaN stands for max(1, ½·ln t)."""
+        """Resolve the cells and the span. A span of None or 0 stands for max(1, ½·ln t)."""
         wanted = (spec.num_states or default) if self.cells is None else self.cells
         cells = checks.for_each_axis("cells", wanted, spec.dim)
         if spec.num_states and cells != (spec.num_states,):
@@ -43,8 +44,10 @@ class CellAgent(Agent, kw_only=True):
                 f"cells={self.cells}, but this environment's {spec.num_states} states are its "
                 "cells: leave cells unset"
             )
-        max_span = spec.span if self.max_span is None else self.max_span
-        return self._replace(cells=cells, max_span=jnp.asarray(max_span, jnp.float32))
+        checks.unbatched(self, "max_span")
+        if self.max_span is not None or spec.span is None:
+            return self._replace(cells=cells)
+        return self._replace(cells=cells, max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
 
 
 def check_memory(grid: Grid, num_actions: int, shared_entries: int = 0) -> None:
@@ -90,7 +93,11 @@ class CellLearner(Learner):
         return None
 
     def backup(self, stats: Stats, t: jax.Array, key: jax.Array) -> tuple[Backup, Any]:
-        """The backup to plan with in the episode that starts at step t ≥ 1, and the new `model`."""
+        """The backup to plan with after t steps, and the new `model`."""
+        raise NotImplementedError
+
+    def confidence_set(self, stats: Stats, t: jax.Array) -> ConfidenceSet:
+        """What is plausible after t steps."""
         raise NotImplementedError
 
     @property
@@ -108,36 +115,38 @@ class CellLearner(Learner):
         )
 
     def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
-        return self._at(live.budget, obs) == 0  # line 10
+        return at(live.budget, self._budget_cell(live, obs)) <= 0  # line 10
 
     def plan(
         self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
-    ) -> tuple[Live, Stats, jax.Array]:
+    ) -> tuple[Live, Stats, Episode]:
         start = t.astype(jnp.float32) + 1
-        backup, model = self.backup(stats, start, jax.random.fold_in(key, 0))
-        guess = jnp.maximum(1, jnp.log(start) / 2)
+        backup, model = self.backup(stats, t, jax.random.fold_in(key, 0))
+        guess, tolerance = jnp.maximum(1, jnp.log(start) / 2), lax.rsqrt(start)
+        told = self.agent.max_span
         plan = value_iteration(
             backup,
             stats.bias,
-            tol=lax.rsqrt(start),
+            tol=tolerance,
             max_iter=self.agent.max_sweeps,
-            max_span=jnp.where(jnp.isnan(self.agent.max_span), guess, self.agent.max_span),
+            max_span=guess if told is None else jnp.where(told > 0, told, guess),
             priority=self.priorities(key),
         )
         played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
         live = Live(plan.policy, budget=jnp.maximum(played[:, 0], 1))
-        return live, stats._replace(bias=plan.bias, model=model), plan.converged
+        episode = Episode(plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged)
+        return live, stats._replace(bias=plan.bias, model=model), episode
 
     def priorities(self, key: jax.Array) -> jax.Array:
         """[S, A]: of tied actions, the one with the highest number is played."""
         return jax.random.uniform(jax.random.fold_in(key, 1), self.pairs, jnp.float32)
 
     def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        return self._at(live.policy, obs)
+        return at(live.policy, self._cell(obs))
 
     def track(self, live: Live, transition: Transition) -> Live:
-        left = self._at(live.budget, transition.obs) - 1
-        cell = self.grid.cell(transition.obs).astype(jnp.uint32)
+        cell = self._budget_cell(live, transition.obs)
+        left = at(live.budget, cell) - 1
         return live._replace(budget=lax.dynamic_update_index_in_dim(live.budget, left, cell, 0))
 
     def absorb(self, stats: Stats, live: Live, transitions: Transition, valid: jax.Array) -> Stats:
@@ -156,6 +165,30 @@ class CellLearner(Learner):
             counts=add(stats.counts, slot, 1),
         )
 
-    def _at(self, table: jax.Array, obs: jax.Array) -> jax.Array:
-        cell = self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
-        return lax.dynamic_index_in_dim(table, cell, keepdims=False)
+    def exploit(self, live: Live, stats: Stats, t: jax.Array) -> Live:
+        """Plan on the estimate itself, among the actions that were tried.
+
+        A cell seen once may look like a trap. So a cell with N visits also leads, with
+        probability 1/(N + 1), to where the learner has spent its time.
+        """
+        sets = self.confidence_set(stats, t)
+        spent = stats.visits.sum(axis=1, dtype=jnp.int32).astype(jnp.float32)
+        spent = (spent + 1e-6) / (spent + 1e-6).sum()
+        seen = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
+        leak = 1 / (seen.astype(jnp.float32)[..., None] + 1)
+        masses = (1 - leak) * sets.masses + leak * spent[None, None]
+        rewards = jnp.where((sets.visits > 0) | (seen == 0), sets.rewards, -math.inf)
+        backup, sweeps = tables.backup(masses, rewards), 10 * self.agent.max_sweeps
+        return live._replace(
+            policy=value_iteration(backup, stats.bias, tol=1e-5, max_iter=sweeps).policy
+        )
+
+    def _cell(self, obs: jax.Array) -> jax.Array:
+        return self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
+
+    def _budget_cell(self, live: Live, obs: jax.Array) -> jax.Array:
+        return self._cell(obs)
+
+
+def at(table: jax.Array, index: jax.Array) -> jax.Array:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import jax
 
 from uccrl_jax.core.pytree import Pytree
-from uccrl_jax.envs.protocol import Spec
+from uccrl_jax.envs.spec import Spec
 
 
 class Transition(NamedTuple):
@@ -15,6 +15,31 @@ class Transition(NamedTuple):
     action: jax.Array  # [] int32
     reward: jax.Array  # []
     next_obs: jax.Array  # [d]
+
+
+class Episode(NamedTuple):
+    """What a plan found, with rewards scaled to [0, 1]."""
+
+    gain: jax.Array
+    span: jax.Array
+    tolerance: jax.Array
+    sweeps: jax.Array  # int32
+    converged: jax.Array  # bool
+
+
+class ConfidenceSet(NamedTuple):
+    """The plausible models, on a grid of S cells and with rewards scaled to [0, 1].
+
+    A learner may treat several cells as one. They then share their rows, and their mass lies on
+    the one that `stands_for` names.
+    """
+
+    visits: jax.Array  # [S, A] int32
+    rewards: jax.Array  # [S, A]
+    reward_radius: jax.Array  # [S, A]
+    masses: jax.Array  # [S, A, S]
+    transition_radius: jax.Array  # [S, A]
+    stands_for: jax.Array  # [S] int32
 
 
 class Learner:
@@ -33,10 +58,8 @@ class Learner:
         """Whether to plan before acting at `obs`. It must be False right after a plan."""
         raise NotImplementedError
 
-    def plan(
-        self, live: Any, stats: Any, t: jax.Array, key: jax.Array
-    ) -> tuple[Any, Any, jax.Array]:
-        """Start an episode. Returns `live`, `stats` and whether the planner converged."""
+    def plan(self, live: Any, stats: Any, t: jax.Array, key: jax.Array) -> tuple[Any, Any, Episode]:
+        """Start an episode. Returns `live`, `stats` and what was found."""
         raise NotImplementedError
 
     def act(self, live: Any, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
@@ -48,6 +71,10 @@ class Learner:
 
     def absorb(self, stats: Any, live: Any, transitions: Transition, valid: jax.Array) -> Any:
         """Add the `valid` [B] transitions to `stats`, with the same result however batched."""
+        raise NotImplementedError
+
+    def exploit(self, live: Any, stats: Any, t: jax.Array) -> Any:
+        """A `live` with which `act` does what looks best, without optimism."""
         raise NotImplementedError
 
 

@@ -1,27 +1,32 @@
 """UCCRL-KD (Lakshmanan, Ortner and Ryabko, 2015)."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from uccrl_jax.agents.cells import Stats, check_memory
 from uccrl_jax.agents.optimism import Estimate, OptimisticAgent, OptimisticLearner
 from uccrl_jax.agents.uccrl import HistogramLearner
 from uccrl_jax.core import checks, theory
-from uccrl_jax.core.batching import on_host
+from uccrl_jax.core.batching import update_where
 from uccrl_jax.core.pytree import static
-from uccrl_jax.envs.protocol import Spec
+from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import edges, kernels, radii
+from uccrl_jax.estimation.cross_validation import cross_validate
 from uccrl_jax.estimation.grid import Grid, default_bins
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.estimation.radii import Context
 from uccrl_jax.estimation.smoothing import LEVELS, Smoother, smoother
 
-BANDWIDTHS = ("bound", "rule", "paper")
+BANDWIDTHS = ("bound", "rule", "cv", "paper")
+_ASSUMED = Smoothness(1.0, 2, 0.0, 0.0, 0.0)
+"""The α and κ of a problem that declares none."""
 
 
 class UCCRLKD(OptimisticAgent, kw_only=True):
@@ -33,7 +38,7 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         kernel: by default Epanechnikov's, of the least order that κ allows (4 if κ is unknown).
         bandwidth: "bound" minimises the radius, and is the default if the smoothness is
             declared and the kernel's order is above κ. Else "rule", ½·N^(-1/(6+d)), is.
-            "paper" goes with that mode of confidence.
+            "cv" cross-validates on each pair's counts. "paper" goes with that mode of confidence.
         boundary: "wrap" (the default for a periodic problem), "kernel" (for another that
             declares κ ≥ 1), "reflect" (for the rest) or "none".
         atoms: whether to leave next states on an edge unsmoothed. By default, unless periodic.
@@ -59,12 +64,13 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         if self.bins is not None:
             self._set(bins=checks.per_axis("bins", self.bins))
 
+    def cells_for(self, spec: Spec, steps: int) -> int:
+        known = spec.smoothness or _ASSUMED
+        return theory.uccrl_kd_cells(steps, alpha=known.alpha, kappa=known.kappa, dim=spec.dim)
+
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        self._check_constants(spec)
-        known = spec.smoothness
-        alpha, kappa = (known.alpha, known.kappa) if known else (1.0, 2)
-        default = theory.uccrl_kd_cells(total_steps, alpha=alpha, kappa=kappa, dim=spec.dim)
-        agent: Any = self._with_cells(spec, default)
+        agent: Any = self._resolve_cells(spec, total_steps)
+        known, kappa = spec.smoothness, (spec.smoothness or _ASSUMED).kappa
         if spec.num_states:
             # Every state is an atom, so there is nothing to smooth.
             check_memory(Grid(agent.cells, agent.cells), spec.num_actions)
@@ -84,50 +90,86 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         _check_assumptions(agent, spec)
         return agent
 
-    def learner(self, spec: Spec) -> OptimisticLearner:
+    def on_grid(self, spec: Spec) -> OptimisticLearner:
         agent: Any = self
         if spec.num_states:
             return HistogramLearner(self, spec, Grid(agent.cells, agent.cells))
-        grid, known = Grid(agent.cells, agent.bins, agent.atoms), spec.smoothness
-        holder = (known.kappa, known.alpha) if known and self.bandwidth == "bound" else None
-        ladder = tuple(_ladder(agent.bandwidth, grid, spec).tolist())
-        tables = smoother(agent.kernel, grid, agent.boundary, ladder, holder)
-        return KernelLearner(self, spec, grid, tables)
+        grid, known = Grid(agent.cells, agent.bins, agent.atoms), spec.smoothness or _ASSUMED
+        holder = (known.kappa, known.alpha) if self.bandwidth == "bound" else None
+        ladder = tuple(_ladder(agent.bandwidth, grid, known.beta).tolist())
+        is_paper = self.confidence == "paper"
+        return KernelLearner(
+            self,
+            spec,
+            grid,
+            smoother=smoother(agent.kernel, grid, agent.boundary, ladder, holder),
+            published=theory.published_terms(agent.kernel, known, spec.dim) if is_paper else None,
+            transform=agent.kernel.transform() if self.bandwidth == "cv" else None,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class KernelLearner(OptimisticLearner):
     smoother: Smoother
+    published: theory.PublishedTerms | None
+    transform: Callable[[jax.Array], jax.Array] | None
 
-    def estimate(self, stats: Stats, context: Context) -> Estimate:
+    def estimate(self, stats: Stats, context: Context) -> tuple[Estimate, Context]:
         known, last = context.smoothness, stats.model
         constant = None if known is None else jnp.array(jax.tree.leaves(known)).max()
-        level = jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
-        if context.confidence == "paper":
-            radius = radii.smoothed_as_published(context, self.agent.kernel, constant)
+        counts = stats.counts.reshape(-1, *self.grid.slots)
+        stale = (stats.visits != last.visits).ravel()
+
+        choices = radii.smoothed(context, self.smoother)
+        if self.agent.bandwidth == "bound":
+            level = lax.argmin(choices, 2, jnp.int32)
+        elif self.agent.bandwidth == "cv":
+            rows = counts, stale, last.level.ravel()
+            level = lax.map(lambda row: self._cross_validate(*row), rows).reshape(self.pairs)
         else:
-            choices = radii.smoothed(context, self.smoother)
-            if self.agent.bandwidth == "bound":
-                level = jax.lax.argmin(choices, 2, jnp.int32)
+            level = jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
+
+        def smooth(level: jax.Array) -> jax.Array:
+            rows = last.masses.reshape(-1, self.grid.size)
+            return self.smoother.refresh(rows, counts, level.ravel(), stale).reshape(
+                last.masses.shape
+            )
+
+        masses = smooth(level)
+        if self.published is None:
             radius = jnp.take_along_axis(choices, level[..., None], axis=2, mode="clip")[..., 0]
-        masses = self.smoother.refresh(
-            last.masses.reshape(-1, self.grid.size),
-            stats.counts.reshape(-1, *self.grid.slots),
-            level.ravel(),
-            stale=(stats.visits != last.visits).ravel(),
-        )
-        reward_radius = radii.reward(context, constant)
-        return Estimate(stats.visits, masses.reshape(last.masses.shape), reward_radius, radius)
+        else:
+            radius = radii.smoothed_as_published(context, self.published, constant)
+        if self.agent.bandwidth in ("rule", "cv"):
+            # Nothing bounds the bias, so the data must: a pair whose smoothed masses lie outside
+            # the histogram's confidence set uses the histogram, which is level 0.
+            histogram, reach = smooth(jnp.zeros_like(level)), radii.histogram(context)
+            is_far = jnp.abs(masses - histogram).sum(axis=-1) > reach
+            level = jnp.where(stale.reshape(self.pairs), jnp.where(is_far, 0, level), last.level)
+            masses = jnp.where(is_far[..., None], histogram, masses)
+            radius = jnp.where(level == 0, reach, radius)
+        estimate = Estimate(stats.visits, masses, radii.reward(context, constant), radius, level)
+        return estimate, context._replace(smoothing=self.smoother.at(level))
+
+    def _cross_validate(self, counts: jax.Array, stale: jax.Array, level: jax.Array) -> jax.Array:
+        """The level nearest the cross-validated bandwidth of one pair's counts, atoms apart."""
+
+        def fit(_: jax.Array) -> jax.Array:
+            assert self.transform is not None
+            inside = counts[(slice(1, -1),) * counts.ndim] if self.grid.atoms else counts
+            h = cross_validate(inside, self.transform, self.agent.boundary)
+            return lax.argmin(jnp.abs(jnp.log(self.smoother.bandwidth / h)), 0, jnp.int32)
+
+        return update_where(stale, fit, level)
 
 
-def _ladder(bandwidth: str, grid: Grid, spec: Spec) -> np.ndarray:
+def _ladder(bandwidth: str, grid: Grid, beta: float) -> np.ndarray:
     """The bandwidth at each level. For the rules in N, level j serves N near 2^j."""
-    if bandwidth == "bound":
+    if bandwidth in ("bound", "cv"):
         return np.append(0, np.geomspace(min(1 / max(grid.bins), 0.25), 0.5, LEVELS - 1))
     samples = 2.0 ** np.arange(LEVELS)
     if bandwidth == "rule":
-        return samples ** (-1 / (6 + grid.dim)) / 2
-    beta = spec.smoothness.beta if spec.smoothness else 3.0
+        return np.append(0, samples[1:] ** (-1 / (6 + grid.dim)) / 2)
     return samples ** (-1 / (2 * beta + 2 if grid.dim == 1 else 2 * grid.dim + 4))
 
 
@@ -164,7 +206,7 @@ def _check_assumptions(agent: Any, spec: Spec) -> None:
             'confidence="paper" in several dimensions needs two derivatives of the density '
             f"(Assumption 5), but kappa + alpha = {known.beta}"
         )
-    if mode == "paper" and not checks.is_traced(kernel) and np.isinf(on_host(kernel.fourier_norm)):
+    if mode == "paper" and kernel.is_constant and np.isinf(kernel.fourier_norm()):
         raise ValueError(
             f'kernel={kernel!r} jumps at its ends, so the constant C3 of confidence="paper" '
             "is infinite: use kernels.epanechnikov or kernels.biweight"

@@ -44,8 +44,8 @@ def summary(data: "xr.Dataset") -> Table:
     for i, seconds in enumerate(np.atleast_1d(data.attrs["seconds"])):
         one = data.isel(agent=i, step=-1)
         mean, low, high = mean_interval(one.regret.values[one.ok.values])
-        interval = "-" if np.isnan(low) else f"{low:,.0f} to {high:,.0f}"
-        cells = (one.agent.item(), f"{mean:,.0f}", interval, f"{seeds * steps / seconds:,.0f}")
+        interval = "-" if np.isnan(low) else f"{low:z,.0f} to {high:z,.0f}"
+        cells = (one.agent.item(), f"{mean:z,.0f}", interval, f"{seeds * steps / seconds:z,.0f}")
         table.add_row(*map(Text, (*cells, data.attrs["device"])))
         captions.append(f"{one.agent.item()}: {', '.join(notes(one))}")
     table.caption = Text("\n".join(captions))

@@ -5,7 +5,7 @@ and constants that it sees. A seed's result stays the same to the bit only if th
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-Tree = TypeVar("Tree")
+from uccrl_jax.core.pytree import Tree, select
 
 
 def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
@@ -88,6 +88,16 @@ def least_in_batch(x: jax.Array) -> jax.Array:
 @least_in_batch.def_vmap
 def _least_in_batch(size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
     return least_in_batch(x.min(axis=0) if batched[0] else x), False
+
+
+def update_where(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`update(tree)` if `needed`, else `tree`. Under `vmap` it is skipped if no member needs it.
+
+    A plain `cond` would always run, with a copy for each member of all that `update` closes over.
+    """
+    return lax.cond(
+        least_in_batch(~needed), lambda t: t, lambda t: select(needed, update(t), t), tree
+    )
 
 
 def on_host(function: Callable[..., Tree], *args: Any) -> Tree:

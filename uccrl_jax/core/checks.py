@@ -22,7 +22,11 @@ def is_traced(*trees: Any) -> bool:
 def integer(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
     """A whole number in [low, high], known before tracing. 1e6 counts as one."""
     _refuse_tracer(name, value)
-    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+    if (
+        isinstance(value, np.ndarray | jax.Array)
+        and value.ndim == 0
+        and jnp.issubdtype(value.dtype, jnp.number)
+    ):
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high and value == int(value)):
@@ -86,6 +90,13 @@ def for_each_axis(name: str, value: Any, dim: int) -> tuple[Any, ...]:
     if len(value) != dim:
         raise ValueError(f"{name} has {len(value)} entries, but states have shape [{dim}]")
     return tuple(value)
+
+
+def unbatched(settings: Any, *names: str) -> None:
+    """Refuse settings that `vmap` has stacked, used outside `vmap`."""
+    for name in names:
+        if shape := np.shape(getattr(settings, name)):
+            raise ValueError(f"{name} holds a batch of shape {shape}: use jax.vmap over it")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can flatten."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -57,6 +58,11 @@ class Pytree:
 def select(condition: jax.Array, new: Tree, old: Tree) -> Tree:
     """`jnp.where` over two trees. Leaves that they share cost nothing."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
+
+
+def outer(vectors: Iterable[jax.Array]) -> jax.Array:
+    """The outer product, with one axis for each vector."""
+    return functools.reduce(lambda a, b: a[..., None] * b[(None,) * a.ndim], vectors)
 
 
 def namespace(*values: Any) -> Any:

@@ -14,9 +14,11 @@ class Status(enum.IntFlag):
     BAD_SETTING = 4
     TOO_LONG = 8
     NOT_CONVERGED = 16
+    BAD_PLAN = 32
+    BAD_ACTION = 64
 
-    def describe(self) -> str:
-        return "; ".join(_MEANINGS[flag] for flag in self)
+    def describe(self, separator: str = "; ") -> str:
+        return separator.join(_MEANINGS[flag] for flag in self)
 
 
 def flag(status: Status, raised: jax.Array) -> jax.Array:
@@ -32,4 +34,6 @@ _MEANINGS = {
     Status.BAD_SETTING: "a traced setting was out of range",
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
     Status.NOT_CONVERGED: "the planner ran out of sweeps",
+    Status.BAD_PLAN: "the estimate or a radius was NaN",
+    Status.BAD_ACTION: "the action was not one of the problem's",
 }

@@ -1,28 +1,162 @@
-"""The formulas of the regret analyses."""
+"""The formulas of the regret analyses. docs/algorithms.md lists the corrections to the paper.
+
+Regret grows as T to the power of an exponent, up to logarithms. The papers leave the constant
+factors of their bounds open; here they are 1, so a bound shows a shape and guarantees nothing.
+"""
 
 import math
+from typing import Any, NamedTuple
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.smoothness import Smoothness
+
+__all__ = [
+    "kernel_ucbvi_bound",
+    "kernel_ucbvi_exponent",
+    "uccrl_bound",
+    "uccrl_cells",
+    "uccrl_exponent",
+    "uccrl_kd_bound",
+    "uccrl_kd_cells",
+    "uccrl_kd_exponent",
+]
 
 
-def uccrl_cells(steps: int, *, alpha: float = 1.0, dim: int = 1) -> int:
-    """Cells per axis for UCCRL: T^(1/(2d+2α)), rounded up.
+def uccrl_exponent(*, alpha: float = 1.0, dim: int = 1) -> float:
+    """(2d + α)/(2d + 2α).
+
+    >>> uccrl_exponent()
+    0.75
+    """
+    return 1 - alpha * _uccrl_rate(alpha, dim)
+
+
+def uccrl_kd_exponent(
+    *, alpha: float = 1.0, kappa: int = 2, dim: int = 1, as_printed: bool = False
+) -> float:
+    """Theorem 2 in one dimension. Else Theorem 4, which is corrected unless `as_printed`.
+
+    >>> round(uccrl_kd_exponent(), 4), uccrl_kd_exponent(dim=2) == uccrl_exponent(dim=2)
+    (0.7273, True)
+    """
+    rate = _uccrl_kd_rate(alpha, kappa, dim)
+    if as_printed and dim > 1:
+        rate = 1 / (1 + dim * alpha + 2 * alpha)
+    return 1 - alpha * rate
+
+
+def kernel_ucbvi_exponent(*, dim: float = 1) -> float:
+    """2d/(2d + 1), in the number of episodes, for a covering dimension d."""
+    dim = checks.constant("dim", dim, "(0, inf)")
+    return 2 * dim / (2 * dim + 1)
+
+
+def uccrl_cells(steps: float, *, alpha: float = 1.0, dim: int = 1) -> int:
+    """Cells per axis: T^(1/(2d+2α)), rounded up.
 
     >>> uccrl_cells(10**6)
     32
     """
-    return _ceil_power(steps, 1 / (2 * dim + 2 * alpha))
+    return _ceil_power(steps, _uccrl_rate(alpha, dim))
 
 
-def uccrl_kd_cells(steps: int, *, alpha: float = 1.0, kappa: int = 2, dim: int = 1) -> int:
-    """Cells per axis for UCCRL-KD, rounded up: Theorem 2 in one dimension, else Theorem 4.
+def uccrl_kd_cells(steps: float, *, alpha: float = 1.0, kappa: int = 2, dim: int = 1) -> int:
+    """Cells per axis, rounded up: T^(β/(β+2αβ+2α)) in one dimension, else T^(1/(d+dα+2α)).
 
     >>> uccrl_kd_cells(10**6)
     44
     """
-    if dim > 1:
-        return _ceil_power(steps, 1 / (dim + dim * alpha + 2 * alpha))
-    beta = kappa + alpha
-    return _ceil_power(steps, beta / (beta + 2 * alpha * beta + 2 * alpha))
+    return _ceil_power(steps, _uccrl_kd_rate(alpha, kappa, dim))
 
 
-def _ceil_power(steps: int, exponent: float) -> int:
+def uccrl_bound(
+    steps: float,
+    smoothness: Smoothness,
+    *,
+    num_actions: int,
+    span: float,
+    delta: float = 0.05,
+    dim: int = 1,
+    cells: int | None = None,
+) -> float:
+    """H·n·√(A·T·log(T/δ)) + H·L·m^(-α)·T, for m cells an axis and n in all."""
+    m = _checked(steps, num_actions, span, delta, cells)
+    m = m or uccrl_cells(steps, alpha=smoothness.alpha, dim=dim)
+    sampling = m**dim * math.sqrt(num_actions * steps * math.log(steps / delta))
+    constant = float(max(smoothness.reward, smoothness.transition))
+    return float(span) * (sampling + constant * m**-smoothness.alpha * steps)
+
+
+def uccrl_kd_bound(
+    steps: float,
+    smoothness: Smoothness,
+    *,
+    kernel: Any,
+    num_actions: int,
+    span: float,
+    delta: float = 0.05,
+    dim: int = 1,
+    cells: int | None = None,
+) -> float:
+    """Eq. (10), or Theorem 4: C'·H·√(14A·log(2nAT/δ))·n^γ·T^(1−γ) + C0·H·L·m^(-α)·T."""
+    m = _checked(steps, num_actions, span, delta, cells)
+    m = m or uccrl_kd_cells(steps, alpha=smoothness.alpha, kappa=smoothness.kappa, dim=dim)
+    n, terms = m**dim, published_terms(kernel, smoothness, dim)
+    constant = float(max(smoothness.reward, smoothness.transition, smoothness.density))
+    log = math.log(2 * n * num_actions * steps / delta)
+    sampling = (terms.bias * constant + terms.spread) * math.sqrt(14 * num_actions * log)
+    sampling *= n**terms.rate * steps ** (1 - terms.rate)
+    return float(span) * float(sampling + terms.l1_norm * constant * m**-smoothness.alpha * steps)
+
+
+def kernel_ucbvi_bound(episodes: float, *, horizon: int, dim: float = 1) -> float:
+    """H³·K^(2d/(2d+1)), for K episodes of H steps."""
+    episodes = checks.constant("episodes", episodes, "[1, inf)")
+    return checks.integer("horizon", horizon) ** 3 * episodes ** kernel_ucbvi_exponent(dim=dim)
+
+
+class PublishedTerms(NamedTuple):
+    """UCCRL-KD's radius is l1_norm·L·n^(-α) + (bias·L + spread)·N^(-rate)·√(14·log(2nAt/δ))."""
+
+    l1_norm: Any
+    bias: Any
+    spread: Any
+    rate: float
+
+
+def published_terms(kernel: Any, smoothness: Smoothness, dim: int) -> PublishedTerms:
+    """From eq. (24) in one dimension, and from Theorem 3 in more."""
+    if dim == 1:
+        bias = kernel.absolute_moment(smoothness.kappa)
+        rate = smoothness.beta / (2 * smoothness.beta + 2)
+    else:
+        bias, rate = dim * kernel.absolute_moment(2) / 2, 1 / (dim + 2)
+    spread = kernel.peak() ** dim + (kernel.fourier_norm() / (2 * math.pi)) ** dim
+    return PublishedTerms(kernel.l1_norm() ** dim, bias, spread, rate)
+
+
+def _uccrl_rate(alpha: float, dim: int) -> float:
+    """The power of T in the cells per axis."""
+    return 1 / (2 * checks.integer("dim", dim) + 2 * checks.constant("alpha", alpha, "(0, 1]"))
+
+
+def _uccrl_kd_rate(alpha: float, kappa: int, dim: int) -> float:
+    alpha = checks.constant("alpha", alpha, "(0, 1]")
+    beta = checks.integer("kappa", kappa, 0) + alpha
+    if checks.integer("dim", dim) > 1:
+        return 1 / (dim + dim * alpha + 2 * alpha)
+    return beta / (beta + 2 * alpha * beta + 2 * alpha)
+
+
+def _ceil_power(steps: float, exponent: float) -> int:
+    steps = checks.constant("steps", steps, "[1, inf)")
     return math.ceil(steps**exponent * (1 - 1e-12))  # an exact power must not round up
+
+
+def _checked(steps: float, num_actions: int, span: float, delta: float, cells: int | None) -> int:
+    """Refuse bad arguments to a bound. Returns `cells`, or 0 if that is unset."""
+    checks.constant("steps", steps, "[1, inf)")
+    checks.integer("num_actions", num_actions)
+    checks.constant("span", span, "[0, inf)")
+    checks.constant("delta", delta, "(0, 1)")
+    return 0 if cells is None else checks.integer("cells", cells)

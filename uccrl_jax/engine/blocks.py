@@ -4,7 +4,6 @@ A block's noise is drawn at once and its steps are counted at once, both in vect
 Between the two, a small scalar loop moves the state and watches for the episode's end.
 """
 
-import functools
 from typing import Any
 
 import jax
@@ -13,7 +12,8 @@ from jax import lax
 
 from uccrl_jax.core import sums
 from uccrl_jax.core.batching import one_by_one
-from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
+from uccrl_jax.engine.learning import Step
+from uccrl_jax.engine.play import Play, Progress, Walker
 
 BLOCK = sums.MAX_TERMS
 
@@ -21,8 +21,7 @@ BLOCK = sums.MAX_TERMS
 def play_out(play: Play, progress: Progress) -> Progress:
     def block(progress: Progress) -> Progress:
         state = progress.state
-        plan = functools.partial(replan, play.learner)
-        progress = progress._replace(state=lax.cond(play.due(state), plan, lambda s: s, state))
+        progress = progress._replace(state=lax.cond(play.due(state), play.plan, lambda s: s, state))
         walker, halt, draws = play.start_block(progress, BLOCK)
         return play.end_block(progress, *_walk(play, walker, halt, draws))
 

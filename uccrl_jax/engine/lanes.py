@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.core.batching import in_groups, least_in_batch
+from uccrl_jax.core.batching import in_groups, least_in_batch, update_where
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import select
-from uccrl_jax.engine.play import Play, Progress, Step, Walker, replan
-from uccrl_jax.engine.state import State
+from uccrl_jax.engine.learning import Step
+from uccrl_jax.engine.play import Play, Progress, Walker
 
 BLOCK = 128
 CPU_LANES = 8
@@ -40,7 +40,7 @@ def play_out(play: Play, progress: Progress) -> Progress:
 
     def round_(progress: Progress) -> Progress:
         state = progress.state
-        state = _plan_where(play, play.running(state) & play.due(state), state)
+        state = update_where(play.running(state) & play.due(state), play.plan, state)
         blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
         return lax.fori_loop(0, blocks, block, progress._replace(state=state))
 
@@ -50,8 +50,3 @@ def play_out(play: Play, progress: Progress) -> Progress:
 def play_out_on_cpu(play: Play, progress: Progress) -> Progress:
     """The same program on a fixed number of lanes, so that no rounding depends on the batch."""
     return in_groups(functools.partial(play_out, play), progress, CPU_LANES)
-
-
-def _plan_where(play: Play, due: jax.Array, state: State) -> State:
-    nobody = least_in_batch(~due)
-    return lax.cond(nobody, lambda s: s, lambda s: select(due, replan(play.learner, s), s), state)

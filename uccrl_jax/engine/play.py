@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.protocol import Learner, Transition
+from uccrl_jax.agents.protocol import Learner
 from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.random import fold_in
-from uccrl_jax.core.status import Status, flag
+from uccrl_jax.engine.diagnostics import Auditor
+from uccrl_jax.engine.learning import Step, faults, replan, scaled
 from uccrl_jax.engine.state import Curves, State
-from uccrl_jax.envs.protocol import Env, Spec
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spec import Spec
 
 
 class Walker(NamedTuple):
@@ -23,16 +25,6 @@ class Walker(NamedTuple):
     env_state: Any
     live: Any
     faults: jax.Array  # [] int32, the flags of the last step
-
-
-class Step(NamedTuple):
-    """One step, in the environment's units."""
-
-    obs: jax.Array
-    action: jax.Array
-    reward: jax.Array
-    next_obs: jax.Array
-    mean: jax.Array | None
 
 
 class Progress(NamedTuple):
@@ -51,6 +43,7 @@ class Play:
     gain: jax.Array  # ρ*
     marks: jax.Array  # [R] int32, the steps to record
     stop: jax.Array
+    auditor: Auditor | None
 
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
@@ -58,6 +51,13 @@ class Play:
     def due(self, now: State | Walker) -> jax.Array:
         obs = self.spec.states.rescale(self.env.observe(now.env_state))
         return self.learner.due(now.live, obs, now.t)
+
+    def plan(self, state: State) -> State:
+        state, episode = replan(self.learner, state)
+        if self.auditor is None or state.diagnostics is None:
+            return state
+        found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
+        return state._replace(diagnostics=found)
 
     def start_block(self, progress: Progress, size: int) -> tuple[Walker, jax.Array, Any]:
         """A walker, the step at which it must halt, and the draws of its next `size` steps."""
@@ -78,7 +78,7 @@ class Play:
         action = self.learner.act(walker.live, self.spec.states.rescale(obs), t, key)
         env_state, reward = env.step(noise, walker.env_state, action, t)
         mean = env.mean_reward(walker.env_state, action, t)
-        step = Step(obs, action, reward, env.observe(env_state), mean)
+        step = Step(obs, action, reward, env.arrival(env_state), mean)
         live = self.learner.track(walker.live, scaled(self.spec, step))
         return Walker(t + 1, env_state, live, faults(self.spec, step)), step
 
@@ -98,15 +98,18 @@ class Play:
 
         is_mark = state.ok & (state.t == self._next_mark(progress))
         slot = jnp.where(is_mark, progress.slot, len(self.marks))
-        unknown = jnp.isnan(self.gain) & jnp.array([False, True, True])
-        unknown |= jnp.array([False, False, steps.mean is None])
-        totals = jnp.where(unknown, math.nan, state.totals.value() * self._unit)
-        curves = jax.tree.map(
-            lambda curve, now: curve.at[slot].set(now, mode="drop"),
-            progress.curves,
-            Curves(totals, state.episodes),
-        )
+        curves = self.record(progress.curves, slot, state)
         return Progress(state, curves, progress.slot + is_mark.astype(jnp.int32))
+
+    def record(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
+        """Write the state's values into a slot, unless that is past the end."""
+        has_mean = self.env.mean_reward(state.env_state, jnp.int32(0), state.t) is not None
+        known = jnp.array([True, False, False]) | (
+            ~jnp.isnan(self.gain) & jnp.array([True, True, has_mean])
+        )
+        totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
+        now = Curves(totals, state.episodes, state.diagnostics)
+        return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)
 
     def _next_mark(self, progress: Progress) -> jax.Array:
         return self.marks.at[progress.slot].get(mode="fill", fill_value=MAX_STEPS)
@@ -126,30 +129,3 @@ class Play:
         reward = total(steps.reward)
         mean = best if steps.mean is None else total(steps.mean)
         return totals.add(*jnp.stack([reward, best - reward, best - mean], axis=1))
-
-
-def replan(learner: Learner, state: State) -> State:
-    key = fold_in(state.streams.plan, state.t)
-    live, stats, converged = learner.plan(state.live, state.stats, state.t, key)
-    return state._replace(
-        live=live,
-        stats=stats,
-        episodes=state.episodes + 1,
-        unconverged=state.unconverged + (~converged).astype(jnp.int32),
-        status=state.status | flag(Status.NOT_CONVERGED, ~converged),
-    )
-
-
-def scaled(spec: Spec, step: Step) -> Transition:
-    """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
-    obs, next_obs = spec.states.rescale(step.obs), spec.states.to_unit(step.next_obs)
-    return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
-
-
-def faults(spec: Spec, step: Step) -> jax.Array:
-    paid = spec.rewards.contains(step.reward)
-    if step.mean is not None:
-        paid &= spec.rewards.contains(step.mean)
-    return flag(Status.BAD_REWARD, ~paid) | flag(
-        Status.BAD_STATE, ~spec.states.contains(step.next_obs)
-    )

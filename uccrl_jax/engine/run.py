@@ -1,6 +1,7 @@
 """`run` and `resume`: one entry point for every learner."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,11 @@ from uccrl_jax.core.batching import one_by_one, opaque
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.core.sums import Sum
-from uccrl_jax.engine import blocks, lanes, recording
+from uccrl_jax.engine import blocks, lanes, learning, recording
+from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
 from uccrl_jax.engine.play import Play, Progress
 from uccrl_jax.engine.recording import Record
-from uccrl_jax.engine.state import Curves, Result, State, Streams
+from uccrl_jax.engine.state import Curves, LearnerState, Result, State
 from uccrl_jax.envs.protocol import Env
 
 SCHEDULES = {
@@ -35,6 +37,7 @@ def run(
     *,
     total_steps: int | None = None,
     record: Record = 200,
+    diagnostics: bool = False,
     schedule: str = "auto",
 ) -> Result:
     """Let a learner play an environment. The function is pure: `jit` and `vmap` it freely.
@@ -47,6 +50,7 @@ def run(
         total_steps: the horizon T from which defaults are chosen, if you will `resume`.
         record: how many steps to record, spaced for linear and log axes alike, or the steps
             themselves. The last step is always recorded.
+        diagnostics: also record what each plan found, in `result.diagnostics`.
         schedule: "auto" takes "blocks" on a CPU and "lanes" on an accelerator.
     """
     steps = checks.integer("steps", steps)
@@ -54,23 +58,26 @@ def run(
     marks = recording.marks(record, 0, steps)
     checks.choice("schedule", schedule, SCHEDULES)
     check_pair(agent, env)
-    return advance(start(agent, env, _typed(key), total), env, marks, np.int32(steps), schedule)
+    state = start(
+        agent, env, learning.typed_key(key), total, checks.flag("diagnostics", diagnostics)
+    )
+    return advance(state, env, marks, np.int32(steps), schedule)
 
 
 def resume(
-    state: State, env: Env, steps: int, *, record: Record = 200, schedule: str = "auto"
+    state: LearnerState, env: Env, steps: int, *, record: Record = 200, schedule: str = "auto"
 ) -> Result:
     """Take `steps` more from `result.state`. Steps and sums count from the very start.
 
     Steps listed in `record` count from the very start too. Under `jit` or `vmap` the end is not
-    known in advance, so it is appended even if it is listed.
+    known in advance, so it is appended even if it is listed, and steps outside the run get NaN.
     """
-    checks.instance("state", state, State, "result.state")
+    learning.check_state(state)
+    if not isinstance(state, State):
+        raise TypeError("state has no environment in it: go on with `act` and `update` instead")
     check_pair(state.agent, env)
     steps = checks.integer("steps", steps)
     checks.choice("schedule", schedule, SCHEDULES)
-    if jnp.ndim(state.t):
-        raise ValueError(f"state holds a batch of shape {state.t.shape}: use jax.vmap to resume it")
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
@@ -90,36 +97,24 @@ def check_pair(agent: Agent, env: Env) -> None:
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
 
 
-@functools.partial(jax.jit, static_argnames="total_steps")
-def start(agent: Agent, env: Env, key: jax.Array, total_steps: int) -> State:
+@functools.partial(jax.jit, static_argnames=("total_steps", "diagnostics"))
+def start(
+    agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics: bool = False
+) -> State:
     """The state before the first step."""
     agent, env = opaque((agent, env))
     spec = one_by_one(lambda env: env.spec, env)
-    resolved = agent.resolve(spec, total_steps)
-    words = jax.random.bits(key, (5, 2), jnp.uint32)
-    reset_key, init_key = (jax.random.wrap_key_data(w, impl="threefry2x32") for w in words[3:])
-    env_state = env.reset(reset_key)
-    live, stats = resolved.learner(spec).init(init_key)
-    zero = jnp.int32(0)
+    learner = learning.begin(agent, spec, key, total_steps)
+    env_state = env.reset(learner.reset_key)
+    blank = Diagnostics.blank(learner.agent.learner(spec)) if diagnostics else None
     state = State(
-        agent=resolved,
-        spec=spec,
-        streams=Streams(*words[:3]),
-        t=zero,
+        **vars(learner),
+        env_type=type(env),
         env_state=env_state,
-        live=live,
-        stats=stats,
         totals=Sum.zeros((3,)),
-        episodes=zero,
-        unconverged=zero,
-        status=zero,
-        failed_at=jnp.int32(-1),
+        diagnostics=blank,
     )
-    is_nan = [jnp.isnan(leaf).any() for leaf in jax.tree.leaves((agent, env))]
-    outside = ~spec.states.contains(env.observe(env_state))
-    return state.fail(
-        flag(Status.BAD_SETTING, jnp.array(is_nan, bool).any()) | flag(Status.BAD_STATE, outside)
-    )
+    return state.fail(learning.bad_settings(env) | learning.bad_state(spec, env.observe(env_state)))
 
 
 @functools.partial(jax.jit, static_argnames="schedule")
@@ -127,10 +122,12 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     """Play on to step `stop`, and record those of `marks` that are passed on the way."""
     _check_same_problem(state, env)
     agent, spec, env = opaque((state.agent, state.spec, env))
-    gain = one_by_one(lambda env: jnp.asarray(env.optimal_gain, jnp.float32), env)
-    play = Play(agent.learner(spec), env, spec, gain, marks, stop)
+    gain, error = one_by_one(lambda env: jnp.float32([env.optimal_gain, env.gain_error]), env)
+    learner: Any = agent.learner(spec)
+    auditor = None if state.diagnostics is None else Auditor(learner, env, gain - error)
+    play = Play(learner, env, spec, gain, marks, stop, auditor)
     passed = (marks <= state.t).sum(dtype=jnp.int32)
-    progress = Progress(state, Curves.blank(len(marks)), passed)
+    progress = Progress(state, Curves.blank(state, len(marks)), passed)
 
     on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
     if schedule == "blocks":
@@ -138,30 +135,28 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     else:
         progress = lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere)
 
-    # The last two marks are the same if a traced `resume` lists its end.
-    first = jnp.where(marks[-1] == marks[max(len(marks) - 2, 0)], max(len(marks) - 2, 0), -1)
-    totals, episodes = (curve.at[-1].set(curve[first]) for curve in progress.curves)
-    reward, regret, pseudo_regret = totals.T
-    return Result(marks, reward, regret, pseudo_regret, episodes, progress.state._replace(t=stop))
+    # The loop may not reach the last mark, if a traced `resume` lists the end or steps past it.
+    last = jnp.where(progress.state.ok, len(marks) - 1, len(marks))
+    curves = play.record(progress.curves, last, progress.state)
+    reward, regret, pseudo_regret = curves.totals.T
+    return Result(
+        step=marks,
+        reward=reward,
+        regret=regret,
+        pseudo_regret=pseudo_regret,
+        regret_error=marks.astype(jnp.float32) * error,
+        episodes=curves.episodes,
+        diagnostics=curves.diagnostics,
+        state=progress.state._replace(t=stop),
+    )
 
 
 def _check_same_problem(state: State, env: Env) -> None:
-    def outline(spec: object) -> object:
-        return jax.tree.structure(spec)
-
-    if outline(jax.eval_shape(lambda env: env.spec, env)) != outline(state.spec):
-        raise ValueError(
-            "env has other bounds, actions or smoothness than the one this run began in"
-        )
-
-
-def _typed(key: jax.Array) -> jax.Array:
-    """One typed key, from either of JAX's two kinds."""
-    dtype = getattr(key, "dtype", None)
-    if dtype == jnp.uint32 and key.shape[-1:] == (2,):
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
-    if key.shape:
-        raise ValueError(f"key must be one key, got shape {key.shape}: use jax.vmap for several")
-    return key
+    """Parameters may change, but not the kind of environment, its bounds or its actions."""
+    if type(env) is not state.env_type:
+        raise ValueError(f"env is {env.describe()}, but this run began in another kind")
+    spec = jax.eval_shape(lambda env: env.spec, env)
+    if any(
+        getattr(spec, x) != getattr(state.spec, x) for x in ("states", "rewards", "num_actions")
+    ):
+        raise ValueError("env has other bounds or actions than the one this run began in")

@@ -1,16 +1,18 @@
-"""The state of a run, and its result."""
+"""The state of a learner, the state of a run, and a run's result."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.core.pytree import Pytree, Scalar, static
+from uccrl_jax.core.random import fold_in
 from uccrl_jax.core.status import FATAL
 from uccrl_jax.core.sums import Sum
-from uccrl_jax.envs.protocol import Spec
+from uccrl_jax.engine.diagnostics import Diagnostics
+from uccrl_jax.envs.spec import Spec
 
 
 class Streams(NamedTuple):
@@ -23,19 +25,18 @@ class Streams(NamedTuple):
     noise: jax.Array
     act: jax.Array
     plan: jax.Array
+    start: jax.Array
 
 
-class State(Pytree):
-    """Everything needed to go on with a run: a pytree of plain arrays."""
+class LearnerState(Pytree):
+    """A learner's settings and memory: a pytree of plain arrays."""
 
     agent: Agent  # with every setting resolved
     spec: Spec
     streams: Streams
     t: jax.Array  # [] int32, the steps taken
-    env_state: Any
     live: Any
     stats: Any
-    totals: Sum  # [3]: reward, regret and pseudo-regret
     episodes: jax.Array  # [] int32
     unconverged: jax.Array  # [] int32
     status: jax.Array  # [] int32
@@ -45,21 +46,44 @@ class State(Pytree):
     def ok(self) -> jax.Array:
         return self.status & FATAL == 0
 
-    def fail(self, flags: Scalar) -> "State":
+    @property
+    def reset_key(self) -> jax.Array:
+        """The key that `run` gives the environment's `reset`."""
+        return fold_in(self.streams.start, 0)
+
+    @property
+    def noise_key(self) -> jax.Array:
+        """The key from which `run` draws the noise of the next step."""
+        return fold_in(self.streams.noise, self.t)
+
+    def fail(self, flags: Scalar) -> Self:
         """Stop at the present step, if any flag is set."""
         failed_at = jnp.where(self.ok & (flags != 0), self.t, self.failed_at)
         return self._replace(status=self.status | flags, failed_at=failed_at)
 
 
-class Curves(NamedTuple):
-    """Values at the recorded steps."""
+class State(LearnerState):
+    """Everything needed to go on with a run."""
 
-    totals: jax.Array  # [R, 3]
-    episodes: jax.Array  # [R] int32
+    env_type: type = static()
+    env_state: Any
+    totals: Sum  # [3]: reward, regret and pseudo-regret
+    diagnostics: Diagnostics | None
+
+
+class Curves(NamedTuple):
+    """Values at one step or, with a first axis, at the recorded steps."""
+
+    totals: jax.Array  # [3]
+    episodes: jax.Array  # [] int32
+    diagnostics: Diagnostics | None
 
     @classmethod
-    def blank(cls, count: int) -> "Curves":
-        return cls(jnp.full((count, 3), math.nan, jnp.float32), jnp.full(count, -1, jnp.int32))
+    def blank(cls, state: State, count: int) -> "Curves":
+        def unfilled(x: jax.Array) -> jax.Array:
+            return jnp.full((count, *x.shape), -1 if x.dtype == jnp.int32 else math.nan, x.dtype)
+
+        return jax.tree.map(unfilled, cls(state.totals.value(), state.episodes, state.diagnostics))
 
 
 class Result(Pytree):
@@ -69,8 +93,10 @@ class Result(Pytree):
     reward: jax.Array  # [R], Σr
     regret: jax.Array  # [R], tρ* − Σr; NaN if ρ* is unknown
     pseudo_regret: jax.Array  # [R], Σ(ρ* − r(s,a)), eq. (21); NaN if either is unknown
+    regret_error: jax.Array  # [R], t times the bound on the error of ρ*
     episodes: jax.Array  # [R] int32, how many have begun; -1 once a run has failed
-    state: State
+    diagnostics: Diagnostics | None  # each field with a first axis [R]
+    state: LearnerState
 
     @property
     def ok(self) -> jax.Array:

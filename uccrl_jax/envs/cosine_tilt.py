@@ -52,6 +52,11 @@ class CosineTilt(Product, kw_only=True):
         keep = threshold < tilt * self._power(s) * (a - 0.5)
         return jnp.where(keep, x, jnp.where(x < 0.5, x + 0.5, x - 0.5))
 
+    def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
+        return x + (2 * a - 1) * self.theta * self._power(s) * jnp.sin(2 * math.pi * x) / (
+            2 * math.pi
+        )
+
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
         return (1 - self.b) / 2 * (1 + _cos_turn(s)) + self.b * (1 - a)
 

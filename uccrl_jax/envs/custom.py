@@ -1,17 +1,21 @@
 """A user's own problem, from plain functions."""
 
+import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.functions import Traced, name_of, trace
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.smoothness import Smoothness
-from uccrl_jax.envs.protocol import Box, Env, Spec, check_reward_range
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spec import Spec, check_gain, corner, make_spec
+from uccrl_jax.envs.truth import certified_gain
 
 
 def make_env(
@@ -24,7 +28,9 @@ def make_env(
     reward_range: tuple[float, float] = (0.0, 1.0),
     noise: Callable[..., Any] | None = None,
     mean_reward: Callable[..., Any] | None = None,
+    masses: Callable[..., Any] | None = None,
     optimal_gain: Scalar = None,
+    gain_error: Scalar = 0.0,
     span: Scalar = None,
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
@@ -40,157 +46,143 @@ def make_env(
         noise: `noise(key)` draws one step's randomness, which is faster than drawing it in
             `step`. Without it `step` gets the key itself.
         mean_reward: `mean_reward(state, action)`, for pseudo-regret.
-        optimal_gain: ρ*, for regret.
+        masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
+            the cells' edges along each axis. Diagnostics use it.
+        optimal_gain: ρ*, for regret. If it is unset, and `masses` and `smoothness` are given,
+            it comes from `certified_gain`.
+        gain_error: a bound on the error of the `optimal_gain` given.
         span: a bound on the span of the optimal bias.
         smoothness: a `Smoothness`, or (α, κ, L_r, L_s, L_κ).
         periodic: whether the next state's density is smooth across opposite edges.
     """
-    functions = {"reset": reset, "step": step, "noise": noise, "mean_reward": mean_reward}
-    for name, function in functions.items():
-        if not callable(function) and (function is not None or name in ("reset", "step")):
-            raise TypeError(f"{name} must be a function, got {function!r}")
-    dim, dtype = _check_shapes(reset, step, noise, mean_reward)
-    states = Box(_corner("low", low, dim), _corner("high", high, dim))
-    states.check("the box from low to high")
-    bottom, top = check_reward_range(reward_range)
-    if optimal_gain is not None:
-        optimal_gain = checks.number("optimal_gain", optimal_gain, f"[{bottom}, {top}]")
-    return _Custom(
-        reset_fn=reset,
-        step_fn=step,
-        noise_fn=noise,
-        mean_fn=mean_reward,
-        dtype=dtype,
-        declared=Spec(
-            states=states,
-            num_actions=checks.integer("num_actions", num_actions),
-            rewards=Box(bottom, top),
-            periodic=checks.flag("periodic", periodic),
-        ),
-        gain=optimal_gain,
-        span=None if span is None else checks.number("span", span, "[0, inf]"),
-        smoothness=_as_smoothness(smoothness),
+    if masses is not None and mean_reward is None:
+        raise ValueError("masses needs mean_reward too: together they are the model")
+    functions = _trace_all(reset, step, noise, mean_reward, masses)
+    dim = functions.reset.shapes.size
+    spec = make_spec(
+        num_actions=num_actions,
+        low=corner("low", low, dim),
+        high=corner("high", high, dim),
+        reward_range=reward_range,
+        span=span,
+        smoothness=smoothness,
+        periodic=periodic,
     )
+    error = checks.number("gain_error", gain_error, "[0, inf)")
+    env = _Custom(functions, spec, None, error)
+    if optimal_gain is not None:
+        return env._replace(gain=check_gain(optimal_gain, spec))
+    if masses is not None and smoothness is not None:
+        bound = certified_gain(env)
+        return env._replace(gain=bound.gain, error=bound.error)
+    return env
+
+
+class _Functions(NamedTuple):
+    reset: Traced
+    noise: Traced
+    step: Traced
+    mean_reward: Traced | None
+    masses: Traced | None
 
 
 class _Custom(Env):
-    reset_fn: Callable[..., Any] = static()
-    step_fn: Callable[..., Any] = static()
-    noise_fn: Callable[..., Any] | None = static()
-    mean_fn: Callable[..., Any] | None = static()
-    dtype: np.dtype = static()
-    declared: Spec = static()
+    functions: _Functions
+    declared: Spec
     gain: Scalar
-    span: Scalar
-    smoothness: Smoothness | None
+    error: Scalar
+
+    @property
+    def spec(self) -> Spec:
+        return self.declared
 
     @property
     def optimal_gain(self) -> Scalar:
         return math.nan if self.gain is None else self.gain
 
     @property
-    def spec(self) -> Spec:
-        states, rewards = self.declared.states, self.declared.rewards
-        height = rewards.high - rewards.low
-        constants = self.smoothness
-        if constants is not None:
-            widths = [high - low for low, high in zip(states.low, states.high, strict=True)]
-            stretch = max(widths) ** constants.alpha
-            constants = constants._replace(
-                reward=constants.reward * (stretch / height),
-                transition=constants.transition * stretch,
-                density=constants.density * (math.prod(widths) * max(widths) ** constants.beta),
-            )
-        span = math.nan if self.span is None else self.span / height
-        return self.declared._replace(span=span, smoothness=constants)
+    def gain_error(self) -> Scalar:
+        return self.error
 
     def describe(self) -> str:
-        return f"make_env(step={getattr(self.step_fn, '__name__', 'function')})"
+        return f"make_env(step={name_of(self.functions.step.source)})"
 
     def reset(self, key: jax.Array) -> jax.Array:
-        return jnp.asarray(self.reset_fn(key)).astype(self.dtype)
+        return self.functions.reset(key)
 
     def observe(self, state: jax.Array) -> jax.Array:
         return state.astype(jnp.float32)
 
     def noise(self, key: jax.Array) -> Any:
-        return key if self.noise_fn is None else self.noise_fn(key)
+        return self.functions.noise(key)
 
     def step(
         self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
-        following, reward = self.step_fn(noise, state, action)
-        return jnp.asarray(following).astype(self.dtype), jnp.asarray(reward).astype(jnp.float32)
+        return self.functions.step(noise, state, action)
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        if self.mean_fn is None:
-            return None
-        return jnp.asarray(self.mean_fn(state, action)).astype(jnp.float32)
+        mean = self.functions.mean_reward
+        return None if mean is None else mean(state, action)
+
+    def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
+        masses = self.functions.masses  # traced anew, since the edges vary in number
+        return None if masses is None else _float(masses.source(obs, action, *edges))
 
 
-def _check_shapes(
-    reset: Callable[..., Any],
-    step: Callable[..., Any],
-    noise: Callable[..., Any] | None,
-    mean_reward: Callable[..., Any] | None,
-) -> tuple[int, np.dtype]:
-    """Trace the functions without running them. Returns the state's length and type."""
+def _trace_all(reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any) -> _Functions:
+    """Trace the functions, and check what they return."""
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     action = jax.ShapeDtypeStruct((), jnp.int32)
+    draw = trace("noise", _the_key if noise is None else noise, key)
+    start = trace("reset", reset, key, then=jnp.asarray).shapes
+    if start.ndim != 1 or start.size == 0:
+        raise ValueError(f"reset must return a state of shape [d], got shape {start.shape}")
 
-    def stepped(key: jax.Array, state: jax.Array, action: jax.Array) -> list[jax.Array]:
-        pair = step(key if noise is None else noise(key), state, action)
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ValueError("step must return a pair (next_state, reward)")
-        return [jnp.asarray(part) for part in pair]
+    def trace_step(state: Any, dtype: Any = None) -> Traced:
+        def check(pair: Any) -> tuple[jax.Array, jax.Array]:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise ValueError("step must return a pair (next_state, reward)")
+            if (following := jnp.asarray(pair[0], dtype)).shape != start.shape:
+                raise ValueError(
+                    f"step returns a state of shape {following.shape}, but reset of {start.shape}"
+                )
+            return following, _reward("step", pair[1])
 
-    state = _shape_of("reset", lambda key: jnp.asarray(reset(key)), key)
-    if state.ndim != 1 or state.size == 0:
-        raise ValueError(f"reset must return a state of shape [d], got shape {state.shape}")
-    following, reward = _shape_of("step", stepped, key, state, action)
-    if following.shape != state.shape:
-        raise ValueError(
-            f"step returns a state of shape {following.shape}, but reset one of {state.shape}"
-        )
-    rewards = {"step": reward}
-    if mean_reward is not None:
-        mean = _shape_of(
-            "mean_reward", lambda *args: jnp.asarray(mean_reward(*args)), state, action
-        )
-        rewards["mean_reward"] = mean
-    for name, value in rewards.items():
-        if value.shape != ():
-            raise ValueError(f"{name} must return a reward of shape (), got shape {value.shape}")
+        return trace("step", step, draw.shapes, state, action, then=check)
+
     # A start written as [0] must not truncate the states that follow.
-    is_float = jnp.issubdtype(following.dtype, jnp.floating)
-    return state.size, following.dtype if is_float else np.promote_types(
-        state.dtype, following.dtype
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "scatter inputs have incompatible types")
+        try:
+            dtypes = start.dtype, trace_step(start).shapes[0].dtype
+        except FutureWarning as error:
+            raise ValueError(
+                f"step stores numbers in a state of {start.dtype}, which would truncate them: "
+                "have reset return floats, such as [0.0]"
+            ) from error
+    with jax.numpy_dtype_promotion("standard"):
+        state = jax.ShapeDtypeStruct(start.shape, jnp.promote_types(*dtypes))
+
+    if mean_reward is not None:
+        then = functools.partial(_reward, "mean_reward")
+        mean_reward = trace("mean_reward", mean_reward, state, action, then=then)
+    if masses is not None:
+        obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (state.size, 3))
+        masses = trace("masses", masses, obs, action, *[edges] * state.size)
+    reset = trace("reset", reset, key, then=lambda x: jnp.asarray(x, state.dtype))
+    return _Functions(reset, draw, trace_step(state, state.dtype), mean_reward, masses)
 
 
-def _shape_of(name: str, function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return jax.eval_shape(function, *args)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"JAX cannot trace {name}: use jax.numpy for NumPy and math, and jnp.where for `if`"
-        ) from error
+def _the_key(key: jax.Array) -> jax.Array:
+    return key
 
 
-def _corner(name: str, value: Any, dim: int) -> tuple[float, ...]:
-    if checks.is_traced(value):
-        checks.constant(name, value)
-    if np.isinf(checks.array(name, value)).any():
-        raise ValueError(
-            f"{name} is {value}, but the box must be bounded: clip the state in step, or "
-            "squash it with a function such as tanh"
-        )
-    return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim))
+def _reward(name: str, value: Any) -> jax.Array:
+    if (reward := _float(value)).shape:
+        raise ValueError(f"{name} must return a reward of shape (), got shape {reward.shape}")
+    return reward
 
 
-def _as_smoothness(value: Any) -> Smoothness | None:
-    if value is None or isinstance(value, Smoothness):
-        return value
-    if not isinstance(value, tuple | list) or len(value) != 5:
-        raise ValueError(f"smoothness must be (alpha, kappa, L_r, L_s, L_kappa), got {value!r}")
-    return Smoothness(*value)
+def _float(value: Any) -> jax.Array:
+    return jnp.asarray(value).astype(jnp.float32)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.pytree import Scalar, outer, static
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import MAX_KAPPA, Smoothness
-from uccrl_jax.envs.protocol import Box, Env, Spec
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spec import Box, Spec
 
 MAX_DIM = 8
 
@@ -50,6 +51,7 @@ class Product(Env):
 
     @property
     def spec(self) -> Spec:
+        checks.unbatched(self, *(field.name for field in dataclasses.fields(self)))
         return Spec(
             states=Box((0.0,) * self.dim, (1.0,) * self.dim),
             num_actions=2**self.dim,
@@ -77,6 +79,11 @@ class Product(Env):
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         return self._reward(state, self._bits(action)).mean()
 
+    def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
+        bits = self._bits(action)
+        axes = [jnp.diff(self._cdf(x, obs[i], bits[i])) for i, x in enumerate(edges)]
+        return outer(axes)
+
     def _bits(self, action: jax.Array) -> jax.Array:
         """As floats: a CPU would branch on booleans, and mispredict."""
         return ((action >> jnp.arange(self.dim, dtype=jnp.int32)) & 1).astype(jnp.float32)
@@ -96,6 +103,10 @@ class Product(Env):
         raise NotImplementedError
 
     def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
+        """The probability that the next state is at most x."""
         raise NotImplementedError
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """A benchmark with a myopic trap, which needs exploration."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any
@@ -72,12 +73,19 @@ class SmoothRiver(Product, kw_only=True):
         target = self.x0 + a * (self.x1 - self.x0)
         return pulled + self.eta * (target - pulled) + shock
 
+    def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
+        table = (part.astype(np.float32) for part in _noise_cdf(self.alpha, self.kappa))
+        return jnp.interp((x - self._move(0.0, s, a)) / self._sigma, *table)
+
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
         return (1 - self.b) * s**self.k + self.b * self._power(1 - s) * (1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         alpha, kappa = self.alpha, self.kappa
-        peak = self._noise_peak() / self._sigma
+        z, below = _noise_cdf(alpha, kappa)
+        peak = (
+            float(np.max(np.diff(below) / np.diff(z))) if kappa else (alpha + 1) / 2
+        ) / self._sigma
         shape = 2 ** (-alpha - kappa) * (alpha + 1) * math.comb(kappa, kappa // 2)
         density = shape / self._sigma ** (kappa + alpha + 1)
         return (1 - self.b) * self.k + self.b, 2 * peak * (1 - self.eta), density, peak
@@ -112,18 +120,6 @@ class SmoothRiver(Product, kw_only=True):
             optimal, span, math.nan
         )
 
-    def _noise_peak(self) -> float:
-        """The density of Z at 0: the mean, over Y, of the density of the sum of the boxes."""
-        if self.kappa == 0:
-            return (self.alpha + 1) / 2
-        y = 1 - ((np.arange(4096) + 0.5) / 4096) ** (1 / (self.alpha + 1))
-        terms = (
-            (-1) ** j * math.comb(self.kappa, j) * (x > 0) * x ** (self.kappa - 1)
-            for j in range(self.kappa + 1)
-            for x in [y + self.kappa - 2 * j]
-        )
-        return float(np.mean(sum(terms))) / (2**self.kappa * math.factorial(self.kappa - 1))
-
     def _noise_moments(self) -> list[float]:
         """E Z^j for j up to k."""
         degrees, alpha = range(self.k + 1), Fraction(self.alpha)
@@ -134,6 +130,17 @@ class SmoothRiver(Product, kw_only=True):
         for _ in range(self.kappa):
             moments = _add_moments(moments, box)
         return [float(moment) for moment in moments]
+
+
+@functools.cache
+def _noise_cdf(alpha: float, kappa: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points z, and the probability that Z ≤ z, by convolution on a fine grid."""
+    y = np.linspace(-1, 1, 2**12 + 1)
+    masses = np.diff(np.sign(y) * (1 - (1 - abs(y)) ** (alpha + 1))) / 2
+    box = np.convolve(np.full(len(masses), 1 / len(masses)), [0.5, 0.5])
+    for _ in range(kappa):
+        masses = np.convolve(masses, box)
+    return np.linspace(-kappa - 1, kappa + 1, len(masses) + 1), np.append(0, masses.cumsum())
 
 
 def _add_moments(x: list[Any], y: list[Any]) -> list[Any]:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
-from uccrl_jax.core.smoothness import Smoothness
-from uccrl_jax.envs.protocol import Box, Env, Spec, check_reward_range
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spec import Spec, check_reward_range, finite_spec
 from uccrl_jax.planning import tables
 
 
@@ -48,25 +48,18 @@ class Tabular(Env):
 
     @property
     def optimal_gain(self) -> jax.Array:
-        return tables.solve(self.transitions, self.rewards).gain
+        return tables.solve(self.transitions, self.rewards)[0]
 
     @property
     def span(self) -> jax.Array:
         """H, the span of the optimal bias."""
-        return tables.solve(self.transitions, self.rewards).bias.max()
+        return tables.solve(self.transitions, self.rewards)[1]
 
     @property
     def spec(self) -> Spec:
-        states, actions = self.rewards.shape
         low, high = self.reward_range
-        return Spec(
-            states=Box((-0.5,), (states - 0.5,)),
-            num_actions=actions,
-            rewards=Box(low, high),
-            num_states=states,
-            span=self.span / (high - low),
-            smoothness=Smoothness(1.0, 0, 0.0, 0.0, 0.0),
-        )
+        spec = finite_spec(len(self.rewards), self.rewards.shape[1], self.reward_range)
+        return spec._replace(span=self.span / (high - low))
 
     def describe(self) -> str:
         return "Tabular({} states, {} actions)".format(*self.rewards.shape)
@@ -87,3 +80,6 @@ class Tabular(Env):
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         return jnp.asarray(self.rewards)[state[0].astype(jnp.int32), action]
+
+    def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
+        return jnp.asarray(self.transitions)[obs[0].astype(jnp.int32), action]

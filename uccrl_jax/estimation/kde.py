@@ -14,9 +14,12 @@ from jax.typing import ArrayLike
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.estimation import edges, kernels
+from uccrl_jax.estimation.cross_validation import cross_validate
+from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.kernels import Kernel
 
 MAX_POINTS = 2**24
+_CV_BINS = (1024, 128, 32, 16, 12, 8)
 _CHUNK_ENTRIES = 2**20
 _EDGE_TOLERANCE = 2.0**-21
 
@@ -35,7 +38,7 @@ def kde(
 
     Args:
         samples: [N, d], in [0, 1]. Others are an error, or under `jit` make the result NaN.
-        bandwidth: in (0, 1].
+        bandwidth: in (0, 1], or "cv" for `select_bandwidth`.
         kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
         bins: how many points each axis has, or a count for each.
         boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
@@ -43,6 +46,27 @@ def kde(
     >>> [round(float(p), 3) for p in kde([[0.5]], 0.5, bins=3)]
     [0.833, 1.5, 0.833]
     """
+    x, kernel = _checked(samples, kernel, boundary)
+    shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), x.shape[1])
+    if math.prod(shape) > MAX_POINTS:
+        raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
+    if isinstance(bandwidth, str):
+        checks.choice("bandwidth", bandwidth, ["cv"])
+        return _kde(x, _select(x, kernel, boundary), kernel, shape, boundary)
+    return _kde(x, checks.number("bandwidth", bandwidth, "(0, 1]"), kernel, shape, boundary)
+
+
+def select_bandwidth(
+    samples: ArrayLike, *, kernel: Kernel | None = None, boundary: str = "reflect"
+) -> jax.Array:
+    """The bandwidth that `kde(samples, "cv")` uses, by least-squares cross-validation.
+
+    It is at most ½, and at least a bin: 1/1024 in 1-D, 1/128 in 2-D and 1/32 in 3-D.
+    """
+    return _select(*_checked(samples, kernel, boundary), boundary)
+
+
+def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[jax.Array, Kernel]:
     x = checks.array("samples", samples)
     if x.ndim != 2 or x.size == 0:
         raise ValueError(f"samples must have shape [N, d] with N, d ≥ 1, got {x.shape}")
@@ -51,11 +75,19 @@ def kde(
         raise ValueError(f"samples[{row}] = {x[row]} is NaN or outside the unit box")
     kernel = kernels.epanechnikov() if kernel is None else kernel
     checks.instance("kernel", kernel, Kernel, "kernels.epanechnikov(4)")
-    shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), x.shape[1])
-    if math.prod(shape) > MAX_POINTS:
-        raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
-    boundary = checks.choice("boundary", boundary, edges.BOUNDARIES)
-    return _kde(x, checks.number("bandwidth", bandwidth, "(0, 1]"), kernel, shape, boundary)
+    checks.choice("boundary", boundary, edges.BOUNDARIES)
+    return x, kernel
+
+
+@functools.partial(jax.jit, static_argnames="boundary")
+def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
+    dim = x.shape[1]
+    if dim > len(_CV_BINS):
+        raise ValueError(f"cross-validation takes at most {len(_CV_BINS)} dimensions, got {dim}")
+    bins = (_CV_BINS[dim - 1],) * dim
+    counts = jnp.zeros(math.prod(bins), jnp.int32).at[Grid(bins, bins).slot(x)].add(1)
+    bandwidth = cross_validate(counts.reshape(bins), kernel.transform(), boundary)
+    return jnp.where(_inside(x).all(), bandwidth, math.nan)
 
 
 def _inside(x: jax.Array) -> jax.Array:

@@ -8,15 +8,19 @@ A kernel of order 2r has vanishing moments 1 to 2r − 1. Above order 2 it takes
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.core import checks
+from uccrl_jax.core.functions import as_pytree, name_of
 from uccrl_jax.core.pytree import Pytree, namespace, static
 
-__all__ = ["Kernel", "biweight", "epanechnikov", "gaussian", "legendre"]
+__all__ = ["Kernel", "biweight", "custom", "epanechnikov", "gaussian", "legendre"]
 
 MAX_ORDER = 16
 _INTERVALS = 2**15
@@ -30,6 +34,9 @@ class Kernel(Pytree):
 
     order: int = static()
     support: float = static()
+
+    is_constant: ClassVar[bool] = False
+    """Whether it is sure to depend on no traced value, so that its tables can be cached."""
 
     def __call__(self, u: Any) -> Any:
         raise NotImplementedError
@@ -45,6 +52,23 @@ class Kernel(Pytree):
         table = np.linspace(-self.support, self.support, _INTERVALS + 1), total / total[-1]
         xp = namespace(masses, u)
         return xp.interp(u, *(x if xp is np else xp.asarray(x, u.dtype) for x in table))
+
+    def transform(self) -> Callable[[jax.Array], jax.Array]:
+        """ω ↦ ∫K(u)·cos(ωu)du, interpolated from a table. It is 0 past 1,024 periods of K."""
+        values = self._samples()[:-1:8]
+        xp, padding = namespace(values), 128
+        size, step = padding * len(values), math.pi / (padding * self.support)
+        centred = xp.roll(xp.pad(values, (0, size - len(values))), -len(values) // 2)
+        table = xp.fft.rfft(centred).real[: 1024 * padding] / values.sum()
+        table = jnp.asarray(xp.pad(table, (0, 2)), jnp.float32)
+
+        def lookup(omega: jax.Array) -> jax.Array:
+            position = jnp.minimum(omega / step, len(table) - 2)
+            index = position.astype(jnp.int32)
+            share = position - index.astype(jnp.float32)
+            return table[index] + share * (table[index + 1] - table[index])
+
+        return lookup
 
     def l1_norm(self) -> Any:
         """C0 = ∫|K|."""
@@ -97,13 +121,33 @@ class Kernel(Pytree):
 
     def _quadrature(self) -> tuple[Any, Any]:
         """Midpoints, and the kernel's mass around each."""
-        step = 2 * self.support / _INTERVALS
-        nodes = (np.arange(_INTERVALS) + 0.5) * step - self.support
-        return nodes, self(nodes) * step
+        values = self(self._nodes())
+        nodes = namespace(values).asarray(self._nodes(), values.dtype)
+        return nodes, values * (2 * self.support / _INTERVALS)
+
+    def _nodes(self) -> np.ndarray:
+        return ((np.arange(_INTERVALS) + 0.5) * 2 / _INTERVALS - 1) * self.support
+
+
+class _Custom(Kernel):
+    shape: Callable[..., Any]
+
+    def __repr__(self) -> str:
+        return f"custom({name_of(self.shape)}, order={self.order}, support={self.support})"
+
+    def __call__(self, u: Any) -> Any:
+        def cut(u: Any) -> jax.Array:
+            u = jnp.asarray(u, jnp.float32)
+            values = jnp.vectorize(self.shape)(jnp.clip(u, -self.support, self.support))
+            return jnp.where(jnp.abs(u) <= self.support, values.astype(jnp.float32), 0)
+
+        return cut(u) / (cut(self._nodes()).mean() * (2 * self.support))
 
 
 class _Stock(Kernel):
     """An envelope times the even polynomial that gives it its order."""
+
+    is_constant = True
 
     name: str = static()
     edge: int | None = static()  # s in the envelope (1 − u²)^s; None for the Gaussian
@@ -162,6 +206,28 @@ def legendre(order: int = 2) -> Kernel:
 def gaussian(order: int = 2) -> Kernel:
     """The standard normal density times a polynomial. Its bandwidth is the deviation."""
     return _Stock(_even(order), 12.0, "gaussian", None)
+
+
+def custom(shape: Callable[..., Any], *, order: int = 2, support: float = 1.0) -> Kernel:
+    """Your own kernel: `shape(u)` on [-support, support], scaled to integrate to 1.
+
+    It must be written in JAX, be even, and have vanishing moments below `order`. The arguments of
+    a `jax.tree_util.Partial` are leaves, which can be vmapped.
+    """
+    support = checks.constant("support", support, "(0, 16]")
+    kernel = _Custom(_even(order), support, as_pytree("shape", shape))
+    nodes, masses = kernel._quadrature()
+    if checks.is_traced(masses):
+        return kernel
+    nodes, masses = np.asarray(nodes, np.float64), np.asarray(masses, np.float64)
+    if not np.isfinite(masses).all():
+        raise ValueError("shape must be finite, with an integral that is not 0")
+    if not np.allclose(masses, masses[::-1], atol=1e-3 * abs(masses).max()):
+        raise ValueError("shape must be even: shape(-u) = shape(u)")
+    for power in range(2, kernel.order, 2):
+        if abs(masses @ nodes**power) > 1e-3 * (abs(masses) @ nodes**power):
+            raise ValueError(f"shape has order {power}, not {order}: moment {power} is not 0")
+    return kernel
 
 
 def order_for(kappa: int) -> int:

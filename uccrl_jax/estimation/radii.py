@@ -14,8 +14,8 @@ import numpy as np
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.core.theory import PublishedTerms
 from uccrl_jax.estimation.grid import Grid
-from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.estimation.smoothing import Smoother
 
 MODES = ("tight", "certified", "paper")
@@ -30,6 +30,7 @@ class Context(Pytree):
     smoothness: Smoothness | None
     grid: Grid = static()
     confidence: str = static()
+    smoothing: Smoother | None = None  # for UCCRL-KD's `radius`: constants [S, A] at each pair's h
 
     @property
     def samples(self) -> jax.Array:
@@ -100,18 +101,11 @@ def smoothed(context: Context, smoother: Smoother) -> jax.Array:
     return radius + 2 * c0 * mismatch
 
 
-def smoothed_as_published(context: Context, kernel: Kernel, paper_constant: Scalar) -> jax.Array:
+def smoothed_as_published(
+    context: Context, terms: PublishedTerms, paper_constant: Scalar
+) -> jax.Array:
     """[S, A]: eq. (24), or in d dimensions what Theorem 3 gives, with L = `paper_constant`."""
-    d, constants = context.grid.dim, context.constants
-    if d == 1:
-        bias, rate = (
-            kernel.absolute_moment(constants.kappa),
-            constants.beta / (2 * constants.beta + 2),
-        )
-    else:
-        bias, rate = d * kernel.absolute_moment(2) / 2, 1 / (d + 2)
-    spread = kernel.peak() ** d + (kernel.fourier_norm() / (2 * math.pi)) ** d
-    c0, bias, spread = (jnp.asarray(x, jnp.float32) for x in (kernel.l1_norm() ** d, bias, spread))
+    c0, bias, spread, rate = (jnp.asarray(x, jnp.float32) for x in terms)
     log = context.log_over_delta(2) + jnp.log(context.t)
     sampling = (bias * paper_constant + spread) * context.samples**-rate * jnp.sqrt(14 * log)
     return c0 * paper_constant * context.across_cell + sampling

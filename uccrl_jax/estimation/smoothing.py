@@ -36,6 +36,10 @@ class Smoother(NamedTuple):
     bias: jax.Array  # [L], a bound on the L1 bias of smoothing, over L_κ
     binning: jax.Array  # [L], a bound on the L1 bias of binning
 
+    def at(self, level: jax.Array) -> "Smoother":
+        """The constants at each of some levels, without the matrices."""
+        return jax.tree.map(lambda x: x.at[level].get(mode="clip"), self._replace(weights=()))
+
     def masses(self, counts: jax.Array, level: jax.Array) -> jax.Array:
         """[R, n]: rows of counts [R, *slots], smoothed axis by axis and divided by their sums."""
         total = counts.sum(axis=tuple(range(1, counts.ndim)), dtype=jnp.int32)
@@ -77,7 +81,7 @@ def smoother(
     holder: tuple[int, float] | None = None,
 ) -> Smoother:
     """Build a `Smoother`. Its bias is for densities of class `holder` = (κ, α), or 0 if None."""
-    if jax.tree.leaves(kernel):
+    if not kernel.is_constant:
         return one_by_one(lambda k: _build(k, grid, boundary, bandwidths, holder), kernel)
     tables = _build_once(jax.tree.structure(kernel), grid, boundary, bandwidths, holder)
     return jax.tree.map(jnp.asarray, tables)

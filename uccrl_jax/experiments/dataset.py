@@ -10,8 +10,10 @@ import jax
 import numpy as np
 
 from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.core.functions import name_of
 from uccrl_jax.envs.protocol import Env
-from uccrl_jax.experiments.batches import CURVES, OUTCOMES, Runs
+from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.experiments.batches import Runs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,11 +28,11 @@ def assemble(
 ) -> "xr.Dataset":
     import xarray as xr
 
-    def stacked(name: str) -> np.ndarray:
-        return np.stack([run.values[name] for run in runs.values()])
-
-    variables: dict[str, Any] = {n: (("agent", "seed", "step"), stacked(n)) for n in CURVES}
-    variables |= {name: (("agent", "seed"), stacked(name)) for name in OUTCOMES}
+    variables: dict[str, Any] = {}
+    for name in next(iter(runs.values())).values:
+        values = np.stack([run.values[name] for run in runs.values()])
+        variables[name] = (("agent", "seed", "step")[: values.ndim], values)
+    variables["regret_error"] = ("step", marks * float(env.gain_error))
     if any(run.states for run in runs.values()):
         states = np.array([run.states for run in runs.values()], dtype=object)
         variables["state"] = (("agent", "seed"), states)
@@ -59,17 +61,19 @@ def assemble(
 def _settings(given: Any, resolved: Any) -> dict[str, Any]:
     values = {f.name: _plain(getattr(resolved, f.name)) for f in dataclasses.fields(resolved)}
     if "max_span" in values:
-        told = given.max_span is None and not math.isnan(values["max_span"])
-        values["told_span"] = told
+        values["max_span"] = values["max_span"] or None
+        values["told_span"] = given.max_span is None and values["max_span"] is not None
     return values
 
 
 def _plain(value: Any) -> Any:
     """A setting as a number or as text."""
     if isinstance(value, tuple):
-        return value[0] if len(set(value)) == 1 else "x".join(map(str, value))
+        return value[0] if len(value) == 1 else "×".join(map(str, value))
     if isinstance(value, np.ndarray | np.floating):
         return float(str(value))  # 0.05, and not float32's 0.05000000074505806
+    if callable(value) and not isinstance(value, Kernel):
+        return name_of(value)
     return value if value is None or isinstance(value, int | float | str) else repr(value)
 
 

@@ -11,6 +11,7 @@ from uccrl_jax.experiments.statistics import LEVEL, mean_interval
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,10 +25,7 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
     """
     from matplotlib.ticker import EngFormatter
 
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.figure(figsize=(6, 4), layout="constrained").add_subplot()
+    ax = new_figure((6, 4)).add_subplot() if ax is None else ax
     data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
     has_regret = bool(data.regret.notnull().any())
     curves = data.regret if has_regret else data.reward / data.step
@@ -38,7 +36,19 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
         mean, low, high = mean_interval(curves.isel(agent=i).values[one.ok.values])
         lines += ax.plot(data.step, mean, color=colour, linestyle=dashes)
         ax.fill_between(data.step, low, high, color=colour, alpha=0.2, linewidth=0)
+        if has_regret and data.regret_error.any():
+            for sign in (-1, 1):
+                ax.plot(
+                    data.step,
+                    mean + sign * data.regret_error,
+                    color=colour,
+                    linewidth=0.6,
+                    linestyle=":",
+                )
         labels.append(as_text(f"{one.agent.item()} ({', '.join(notes(one))})"))
+    if has_regret and data.regret_error.any():
+        lines += ax.plot([], [], color="grey", linewidth=0.6, linestyle=":")
+        labels.append("± the error of the optimal gain, times the step")
     ax.legend(lines, labels, frameon=False, fontsize="small")
     seeds = data.sizes["seed"]
     spread = f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
@@ -48,6 +58,12 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def new_figure(size: tuple[float, float]) -> "Figure":
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
 
 
 def save_plot(data: "xr.Dataset", path: Path) -> None:
@@ -61,9 +77,15 @@ def save_plot(data: "xr.Dataset", path: Path) -> None:
 
 def notes(one: "xr.Dataset") -> list[str]:
     """What a reader must know to compare one learner's results with another's."""
-    found = [f"{one.confidence.item()} radii", f"{one.cells.item()} cells"]
+    is_own = any(one[name].notnull() & (one[name] != "") for name in ("radius", "estimator"))
+    found = [f"{'own' if is_own else one.confidence.item()} radii"]
+    if one.scale != 1:
+        found[0] += f" × {one.scale.item():g}"
+    found.append(f"{'doubling up to ' if one.doubling else ''}{one.cells.item()} cells")
     if one.told_span.item():
         found.append("told the span")
+    elif one.max_span.notnull():
+        found.append(f"span at most {one.max_span.item():g}")
     if failed := int(np.sum(~one.ok.values)):
         found.append(f"{failed:,} failed seeds left out")
     return found

@@ -43,6 +43,7 @@ def sweep(
     record: Record = 200,
     out: str | os.PathLike[str] | None = None,
     keep_state: bool = False,
+    diagnostics: bool = False,
     on_failure: str = "raise",
     progress: Callable[[int, int], None] | None = None,
 ) -> "xr.Dataset":
@@ -56,6 +57,7 @@ def sweep(
         record: as in `run`.
         out: a folder for `results.nc`. One that already holds results is refused.
         keep_state: add the variable `state`, whose items `resume` takes. It is not saved.
+        diagnostics: add those of `run`'s diagnostics that are one number a step.
         on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
             failed ones in silence; or "keep" them, as NaN.
         progress: called with the seed-steps done and the total.
@@ -72,7 +74,7 @@ def sweep(
         )
     for agent in labelled.values():
         check_pair(agent, env)
-        batches.state_bytes(agent, env, steps)  # a bad last learner must not waste the first
+        batches.seed_bytes(agent, env, marks, diagnostics)  # refuses a bad learner before any runs
     folder = None if out is None else storage.prepare(out)
 
     done, total = 0, len(labelled) * len(numbers) * steps
@@ -84,7 +86,7 @@ def sweep(
             progress(done, total)
 
     runs = {
-        label: batches.run_seeds(agent, env, numbers, marks, keep_state, report)
+        label: batches.run_seeds(agent, env, numbers, marks, keep_state, diagnostics, report)
         for label, agent in labelled.items()
     }
     data = dataset.assemble(labelled, runs, env, numbers, marks)

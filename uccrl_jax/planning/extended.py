@@ -48,13 +48,16 @@ def extended_value_iteration(
     radius = _radius("transition_radius", transition_radius, r.shape)
     if not checks.is_traced(p, r, radius):
         tables.check_values(p, r, unknown=radius >= 2)
+    cap = checks.number("max_reward", max_reward, "(-inf, inf]")
+    if not checks.is_traced(r, cap) and r.max() > cap:
+        raise ValueError(f"rewards reach {r.max():g}, above max_reward={cap:g}: raise max_reward")
     return _solve(
         r,
         p,
         reward_radius,
         radius,
         checks.number("max_span", max_span, "(0, inf]"),
-        checks.number("max_reward", max_reward, "(-inf, inf]"),
+        cap,
         checks.number("tol", tol, "[0, inf)"),
         checks.integer("max_iter", max_iter),
     )

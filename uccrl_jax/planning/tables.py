@@ -6,12 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
-from uccrl_jax.planning.value_iteration import Plan, value_iteration
+from uccrl_jax.planning.value_iteration import Backup, value_iteration
 
 MAX_SWEEPS = 200_000
+_ROUNDS = 8
+_PRECISION = 2.0**-26
 _MASS_TOLERANCE = 1e-4
 
 
@@ -28,9 +31,11 @@ def check_shapes(transitions: ArrayLike, rewards: ArrayLike) -> tuple[Any, Any]:
     return p, r
 
 
-def is_distribution(transitions: Any) -> Any:
-    """[S, A]: whether each row is non-negative and sums to 1."""
-    return (transitions >= 0).all(axis=-1) & (abs(transitions.sum(axis=-1) - 1) <= _MASS_TOLERANCE)
+def is_distribution(transitions: Any, slack: float = 0.0) -> Any:
+    """[S, A]: whether each row sums to 1 and has no entry below −`slack`."""
+    return (transitions >= -slack).all(axis=-1) & (
+        abs(transitions.sum(axis=-1) - 1) <= _MASS_TOLERANCE
+    )
 
 
 def check_values(transitions: np.ndarray, rewards: np.ndarray, unknown: Any = False) -> None:
@@ -46,27 +51,36 @@ def check_values(transitions: np.ndarray, rewards: np.ndarray, unknown: Any = Fa
         )
 
 
+def backup(transitions: jax.Array, rewards: jax.Array) -> Backup:
+    return lambda values: rewards + jnp.matmul(transitions, values, precision="highest")
+
+
+def advantages(transitions: jax.Array, rewards: jax.Array, values: jax.Array) -> jax.Array:
+    """[S, A]: Q − v, from differences of values, which lose less to rounding."""
+    return rewards + (transitions * (values[None, None, :] - values[:, None, None])).sum(axis=-1)
+
+
 @jax.jit
-def solve(transitions: jax.Array, rewards: jax.Array) -> Plan:
-    """The optimal gain, to float32's precision however large the span.
+def solve(transitions: jax.Array, rewards: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The optimal gain, within 10^-7 of the largest reward, and the span. Or else NaN.
 
     Value iteration resolves the gain only to an ulp of the bias. So it runs again on the
-    advantages that it leaves, a problem with the same policy and a gain and bias near 0.
+    advantages that it leaves: a problem with the same policy, and a gain and bias nearer 0.
     """
+    tol, start = _PRECISION * jnp.abs(rewards).max(), jnp.zeros_like(rewards[:, 0])
 
-    def iterate(r: jax.Array) -> Plan:
-        def backup(values: jax.Array) -> jax.Array:
-            return r + jnp.matmul(transitions, values, precision="highest")
+    def unsolved(left: jax.Array) -> jax.Array:
+        return jnp.abs(left.max(axis=1)).max() > tol
 
-        tol = 2.0**-27 * jnp.abs(rewards).max()
-        return value_iteration(backup, jnp.zeros_like(r[:, 0]), tol=tol, max_iter=MAX_SWEEPS)
+    def refine(carry: Any) -> Any:
+        rounds, left, gain, bias = carry
+        plan = value_iteration(backup(transitions, left), start, tol=tol, max_iter=MAX_SWEEPS)
+        left = advantages(transitions, left - plan.gain, plan.bias)
+        rounds = jnp.where(plan.converged, rounds + 1, _ROUNDS)
+        return rounds, left, gain + plan.gain, bias + plan.bias
 
-    rough = iterate(rewards)
-    rise = rough.bias[None, None, :] - rough.bias[:, None, None]
-    fine = iterate(rewards - rough.gain + (transitions * rise).sum(axis=-1))
-    bias = rough.bias + fine.bias
-    return fine._replace(
-        gain=jnp.where(fine.converged, rough.gain + fine.gain, math.nan),
-        bias=jnp.where(fine.converged, bias - bias.min(), math.nan),
-        iterations=rough.iterations + fine.iterations,
+    first = jnp.int32(0), rewards, jnp.float32(0), start
+    _, left, gain, bias = lax.while_loop(lambda c: (c[0] < _ROUNDS) & unsolved(c[1]), refine, first)
+    return jnp.where(unsolved(left), math.nan, gain), jnp.where(
+        unsolved(left), math.nan, jnp.ptp(bias)
     )

@@ -1,0 +1,85 @@
+"""Why a run behaved as it did: what each plan found, and whether it was right."""
+
+import dataclasses
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from uccrl_jax.agents.cells import CellLearner
+from uccrl_jax.agents.protocol import ConfidenceSet, Episode
+from uccrl_jax.envs import truth
+from uccrl_jax.envs.protocol import Env
+
+_ROUNDING = 1e-5
+
+
+class Diagnostics(NamedTuple):
+    """The plan of the current episode, and two counts over all episodes so far."""
+
+    start: jax.Array  # [] int32, the episode's first step
+    gain: jax.Array  # [], the optimistic gain, in the environment's units
+    span: jax.Array  # [], of the optimistic bias, in those units too
+    sweeps: jax.Array  # [] int32
+    visits: jax.Array  # [S, A] int32
+    reward_radius: jax.Array  # [S, A], with rewards scaled to [0, 1]
+    transition_radius: jax.Array  # [S, A]
+    uncovered: jax.Array  # [] int32, episodes whose sets missed the truth; -1 if that is unknown
+    pessimistic: jax.Array  # [] int32, those with a gain under ρ* − tolerance; -1 if ρ* is unknown
+
+    @classmethod
+    def blank(cls, learner: Any) -> "Diagnostics":
+        count, number = jnp.int32(0), jnp.float32(0)
+        visits, radius = (jnp.zeros(learner.pairs, dtype) for dtype in (jnp.int32, jnp.float32))
+        return cls(count, number, number, count, visits, radius, radius, count, count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Auditor:
+    """Compares a learner's plans with the environment's own model."""
+
+    learner: CellLearner
+    env: Env
+    least_gain: jax.Array  # ρ* less its error
+
+    def after_plan(self, last: Diagnostics, stats: Any, t: jax.Array, plan: Episode) -> Diagnostics:
+        sets = self.learner.confidence_set(stats, t)
+        rewards = self.learner.spec.rewards
+        height = rewards.high - rewards.low
+        is_low = plan.gain + plan.tolerance < rewards.rescale(self.least_gain)
+        uncovered = jnp.int32(-1)
+        if truth.has_model(self.env):
+            uncovered = last.uncovered + (~self._covers(sets)).astype(jnp.int32)
+        return Diagnostics(
+            start=t + 1,
+            gain=rewards.low + height * plan.gain,
+            span=height * plan.span,
+            sweeps=plan.sweeps,
+            visits=sets.visits,
+            reward_radius=sets.reward_radius,
+            transition_radius=sets.transition_radius,
+            uncovered=uncovered,
+            pessimistic=jnp.where(
+                jnp.isnan(self.least_gain), -1, last.pessimistic + is_low.astype(jnp.int32)
+            ),
+        )
+
+    def _covers(self, sets: ConfidenceSet) -> jax.Array:
+        """Whether the sets hold the truth on a lattice in each cell that includes its corners."""
+        spec, grid = self.learner.spec, self.learner.grid
+        offsets = (
+            [0.5] if spec.num_states else np.linspace(0, 1, 5 if grid.dim == 1 else 3).tolist()
+        )
+
+        def covers_at(offset: jax.Array) -> jax.Array:
+            masses, rewards = truth.model_at(self.env, spec, grid, offset)
+            pooled = jnp.zeros_like(masses).at[..., sets.stands_for].add(masses)
+            near = jnp.abs(rewards - sets.rewards) <= sets.reward_radius + _ROUNDING
+            near &= jnp.abs(pooled - sets.masses).sum(axis=-1) <= sets.transition_radius + _ROUNDING
+            return near.all()
+
+        lattice = jnp.array(list(itertools.product(offsets, repeat=grid.dim)), jnp.float32)
+        return lax.map(covers_at, lattice).all()

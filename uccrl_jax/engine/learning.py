@@ -1,0 +1,101 @@
+"""The learner's side of a run, shared by the schedules and the step-by-step interface."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
+from uccrl_jax.core import checks
+from uccrl_jax.core.functions import Traced
+from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.status import Status, flag
+from uccrl_jax.engine.state import LearnerState, Streams
+from uccrl_jax.envs.spec import Spec
+
+AnyState = TypeVar("AnyState", bound=LearnerState)
+
+
+class Step(NamedTuple):
+    """One step, in the environment's units."""
+
+    obs: jax.Array
+    action: jax.Array
+    reward: jax.Array
+    next_obs: jax.Array
+    mean: jax.Array | None = None
+
+
+def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> LearnerState:
+    resolved = agent.resolve(spec, total_steps)
+    streams = Streams(*jax.random.bits(key, (len(Streams._fields), 2), jnp.uint32))
+    live, stats = resolved.learner(spec).init(fold_in(streams.start, 1))
+    zero = jnp.int32(0)
+    state = LearnerState(
+        agent=resolved,
+        spec=spec,
+        streams=streams,
+        t=zero,
+        live=live,
+        stats=stats,
+        episodes=zero,
+        unconverged=zero,
+        status=zero,
+        failed_at=jnp.int32(-1),
+    )
+    return state.fail(bad_settings(agent))
+
+
+def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
+    key = fold_in(state.streams.plan, state.t)
+    live, stats, episode = learner.plan(state.live, state.stats, state.t, key)
+    state = state._replace(
+        live=live,
+        stats=stats,
+        episodes=state.episodes + 1,
+        unconverged=state.unconverged + (~episode.converged).astype(jnp.int32),
+        status=state.status | flag(Status.NOT_CONVERGED, ~episode.converged),
+    )
+    return state.fail(flag(Status.BAD_PLAN, jnp.isnan(episode.gain))), episode
+
+
+def scaled(spec: Spec, step: Step) -> Transition:
+    """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
+    obs, next_obs = spec.states.rescale(step.obs), spec.states.to_unit(step.next_obs)
+    return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
+
+
+def faults(spec: Spec, step: Step) -> jax.Array:
+    paid = spec.rewards.contains(step.reward)
+    if step.mean is not None:
+        paid &= spec.rewards.contains(step.mean)
+    return flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
+
+
+def bad_state(spec: Spec, obs: jax.Array) -> jax.Array:
+    return flag(Status.BAD_STATE, ~spec.states.contains(obs))
+
+
+def bad_settings(settings: Any) -> jax.Array:
+    """Constructors turn a traced setting that is out of range into NaN."""
+    leaves = jax.tree.leaves(settings, is_leaf=lambda node: isinstance(node, Traced))
+    is_nan = [jnp.isnan(leaf).any() for leaf in leaves if not isinstance(leaf, Traced)]
+    return flag(Status.BAD_SETTING, jnp.array(is_nan, bool).any())
+
+
+def typed_key(key: jax.Array) -> jax.Array:
+    """One typed key, from either of JAX's two kinds."""
+    dtype = getattr(key, "dtype", None)
+    if dtype == jnp.uint32 and key.shape[-1:] == (2,):
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
+    if key.shape:
+        raise ValueError(f"key must be one key, got shape {key.shape}: use jax.vmap for several")
+    return key
+
+
+def check_state(state: LearnerState) -> None:
+    checks.instance("state", state, LearnerState, "result.state")
+    if jnp.ndim(state.t):
+        raise ValueError(f"state holds a batch of shape {state.t.shape}: use jax.vmap over it")

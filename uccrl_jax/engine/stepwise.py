@@ -1,0 +1,126 @@
+"""`init`, `act` and `update`: pure functions for people who own the loop.
+
+Given the same key and noise, they take the actions that `run` does, far more slowly.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.core import checks
+from uccrl_jax.core.batching import one_by_one, opaque, update_where
+from uccrl_jax.core.pytree import select
+from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.status import Status, flag
+from uccrl_jax.engine import learning
+from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spec import Box, Spec
+
+
+def init(
+    agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int | None = None
+) -> LearnerState:
+    """A learner that has seen nothing.
+
+    Args:
+        agent: settings such as `UCCRLKD()`.
+        env: an environment, or its description from `make_spec`.
+        key: for breaking ties.
+        total_steps: the horizon T from which defaults are chosen. Not needed with `doubling`.
+    """
+    checks.instance("agent", agent, Agent, "UCCRLKD()")
+    if not isinstance(env, Spec):
+        checks.instance("env", env, Env, "make_spec(...) or make_env(...)")
+    if total_steps is None and not getattr(agent, "doubling", False):
+        raise ValueError("give total_steps, or if the horizon is unknown use doubling=True")
+    total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
+    return _init(agent, env, learning.typed_key(key), total)
+
+
+def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:
+    """The action to play at `obs` [d], and the state, which holds a new plan if one was due.
+
+    Values out of range are an error. Under `jit` they clear `state.ok`, and learning stops.
+    """
+    state = _alone(state)
+    return act_unchecked(state, checked("obs", obs, state.spec.states))
+
+
+def update(
+    state: LearnerState, obs: ArrayLike, action: ArrayLike, reward: ArrayLike, next_obs: ArrayLike
+) -> LearnerState:
+    """Learn from one step. Values out of range are treated as in `act`."""
+    state = _alone(state)
+    spec = state.spec
+    if checks.is_traced(action):
+        if jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
+            raise ValueError("action must be one integer")
+    else:
+        action = np.int32(checks.integer("action", action, 0, spec.num_actions - 1))
+    step = learning.Step(
+        checked("obs", obs, spec.states),
+        action,  # type: ignore[arg-type]
+        checked("reward", reward, spec.rewards),
+        checked("next_obs", next_obs, spec.states),
+    )
+    return update_unchecked(state, step)
+
+
+def checked(name: str, value: Any, box: Box) -> Any:
+    """In float32, with the box's shape and, if it is known yet, inside it."""
+    x = checks.array(name, value)
+    if x.shape != np.shape(box.low):
+        raise ValueError(f"{name} must have shape {np.shape(box.low)}, got {x.shape}")
+    if not checks.is_traced(x) and not box.contains(x):
+        raise ValueError(f"{name} is {x!s}, which is not within {box.low} to {box.high}")
+    return x
+
+
+@functools.partial(jax.jit, static_argnames="total_steps")
+def _init(agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int) -> LearnerState:
+    agent, env = opaque((agent, env))
+    spec = one_by_one(lambda env: env if isinstance(env, Spec) else env.spec, env)
+    state = learning.begin(agent, spec, key, total_steps)
+    return state if isinstance(env, Spec) else state.fail(learning.bad_settings(env))
+
+
+@jax.jit
+def act_unchecked(state: LearnerState, obs: jax.Array) -> tuple[jax.Array, LearnerState]:
+    def plan(state: LearnerState) -> LearnerState:
+        # Asked for again in here, so that its tables are built only when they are needed.
+        return learning.replan(state.agent.learner(state.spec), state)[0]
+
+    learner, unit = state.agent.learner(state.spec), state.spec.states.rescale(obs)
+    state = state.fail(learning.bad_state(state.spec, obs))
+    state = update_where(state.ok & learner.due(state.live, unit, state.t), plan, state)
+    return learner.act(state.live, unit, state.t, fold_in(state.streams.act, state.t)), state
+
+
+@jax.jit
+def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
+    spec, learner = state.spec, state.agent.learner(state.spec)
+    step = step._replace(action=step.action.astype(jnp.int32))
+    flags = learning.faults(spec, step) | learning.bad_state(spec, step.obs)
+    flags |= flag(Status.BAD_ACTION, (step.action < 0) | (step.action >= spec.num_actions))
+    is_last = state.t == checks.MAX_STEPS
+    state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
+    state = state.fail(flags | flag(Status.TOO_LONG, is_last))
+    transition = learning.scaled(spec, step)
+    live = select(state.ok, learner.track(state.live, transition), state.live)
+    batch = jax.tree.map(lambda x: x[None], transition)
+    return state._replace(live=live, stats=learner.absorb(state.stats, live, batch, state.ok[None]))
+
+
+def _alone(state: LearnerState) -> LearnerState:
+    """The learner's part of a run's state. The rest would go stale, and mislead `resume`."""
+    learning.check_state(state)
+    if type(state) is LearnerState:
+        return state
+    return LearnerState(*(getattr(state, f.name) for f in dataclasses.fields(LearnerState)))

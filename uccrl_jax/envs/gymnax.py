@@ -1,0 +1,106 @@
+"""gymnax environments, as continuing problems that run inside `run`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.spaces import Interface, interface
+from uccrl_jax.envs.spec import Spec
+
+
+def from_gymnax(
+    env: Any,
+    params: Any = None,
+    *,
+    reward_range: tuple[float, float],
+    terminal_reward: Scalar = 0.0,
+    low: float | Sequence[float] | None = None,
+    high: float | Sequence[float] | None = None,
+    actions: Any = None,
+    optimal_gain: Scalar = None,
+    span: Scalar = None,
+) -> Env:
+    """Wrap what `gymnax.make` returns.
+
+    An average-reward learner never stops. Termination is part of the problem: a jump to a fresh
+    start, which the learner sees. A time limit is not: the learner learns where the step really
+    led, and carries on from the fresh start.
+
+    Args:
+        env, params: the environment and its parameters, which can be vmapped.
+        reward_range: bounds on every reward, `terminal_reward` included.
+        terminal_reward: added on termination. Without it, a task that pays the same at every
+            step, as CartPole and MountainCar do, has nothing to learn.
+        low, high: clip observations to this box. Needed if they are unbounded.
+        actions: the actions to choose from. Needed if they are continuous.
+        optimal_gain, span: as in `make_env`.
+    """
+    if not all(hasattr(env, name) for name in ("step_env", "default_params")):
+        raise TypeError(
+            f"env must be a gymnax environment, as in env, params = gymnax.make(...), got {env!r}"
+        )
+    params = env.default_params if params is None else params
+    with jax.ensure_compile_time_eval():
+        translator = interface(
+            env.observation_space(params),
+            env.action_space(params),
+            reward_range=reward_range,
+            terminal_reward=terminal_reward,
+            low=low,
+            high=high,
+            actions=actions,
+            optimal_gain=optimal_gain,
+            span=span,
+        )
+    return _Gymnax(env, params, translator)
+
+
+class _State(NamedTuple):
+    inner: Any
+    obs: jax.Array
+    arrival: jax.Array
+
+
+class _Gymnax(Env):
+    env: Any = static()
+    params: Any
+    interface: Interface
+
+    @property
+    def spec(self) -> Spec:
+        return self.interface.spec
+
+    @property
+    def optimal_gain(self) -> Scalar:
+        return math.nan if self.interface.optimal_gain is None else self.interface.optimal_gain
+
+    def describe(self) -> str:
+        return f"gymnax {self.env.name}"
+
+    def reset(self, key: jax.Array) -> _State:
+        raw, inner = self.env.reset(key, self.params)
+        return _State(inner, self.interface.observe(raw), self.interface.observe(raw))
+
+    def observe(self, state: _State) -> jax.Array:
+        return state.obs
+
+    def arrival(self, state: _State) -> jax.Array:
+        return state.arrival
+
+    def step(
+        self, noise: jax.Array, state: _State, action: jax.Array, t: Scalar = 0
+    ) -> tuple[_State, jax.Array]:
+        chosen = jnp.asarray(self.interface.actions)[action]
+        raw, inner, reward, terminated, _, info = self.env.step(
+            noise, state.inner, chosen, self.params
+        )
+        obs, final = map(self.interface.observe, (raw, info["final_observation"]))
+        # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
+        arrival = jnp.where(terminated | ~self.spec.states.contains(obs), obs, final)
+        bonus = jnp.where(terminated, self.interface.terminal_reward, 0)
+        return _State(inner, obs, arrival), (reward.astype(jnp.float32) + bonus).reshape(())

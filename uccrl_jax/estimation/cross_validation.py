@@ -1,0 +1,81 @@
+"""A bandwidth from the data: least-squares cross-validation on binned counts.
+
+The score is ∫p̂² − (2/N)·Σ p̂₋ᵢ(Xᵢ), which estimates the squared error up to a constant. Smoothing
+multiplies each Fourier coefficient by the kernel's transform, so after one transform of the
+counts a score costs one pass over them. Every boundary but "wrap" is scored as "reflect".
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from uccrl_jax.core.pytree import outer
+
+WIDEST = 0.5
+_STARTS = 12
+_STEPS = 24
+
+
+class _Basis(NamedTuple):
+    values: np.ndarray  # [bins, modes], orthonormal functions at the bins' centres
+    frequencies: np.ndarray  # [modes]
+
+
+def cross_validate(
+    counts: jax.Array, transform: Callable[[jax.Array], jax.Array], boundary: str
+) -> jax.Array:
+    """The bandwidth of least score for counts [*bins], between a bin's width and ½.
+
+    `transform` comes from `Kernel.transform`.
+    """
+    import optax
+
+    bases = [_basis(bins, boundary == "wrap") for bins in counts.shape]
+    total = counts.sum(dtype=jnp.int32).astype(jnp.float32)
+    mean = mean_square = counts.astype(jnp.float32) / jnp.maximum(total, 1)
+    for basis in bases:
+        mean = jnp.tensordot(mean, basis.values, (0, 0), precision="highest")
+        mean_square = jnp.tensordot(mean_square, basis.values**2, (0, 0), precision="highest")
+    power = mean**2
+    noise = (mean_square - power) / jnp.maximum(total - 1, 1)  # leaving one out removes it
+
+    def score(log_h: jax.Array) -> jax.Array:
+        gain = outer(transform(jnp.exp(log_h) * basis.frequencies) for basis in bases)
+        return ((1 - gain) ** 2 * power + 2 * gain * noise).sum()
+
+    # The score can have several minima, so descend from the best of a coarse ladder.
+    low, high = math.log(min(1 / max(counts.shape), WIDEST)), math.log(WIDEST)
+    starts = jnp.linspace(high, low, _STARTS, dtype=jnp.float32)
+    start = starts[jnp.argmin(jax.vmap(score)(starts))]
+    rate = optax.cosine_decay_schedule((high - low) / _STARTS / 4, _STEPS)
+    optimiser = optax.adam(rate, b1=0.5, eps=1e-30)
+
+    def descend(
+        _: int, carry: tuple[jax.Array, optax.OptState]
+    ) -> tuple[jax.Array, optax.OptState]:
+        log_h, memory = carry
+        change, memory = optimiser.update(jax.grad(score)(log_h), memory)
+        return jnp.clip(optax.apply_updates(log_h, change), low, high), memory
+
+    with jax.numpy_dtype_promotion("standard"):  # which optax relies on
+        fitted, _ = lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))
+    best = jnp.where(score(fitted) <= score(start), fitted, start)
+    return jnp.where(total < 2, WIDEST, jnp.exp(best))
+
+
+@functools.cache
+def _basis(bins: int, periodic: bool) -> _Basis:
+    x, k = (np.arange(bins)[:, None] + 0.5) / bins, np.arange(bins)
+    if periodic:
+        frequencies, phases = 2 * np.pi * ((k + 1) // 2), np.pi / 2 * (k % 2)
+    else:
+        frequencies, phases = np.pi * k, np.zeros(bins)
+    values = np.cos(frequencies * x - phases)
+    values /= np.sqrt((values**2).mean(axis=0))
+    return _Basis(values.astype(np.float32), frequencies.astype(np.float32))
