@@ -1,4 +1,6 @@
 import jax
+import matplotlib.pyplot as plt
+import pytest
 from hypothesis import settings
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -6,3 +8,9 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -9,7 +9,7 @@ import uccrl_jax as uj
 
 
 class Walk:
-    """A walk on [0, 1], clipped at both ends. Going left pays a little at once; the right end, more."""
+    """A walk clipped to [0, 1]. Going left pays a little at once, and the right end more."""
 
     def __init__(self, stride, deviation):
         self.stride, self.deviation = stride, deviation
@@ -33,7 +33,9 @@ class Walk:
             return jnp.clip(moved, shift, shift + stretch), mean_reward(state, action)
 
         def masses(state, action, edges):
-            below = jax.scipy.stats.norm.cdf(edges[1:-1], centre(state, action), stretch * self.deviation)
+            below = jax.scipy.stats.norm.cdf(
+                edges[1:-1], centre(state, action), stretch * self.deviation
+            )
             return jnp.diff(below, prepend=0.0, append=1.0)
 
         return uj.make_env(

@@ -6,6 +6,7 @@ import pytest
 
 import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, reference, riverswim
+from tests.problems import QUICK, SLOW, lattice_river
 
 
 def many(agent, env, seeds, steps, **options):
@@ -38,3 +39,37 @@ def test_uccrl_solves_riverswim():
 def test_uccrl_kd_does_not_smooth_a_finite_model():
     a, b = (many(agent, riverswim(), 8, 10**6) for agent in (uj.UCCRL(), uj.UCCRLKD()))
     assert_same_bits(a.regret, b.regret)
+
+
+def second_half(agent, env, seeds, steps):
+    return np.diff(many(agent, env, seeds, steps, record=[steps // 2]).reward)[:, 0] / (steps // 2)
+
+
+def test_two_dimensions():
+    result = many(uj.UCCRLKD(cells=12), uj.envs.CosineTilt(dim=2), 2, 10**7)
+    assert 0 < result.regret[:, -1].max() < 300_000
+
+
+def test_three_dimensions_with_cells_for_each_axis():
+    result = many(uj.UCCRLKD(cells=(2, 3, 4)), uj.envs.SmoothRiver(dim=3), 1, 20_000)
+    assert not result.status.any()
+    assert result.state.stats.counts.shape == (1, 24, 8, 8, 6, 8)
+    assert result.state.stats.counts.sum() == 20_000
+
+
+@pytest.mark.parametrize(
+    ("problem", "units", "settings"),
+    [
+        (QUICK, (0, 1, 0, 1), {}),
+        (QUICK, (-300.7, 41.3, 1000, 25), {}),
+        (QUICK, (0, 1, 0, 1), {"bandwidth": "cv"}),
+        (SLOW, (0, 1, 0, 1), {}),
+    ],
+)
+def test_learns_a_clipped_walk_that_declares_nothing(problem, units, settings):
+    earned = second_half(uj.UCCRLKD(**settings), problem.env(*units), 4, 2 * 10**6)
+    assert ((earned - units[2]) / units[3]).min() > 0.95 * problem.gain() > 2 * problem.gain(0)
+
+
+def test_smoothing_does_not_blur_narrow_dynamics():
+    assert second_half(uj.UCCRLKD(), lattice_river(jitter=0.05), 32, 10**6).min() > 0.85

@@ -81,7 +81,7 @@ def test_same_episodes_and_actions(name, mode, scale):
         jax.vmap(functools.partial(uj.run, agent, ENV, steps=STEPS, record=STEPS, schedule=s))(
             keys(SEEDS)
         )
-        for s in SCHEDULES
+        for s in (SCHEDULES if mode == "tight" else ["blocks"])  # a mode changes only the radii
     ]
     for seed in range(SEEDS):
         streams = member(results[0], seed).state.streams

@@ -138,9 +138,24 @@ def test_resume_refuses():
     result = uj.run(uj.UCCRL(cells=2), walk(), KEY, 10, schedule="blocks")
     with pytest.raises(ValueError, match="other bounds"):
         uj.resume(result.state, walk(high=2), 10)
+    with pytest.raises(ValueError, match="another kind"):
+        uj.resume(result.state, TILT, 10)
     with pytest.raises(ValueError, match="steps 11 to 20"):
         uj.resume(result.state, walk(), 10, record=[5])
     with pytest.raises(TypeError, match=r"result\.state"):
         uj.resume(result, walk(), 10)
     with pytest.raises(ValueError, match="holds a batch"):
         uj.resume(member(result.state, np.newaxis), walk(), 10)
+
+
+def test_resolved_settings_can_be_used_again():
+    first = uj.run(uj.UCCRL(cells=2), walk(), KEY, 10, schedule="blocks")
+    assert_same_bits(uj.run(first.state.agent, walk(), KEY, 10, schedule="blocks"), first)
+
+
+def test_stacked_settings_need_vmap():
+    values = jnp.float32([0.5, 0.6])
+    with pytest.raises(ValueError, match="scale holds a batch"):
+        uj.run(jax.vmap(lambda x: uj.UCCRL(scale=x))(values), TILT, KEY, 10)
+    with pytest.raises(ValueError, match="theta holds a batch"):
+        uj.run(uj.UCCRL(), jax.vmap(lambda x: uj.envs.CosineTilt(theta=x))(values), KEY, 10)

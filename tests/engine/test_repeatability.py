@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -43,12 +42,14 @@ def test_resume_under_vmap_with_listed_steps():
     env = walk()
     run = functools.partial(uj.run, uj.UCCRL(cells=4), env, schedule="blocks")
     first = jax.vmap(lambda key: run(key, 100, record=[30, 60]))(keys(2))
-    rest = jax.vmap(lambda s: uj.resume(s, env, 200, record=[150, 300], schedule="blocks"))(
-        first.state
-    )
+    rest = jax.vmap(
+        lambda s: uj.resume(s, env, 200, record=[50, 150, 300, 900], schedule="blocks")
+    )(first.state)
     whole = jax.vmap(lambda key: run(key, 300, record=[150, 200]))(keys(2))
-    assert rest.step[0].tolist() == [150, 300, 300]
-    np.testing.assert_array_equal(rest.reward, whole.reward[:, jnp.array([0, 2, 2])])
+    assert rest.step[0].tolist() == [50, 150, 300, 900, 300]
+    rewards = np.asarray(rest.reward)
+    np.testing.assert_array_equal(rewards[:, [1, 2, 4]], np.asarray(whole.reward)[:, [0, 2, 2]])
+    assert np.isnan(rewards[:, [0, 3]]).all()
 
 
 def test_a_hundred_million_rewards_add_up():

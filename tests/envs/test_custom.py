@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,3 +51,26 @@ def test_constants_are_converted_from_the_users_units():
     spec = walk(high=2, reward_range=(-5, 5), span=20, smoothness=(1, 2, 5, 1, 1)).spec
     assert spec.span == 2
     assert jax.tree.leaves(spec.smoothness) == [1, 2, 16]
+
+
+def test_refuses_to_truncate_into_a_whole_number_state():
+    with jax.numpy_dtype_promotion("standard"), pytest.raises(ValueError, match="return floats"):
+        walk(reset=lambda key: [0], step=lambda z, s, a: (s.at[0].set(z), 0))
+
+
+def test_each_call_sees_the_functions_as_they_are_then():
+    @dataclasses.dataclass
+    class Step:
+        table: np.ndarray
+
+        def __call__(self, noise, state, action):
+            return state, pay * jnp.asarray(self.table)[action]
+
+    step, envs = Step(np.ones(2, np.float32)), []
+    for pay in (0.25, 0.5):  # noqa: B007
+        envs.append(walk(step=step))
+    step.table = np.full(2, 0.5, np.float32)
+    envs.append(walk(step=step))
+    move = jax.jit(lambda env: env.step(0.0, jnp.zeros(1), 0)[1])
+    assert [move(env) for env in envs] == [0.25, 0.5, 0.25]
+    assert jax.tree.structure(envs[1]) == jax.tree.structure(envs[2])  # so nothing compiles again

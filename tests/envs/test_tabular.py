@@ -13,8 +13,9 @@ def test_riverswim_gain_and_span():
     assert float(env.span) == pytest.approx(data["bias_span"], abs=1e-5)
 
 
-def test_gain_is_precise_when_mixing_is_slow():
-    a, b = 2.0**-10, 2.0**-9
+@pytest.mark.parametrize("a", [2.0**-10, 1e-4, 1e-5])
+def test_gain_is_precise_when_mixing_is_slow(a):
+    b = 2 * a
     env = Tabular([[[1 - a, a]], [[b, 1 - b]]], [[0.0], [1.0]])
     assert float(env.optimal_gain) == pytest.approx(1 / 3, abs=1e-7)
 

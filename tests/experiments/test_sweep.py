@@ -104,6 +104,7 @@ def test_warns_of_a_planner_that_did_not_converge():
         ({"seeds": [1, 1]}, "1 more than once"),
         ({"seeds": [2**32 + 1]}, "a seed"),
         ({"seeds": [-1]}, "a seed"),
+        ({"seeds": jax.random.split(jax.random.key(0))}, "a seed"),
         ({"seeds": range(10**12)}, "number of seeds"),
         ({"seeds": 10**6, "steps": 1000, "record": 1000}, "lower seeds or record"),
         ({"steps": 0}, "steps"),

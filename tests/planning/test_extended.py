@@ -124,6 +124,7 @@ def test_ties_go_to_the_highest_priority():
         ({"transitions": [[[1, 0]], [[0.5, 0.4]]]}, r"transitions\[1, 0\]"),
         ({"reward_radius": [0.1, 0.1]}, "reward_radius"),
         ({"transition_radius": -1}, "transition_radius"),
+        ({"rewards": [[2.0], [5.0]]}, "raise max_reward"),
         ({"max_span": 0}, "max_span"),
     ],
 )

@@ -33,8 +33,10 @@ class Pytree:
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
 
+        keys = [(jax.tree_util.GetAttrKey(name), name) for name in leaves]
+
         def flatten(tree: Pytree) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-            children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in leaves]
+            children = [(key, getattr(tree, name)) for key, name in keys]
             return children, tuple(getattr(tree, name) for name in fixed)
 
         def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> Any:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
+@jax.jit
 def fold_in(words: jax.Array, count: jax.Array | int) -> jax.Array:
     """`jax.random.fold_in` for a key given as its two uint32 words. Returns a typed key."""
     folded = _threefry(words[0], words[1], count)

@@ -49,14 +49,16 @@ def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> Learner
 def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
     key = fold_in(state.streams.plan, state.t)
     live, stats, episode = learner.plan(state.live, state.stats, state.t, key)
+    is_nan = jnp.isnan(episode.gain)
+    missed = ~episode.converged & ~is_nan
     state = state._replace(
         live=live,
         stats=stats,
         episodes=state.episodes + 1,
-        unconverged=state.unconverged + (~episode.converged).astype(jnp.int32),
-        status=state.status | flag(Status.NOT_CONVERGED, ~episode.converged),
+        unconverged=state.unconverged + missed.astype(jnp.int32),
+        status=state.status | flag(Status.NOT_CONVERGED, missed),
     )
-    return state.fail(flag(Status.BAD_PLAN, jnp.isnan(episode.gain))), episode
+    return state.fail(flag(Status.BAD_PLAN, is_nan)), episode
 
 
 def scaled(spec: Spec, step: Step) -> Transition:

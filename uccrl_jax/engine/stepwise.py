@@ -92,14 +92,16 @@ def _init(agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int) -> Le
 
 
 @jax.jit
-def act_unchecked(state: LearnerState, obs: jax.Array) -> tuple[jax.Array, LearnerState]:
+def act_unchecked(
+    state: LearnerState, obs: jax.Array, may_plan: Any = True
+) -> tuple[jax.Array, LearnerState]:
     def plan(state: LearnerState) -> LearnerState:
         # Asked for again in here, so that its tables are built only when they are needed.
         return learning.replan(state.agent.learner(state.spec), state)[0]
 
     learner, unit = state.agent.learner(state.spec), state.spec.states.rescale(obs)
     state = state.fail(learning.bad_state(state.spec, obs))
-    state = update_where(state.ok & learner.due(state.live, unit, state.t), plan, state)
+    state = update_where(may_plan & state.ok & learner.due(state.live, unit, state.t), plan, state)
     return learner.act(state.live, unit, state.t, fold_in(state.streams.act, state.t)), state
 
 

@@ -13,7 +13,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.recording import Record
-from uccrl_jax.engine.state import LearnerState, Result
+from uccrl_jax.engine.state import Result
 from uccrl_jax.envs.spaces import interface
 
 
@@ -38,24 +38,27 @@ def run_gymnasium(
 
     totals, episodes = np.full(len(marks), math.nan), np.full(len(marks), -1, np.int32)
     obs = sides.observe(env.reset(seed=seed)[0])
-    action, state = stepwise.act_unchecked(state, obs)
-    total, slot, index = 0.0, 0, int(action)
-    for t in range(1, steps + 1 if state.ok else 0):
-        chosen = sides.actions[index]
+    first, state = stepwise.act_unchecked(state, obs)
+    total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
+    leaves, outline = jax.tree.flatten(state)
+    for t in range(1, steps + 1 if action >= 0 else 0):
+        chosen = sides.actions[action]
         raw, paid, terminated, truncated, _ = env.step(chosen if chosen.ndim else chosen.item())
-        reward = np.float32(float(paid) + (sides.terminal_reward if terminated else 0))
+        reward = float(paid) + (float(sides.terminal_reward) if terminated else 0)
         arrival = following = sides.observe(raw)
         if terminated or truncated:
             following = sides.observe(env.reset()[0])
             arrival = following if terminated else arrival
-        begun = int(state.episodes) if t == marks[slot] else 0
-        step = Step(obs, np.int32(index), reward, arrival)  # type: ignore[arg-type]
-        choice, state = _learn_and_act(state, step, following, t < steps)
-        index, obs, total = int(np.asarray(choice)), following, total + float(reward)
-        if index < 0:
+        message = np.concatenate(
+            [obs, arrival, following, [action, reward, t < steps]], dtype=np.float32
+        )
+        leaves, reply = _learn_and_act(outline, leaves, message)
+        (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
+        if action < 0:
             break
         if t == marks[slot]:
             totals[slot], episodes[slot], slot = total, begun, slot + 1
+        begun = begins
 
     gain = math.nan if sides.optimal_gain is None else float(sides.optimal_gain)
     return Result(
@@ -66,16 +69,20 @@ def run_gymnasium(
         regret_error=jnp.zeros(len(marks), jnp.float32),
         episodes=jnp.asarray(episodes),
         diagnostics=None,
-        state=state,
+        state=outline.unflatten(leaves),
     )
 
 
-@functools.partial(jax.jit, donate_argnames="state", static_argnames="goes_on")
+@functools.partial(jax.jit, static_argnames="outline", donate_argnames="leaves")
 def _learn_and_act(
-    state: LearnerState, step: Step, obs: jax.Array, goes_on: bool
-) -> tuple[jax.Array, LearnerState]:
-    """One call a step, which updates the counts in place. A failed run's action is -1."""
-    action, state = jnp.int32(0), stepwise.update_unchecked(state, step)
-    if goes_on:
-        action, state = stepwise.act_unchecked(state, obs)
-    return jnp.where(state.ok, action, -1), state
+    outline: Any, leaves: list[jax.Array], message: jax.Array
+) -> tuple[list[jax.Array], jax.Array]:
+    """Returns the state's leaves, and the next action (-1 on failure) with the episode's number.
+
+    The cost of a call is in its arguments, so there is one array each way, and no tree to rebuild.
+    """
+    obs, arrival, following = jnp.split(message[:-3], 3)
+    action, reward, goes_on = message[-3:]
+    state = stepwise.update_unchecked(outline.unflatten(leaves), Step(obs, action, reward, arrival))
+    action, state = stepwise.act_unchecked(state, following, goes_on > 0)
+    return jax.tree.leaves(state), jnp.stack([jnp.where(state.ok, action, -1), state.episodes])

@@ -99,6 +99,8 @@ def plot_policy(state: LearnerState) -> "Figure":
             ax.stairs(values, edges[0], color="black", baseline=None, label="all")
             ax.set(xlabel="State", ylabel=name)
             scale = ax.yaxis
+            if name == "Action":
+                ax.set_ylim(-0.5, spec.num_actions - 0.5)
         if name == "Action":
             scale.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if spec.dim == 1:

@@ -1,0 +1,118 @@
+"""Against the real gymnax and Gymnasium."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import uccrl_jax as uj
+
+gymnasium = pytest.importorskip("gymnasium")
+gymnax = pytest.importorskip("gymnax")
+KEY = jax.random.key(0)
+
+
+@pytest.fixture(autouse=True)
+def standard_promotion():
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def test_gymnax_time_limits_are_hidden_and_terminations_are_not():
+    car, params = gymnax.make("MountainCar-v0")
+    env = uj.envs.from_gymnax(car, params, reward_range=(-1, 9), terminal_reward=10)
+    uj.check_env(env)
+    start = env.reset(KEY)
+
+    late = start._replace(inner=start.inner.replace(position=-1.0, time=199))
+    state, reward = env.step(KEY, late, 1)
+    assert (float(env.arrival(state)[0]), reward) == (pytest.approx(-1, abs=0.01), -1)
+    assert -0.6 <= env.observe(state)[0] <= -0.4
+
+    near = start._replace(inner=start.inner.replace(position=0.49, velocity=0.05))
+    state, reward = env.step(KEY, near, 2)
+    assert reward == 9
+    assert -0.6 <= env.arrival(state)[0] == env.observe(state)[0] <= -0.4
+
+
+def test_gymnax_runs_under_vmap_and_the_learner_never_sees_a_time_limit():
+    car, params = gymnax.make("MountainCar-v0")
+
+    def counts(limit):
+        env = uj.envs.from_gymnax(
+            car, params.replace(max_steps_in_episode=limit), reward_range=(-1, 0)
+        )
+        return uj.run(uj.UCCRL(cells=(1, 35)), env, KEY, 5000, schedule="blocks").state.stats.counts
+
+    moves = np.asarray(jax.vmap(counts)(jnp.array([10, 20]))).sum(axis=(2, 3))
+    _, before, after = np.nonzero(moves)
+    assert (moves.sum(axis=(1, 2)) == 5000).all()
+    assert (moves[0] != moves[1]).any()
+    assert np.ptp(before) > 2
+    assert abs(before - after).max() == 1  # a reset would jump to speed 0
+
+
+class Ladder(gymnasium.Env):
+    """States 5, 6, 7, …; action 1 stays and action 2 climbs. State 8 terminates."""
+
+    observation_space = gymnasium.spaces.Discrete(4, start=5)
+    action_space = gymnasium.spaces.Discrete(2, start=1)
+
+    def reset(self, seed=None, options=None):
+        self.rung = 5
+        return self.rung, {}
+
+    def step(self, action):
+        self.rung += {1: 0, 2: 1}[action]
+        return self.rung, 0.1 * (action == 1), self.rung == 8, False, {}
+
+
+def test_gymnasium_time_limits_are_hidden_and_terminations_are_not():
+    env = gymnasium.wrappers.TimeLimit(Ladder(), 7)
+    options = {"reward_range": (0, 1), "terminal_reward": 1, "optimal_gain": 0.3}
+    result = uj.run_gymnasium(uj.UCCRL(), env, 0, 6000, record=[4000], **options)
+    seen = np.asarray(result.state.stats.counts) > 0
+    assert np.argwhere(seen[:, 0]).tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert np.argwhere(seen[:, 1]).tolist() == [[0, 1], [1, 2], [2, 0]]
+    assert uj.policy(result.state)(np.arange(3)[:, None]).tolist() == [1, 1, 1]
+    np.testing.assert_allclose(result.regret, 0.3 * result.step - result.reward, atol=1e-3)
+    assert np.diff(result.reward)[0] / 2000 > 0.2
+
+    broken = uj.run_gymnasium(uj.UCCRL(), env, 0, 6000, **options | {"terminal_reward": 2})
+    assert broken.status == uj.Status.BAD_REWARD
+    assert np.isnan(broken.reward[broken.step >= broken.failed_at]).all()
+
+
+def test_continuous_actions_can_be_listed():
+    options = {"reward_range": (-17, 0), "actions": [-2, 0, 2]}
+    uj.check_env(uj.envs.from_gymnax(*gymnax.make("Pendulum-v1"), **options), steps=100)
+    first, second = (
+        uj.run_gymnasium(uj.UCCRL(), gymnasium.make("Pendulum-v1"), 3, 300, **options)
+        for _ in range(2)
+    )
+    assert first.ok
+    np.testing.assert_array_equal(first.reward, second.reward)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("CartPole-v1", {}, r"unbounded along axes \[1, 3\]: pass low="),
+        ("CartPole-v1", {"low": [0, 0], "high": 1}, "low has 2 entries"),
+        ("Pendulum-v1", {}, r"finite number: pass actions="),
+        ("Pendulum-v1", {"actions": [0, 3]}, r"actions has \[3"),
+        ("MountainCar-v0", {"actions": [0.5]}, "actions has 0.5"),
+    ],
+)
+def test_refusals_say_how_to_wrap(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        uj.envs.from_gymnax(*gymnax.make(name), reward_range=(0, 1), **options)
+    with pytest.raises(ValueError, match=message):
+        uj.run_gymnasium(uj.UCCRL(), gymnasium.make(name), 0, 10, reward_range=(0, 1), **options)
+
+
+def test_the_two_libraries_are_not_confused():
+    with pytest.raises(TypeError, match="gymnax environment"):
+        uj.envs.from_gymnax(gymnasium.make("CartPole-v1"), reward_range=(0, 1))
+    with pytest.raises(TypeError, match="Gymnasium environment"):
+        uj.run_gymnasium(uj.UCCRL(), gymnax.make("CartPole-v1")[0], 0, 10, reward_range=(0, 1))

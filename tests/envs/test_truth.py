@@ -1,0 +1,66 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import uccrl_jax as uj
+from tests.helpers import reference, riverswim, walk
+from tests.problems import QUICK
+
+# |∂r/∂s| ≤ 3, and two normal laws are at most √(2/π)/σ apart in L1 per unit of shift.
+CONSTANTS = (1, 0, 3, 8, 25)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cells"),
+    [
+        (uj.envs.CosineTilt, {}, None),
+        (uj.envs.CosineTilt, {"alpha": 0.5}, 5),
+        (uj.envs.CosineTilt, {"dim": 2}, (20, 30)),
+        (uj.envs.SmoothRiver, {}, 500),
+    ],
+)
+def test_the_bound_holds_the_known_gain(kind, settings, cells):
+    env = kind(**settings)
+    gain, error = uj.certified_gain(env, cells)
+    assert abs(gain - env.optimal_gain) <= error
+    assert abs(gain - env.optimal_gain) < 0.01
+
+
+def test_the_error_is_the_stated_one():
+    within_cell = (0.8 * np.pi + 1.8 / np.pi * 0.9 / 2) / 200
+    assert uj.certified_gain(uj.envs.CosineTilt(), 100).error == pytest.approx(
+        within_cell, rel=0.01
+    )
+
+
+def test_a_finite_model_has_only_rounding():
+    gain, error = uj.certified_gain(riverswim())
+    assert abs(gain - reference("riverswim6")["gain"]) <= error < 2e-5
+
+
+def test_make_env_certifies_and_the_error_is_stored_and_drawn(tmp_path):
+    env = QUICK.env(-3, 2, -5, 10, smoothness=(1, 0, 3 * 10 / 2, 8 / 2, 25 / 4))
+    assert abs(env.optimal_gain - (10 * QUICK.gain() - 5)) <= env.gain_error < 0.01 * 10
+    uj.sweep(uj.UCCRL(), env, 2, 1000, out=tmp_path)
+    data = uj.load(tmp_path)
+    np.testing.assert_allclose(data.regret_error, data.step * float(env.gain_error))
+    mean, below, above = (line.get_ydata() for line in uj.plot(data).lines[:3])
+    np.testing.assert_allclose([mean - below, above - mean], [data.regret_error] * 2, atol=1e-6)
+
+
+def test_certifies_under_vmap():
+    gains = jax.vmap(lambda theta: uj.certified_gain(uj.envs.CosineTilt(theta=theta), 100).gain)
+    np.testing.assert_allclose(gains(jnp.float32([0, 0.9])), [0.6, 0.54952], atol=1e-4)
+
+
+def test_refuses():
+    with pytest.raises(ValueError, match="needs the environment's masses"):
+        uj.certified_gain(walk())
+    with pytest.raises(ValueError, match=r"GiB.*lower cells"):
+        uj.certified_gain(uj.envs.CosineTilt(), 10**5)
+    model = {"mean_reward": lambda s, a: 0.5, "smoothness": CONSTANTS}
+    with pytest.raises(ValueError, match="outermost cell"):
+        walk(masses=lambda s, a, edges: jnp.diff(edges) / 2, **model)
+    with pytest.raises(ValueError, match="one number for each cell"):
+        walk(masses=lambda s, a, edges: edges, **model)
