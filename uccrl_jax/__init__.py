@@ -1,7 +1,8 @@
 """Optimistic reinforcement learning in continuous state spaces, in JAX."""
 
 from uccrl_jax import envs
-from uccrl_jax.agents import UCCRL, UCCRLKD
+from uccrl_jax.agents import UCBVI, UCCRL, UCCRLKD, KernelUCBVI, KeRNS
+from uccrl_jax.agents.kbrl import fit_kbrl, fit_kbsf
 from uccrl_jax.core import theory
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.status import Status
@@ -23,8 +24,11 @@ from uccrl_jax.experiments.sweep import SweepError, sweep
 from uccrl_jax.planning.extended import extended_value_iteration
 
 __all__ = [
+    "UCBVI",
     "UCCRL",
     "UCCRLKD",
+    "KeRNS",
+    "KernelUCBVI",
     "Result",
     "Smoothness",
     "Status",
@@ -35,6 +39,8 @@ __all__ = [
     "envs",
     "evaluate",
     "extended_value_iteration",
+    "fit_kbrl",
+    "fit_kbsf",
     "init",
     "kde",
     "kernels",

@@ -17,9 +17,6 @@ from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, value_iteration
 
-MAX_BYTES = 2**31
-"""The most that the tables of one seed may take."""
-
 
 class CellAgent(Agent, kw_only=True):
     """Settings of a learner that aggregates states into equal cells."""
@@ -37,31 +34,33 @@ class CellAgent(Agent, kw_only=True):
 
     def _with_cells(self, spec: Spec, default: int) -> Self:
         """Resolve the cells and the span. A span of None or 0 stands for max(1, ½·ln t)."""
-        wanted = (spec.num_states or default) if self.cells is None else self.cells
-        cells = checks.for_each_axis("cells", wanted, spec.dim)
-        if spec.num_states and cells != (spec.num_states,):
-            raise ValueError(
-                f"cells={self.cells}, but this environment's {spec.num_states} states are its "
-                "cells: leave cells unset"
-            )
+        cells = resolve_cells(self.cells, spec, default)
         checks.unbatched(self, "max_span")
         if self.max_span is not None or spec.span is None:
             return self._replace(cells=cells)
         return self._replace(cells=cells, max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
 
 
+def resolve_cells(given: Any, spec: Spec, default: int) -> tuple[int, ...]:
+    wanted = (spec.num_states or default) if given is None else given
+    cells = checks.for_each_axis("cells", wanted, spec.dim)
+    if spec.num_states and cells != (spec.num_states,):
+        raise ValueError(
+            f"cells={given}, but this environment's {spec.num_states} states are its cells: "
+            "leave cells unset"
+        )
+    return cells
+
+
 def check_memory(grid: Grid, num_actions: int, shared_entries: int = 0) -> None:
     """Refuse a grid before allocating it."""
     # Planning holds a few copies of the masses, and a replan one copy of the counts.
     per_pair = 2 * math.prod(grid.slots) + 4 * grid.size
-    size = 4 * (grid.size * num_actions * per_pair + shared_entries)
-    if size > MAX_BYTES:
-        remedy = "cells" if grid.bins == grid.cells else "cells or bins"
-        raise ValueError(
-            f"cells={grid.cells} with bins={grid.bins} and {num_actions} actions needs "
-            f"{size / 2**30:,.1f} GiB for one seed, over the limit of {MAX_BYTES // 2**30} GiB: "
-            f"lower {remedy}"
-        )
+    checks.memory(
+        4 * (grid.size * num_actions * per_pair + shared_entries),
+        f"cells={grid.cells} with bins={grid.bins} and {num_actions} actions",
+        "cells" if grid.bins == grid.cells else "cells or bins",
+    )
 
 
 class Live(NamedTuple):

@@ -15,6 +15,7 @@ from uccrl_jax.core.functions import as_pytree
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import radii
+from uccrl_jax.estimation.grid import describe_cells
 from uccrl_jax.estimation.radii import Context
 from uccrl_jax.planning.extended import optimistic_backup
 from uccrl_jax.planning.value_iteration import Backup
@@ -52,6 +53,11 @@ class OptimisticAgent(CellAgent, kw_only=True):
 
     def learner(self, spec: Spec) -> CellLearner:
         return doubling.learner(self, spec) if self.doubling else self.on_grid(spec)
+
+    def notes(self) -> list[str]:
+        sets = f"{'own' if self.radius or self.estimator else self.confidence} radii"
+        sets += "" if self.scale == 1 else f" × {self.scale:g}"
+        return [sets, "doubling up to " * self.doubling + describe_cells(self.cells)]
 
     def _resolve_cells(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", "delta")

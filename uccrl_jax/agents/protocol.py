@@ -1,8 +1,9 @@
 """What the engine asks of a learner. A learner brings no loop of its own."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 
 from uccrl_jax.core.pytree import Pytree
 from uccrl_jax.envs.spec import Spec
@@ -25,6 +26,14 @@ class Episode(NamedTuple):
     tolerance: jax.Array
     sweeps: jax.Array  # int32
     converged: jax.Array  # bool
+
+    @classmethod
+    def exact(cls, witness: jax.Array) -> "Episode":
+        """From a planner that needs no iteration. `witness` is NaN if its model is."""
+        zero = jnp.float32(0)
+        return cls(
+            jnp.where(jnp.isnan(witness), witness, zero), zero, zero, jnp.int32(1), jnp.array(True)
+        )
 
 
 class ConfidenceSet(NamedTuple):
@@ -67,11 +76,15 @@ class Learner:
 
     def track(self, live: Any, transition: Transition) -> Any:
         """Update `live` after one step."""
-        raise NotImplementedError
+        return live
 
     def absorb(self, stats: Any, live: Any, transitions: Transition, valid: jax.Array) -> Any:
         """Add the `valid` [B] transitions to `stats`, with the same result however batched."""
-        raise NotImplementedError
+        return stats
+
+    def out_of_room(self, live: Any) -> jax.Array:
+        """Whether something was left out of a table of fixed size."""
+        return jnp.array(False)
 
     def exploit(self, live: Any, stats: Any, t: jax.Array) -> Any:
         """A `live` with which `act` does what looks best, without optimism."""
@@ -80,6 +93,12 @@ class Learner:
 
 class Agent(Pytree):
     """The settings of an algorithm: what users construct."""
+
+    is_episodic: ClassVar[bool] = False
+
+    def notes(self) -> list[str]:
+        """What a reader must know of the resolved settings, to compare results."""
+        return []
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         """Fill in the unset fields, which fixes every shape, or refuse the problem."""

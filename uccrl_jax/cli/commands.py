@@ -10,6 +10,7 @@ from rich.console import Console
 
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, output
+from uccrl_jax.envs.protocol import spec_outline
 from uccrl_jax.experiments import plots, storage
 from uccrl_jax.experiments.sweep import MAX_SEEDS, describe_failures, sweep
 
@@ -30,24 +31,42 @@ def run(
     env: Annotated[str, typer.Option(metavar="NAME", help="See `uccrl list`.")] = "cosine-tilt",
     agent: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Repeat to compare.  [default: uccrl-kd, uccrl]"),
+        typer.Option(
+            metavar="NAME",
+            help="Repeat to compare.  [default: a kernel learner and its grid baseline]",
+        ),
     ] = None,
-    steps: Annotated[str, typer.Option(metavar="COUNT", help="Of each run.")] = "1e6",
+    steps: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="Of each run.  [default: 1e6]")
+    ] = None,
+    episodes: Annotated[
+        str | None, typer.Option(metavar="COUNT", help="In place of --steps.  [default: 1000]")
+    ] = None,
     seeds: Annotated[str, typer.Option(metavar="COUNT", help="Seeds 0, 1, ...")] = "16",
 ) -> None:
     """Run learners over many seeds. Leaves results.nc and regret.png in DIR."""
-    _, make_env = arguments.named("environment", env, envs.BY_NAME)
+    problem = arguments.named("environment", env, envs.BY_NAME)[1]()
+    is_episodic = spec_outline(problem).horizon is not None
+    if steps is None and episodes is None:
+        steps, episodes = (None, "1000") if is_episodic else ("1e6", None)
     learners: dict[str, Any] = {}
-    for text in agent or ["uccrl-kd", "uccrl"]:
+    for text in agent or (["kernel-ucbvi", "ucbvi"] if is_episodic else ["uccrl-kd", "uccrl"]):
         name, make_agent = arguments.named("learner", text, agents.BY_NAME)
         if name in learners:
             raise ValueError(f"--agent {name} is given twice")
         learners[name] = make_agent()
-    sizes = arguments.count("--seeds", seeds, MAX_SEEDS), arguments.count("--steps", steps)
     folder = out.expanduser()
-
     with output.progress_bar() as progress:
-        data = sweep(learners, make_env(), *sizes, out=folder, on_failure="keep", progress=progress)
+        data = sweep(
+            learners,
+            problem,
+            arguments.count("--seeds", seeds, MAX_SEEDS),
+            None if steps is None else arguments.count("--steps", steps),
+            episodes=None if episodes is None else arguments.count("--episodes", episodes),
+            out=folder,
+            on_failure="keep",
+            progress=progress,
+        )
     plots.save_plot(data, folder / PICTURE)
     Console().print(output.summary(data))
     typer.echo(f"Wrote {folder / storage.RESULTS} and {folder / PICTURE}")

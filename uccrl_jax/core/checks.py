@@ -13,6 +13,8 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar
 
 MAX_STEPS = 2**31 - 1
+MAX_BYTES = 2**31
+"""The most that the tables of one seed may take."""
 
 
 def is_traced(*trees: Any) -> bool:
@@ -97,6 +99,14 @@ def unbatched(settings: Any, *names: str) -> None:
     for name in names:
         if shape := np.shape(getattr(settings, name)):
             raise ValueError(f"{name} holds a batch of shape {shape}: use jax.vmap over it")
+
+
+def memory(size: int, what: str, setting: str) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(
+            f"{what} needs {size / 2**30:,.1f} GiB for one seed, over the limit of "
+            f"{MAX_BYTES // 2**30} GiB: lower {setting}"
+        )
 
 
 def flag(name: str, value: Any) -> bool:

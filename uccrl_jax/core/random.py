@@ -6,12 +6,13 @@ JAX loops over the rounds on a CPU; written out, they fuse into one vectorised k
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 @jax.jit
-def fold_in(words: jax.Array, count: jax.Array | int) -> jax.Array:
+def fold_in(words: jax.Array, count: ArrayLike) -> jax.Array:
     """`jax.random.fold_in` for a key given as its two uint32 words. Returns a typed key."""
     folded = _threefry(words[0], words[1], count)
     return jax.random.wrap_key_data(jnp.stack(folded), impl="threefry2x32")
@@ -28,7 +29,7 @@ def uniforms(key: jax.Array, count: int) -> list[jax.Array]:
     return [((word >> 9).astype(jnp.float32) + 0.5) * 2.0**-23 for word in words[:count]]
 
 
-def _threefry(k0: jax.Array, k1: jax.Array, count: jax.Array | int) -> tuple[jax.Array, jax.Array]:
+def _threefry(k0: jax.Array, k1: jax.Array, count: ArrayLike) -> tuple[jax.Array, jax.Array]:
     keys = (k0, k1, k0 ^ k1 ^ 0x1BD11BDA)
     x, y = k0, k1 + jnp.asarray(count).astype(jnp.uint32)
     for group in range(1, 6):

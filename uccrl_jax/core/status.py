@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 
 class Status(enum.IntFlag):
-    """What happened in a run. Every flag but `NOT_CONVERGED` stops it and clears `ok`."""
+    """What happened in a run. The flags in `FATAL` stop it and clear `ok`."""
 
     BAD_STATE = 1
     BAD_REWARD = 2
@@ -16,6 +16,7 @@ class Status(enum.IntFlag):
     NOT_CONVERGED = 16
     BAD_PLAN = 32
     BAD_ACTION = 64
+    OUT_OF_ROOM = 128
 
     def describe(self, separator: str = "; ") -> str:
         return separator.join(_MEANINGS[flag] for flag in self)
@@ -26,7 +27,7 @@ def flag(status: Status, raised: jax.Array) -> jax.Array:
     return raised.astype(jnp.int32) * int(status)
 
 
-FATAL = int(~Status.NOT_CONVERGED)
+FATAL = int(~(Status.NOT_CONVERGED | Status.OUT_OF_ROOM))
 
 _MEANINGS = {
     Status.BAD_STATE: "the state was NaN or outside the box",
@@ -34,6 +35,7 @@ _MEANINGS = {
     Status.BAD_SETTING: "a traced setting was out of range",
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
     Status.NOT_CONVERGED: "the planner ran out of sweeps",
-    Status.BAD_PLAN: "the estimate or a radius was NaN",
+    Status.OUT_OF_ROOM: "the learner ran out of representatives, or of room for samples",
+    Status.BAD_PLAN: "the estimate, a radius or a weight was NaN",
     Status.BAD_ACTION: "the action was not one of the problem's",
 }

@@ -49,3 +49,28 @@ def digits(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _carry(digit: jax.Array) -> tuple[jax.Array, jax.Array]:
     carry = (digit + 2 ** (BITS - 1)) >> BITS
     return carry, digit - (carry << BITS)
+
+
+class Compensated(NamedTuple):
+    """A float32 sum that keeps what rounding loses (Kahan, 1965), for weights of any size.
+
+    Its bits depend on the order of the terms, so that must be fixed.
+    """
+
+    value: jax.Array
+    lost: jax.Array
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...]) -> "Compensated":
+        return cls(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+
+    def add(self, term: jax.Array) -> "Compensated":
+        term = term + self.lost
+        value = self.value + term
+        return Compensated(value, term - (value - self.value))
+
+    def add_at(self, index: tuple[jax.Array, ...], terms: jax.Array) -> "Compensated":
+        """Add at distinct entries. Indices past the end are skipped."""
+        old = Compensated(*(x.at[index].get(mode="clip") for x in self))
+        pairs = zip(self, old.add(terms), strict=True)
+        return Compensated(*(x.at[index].set(new, mode="drop") for x, new in pairs))

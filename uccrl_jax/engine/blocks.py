@@ -4,8 +4,6 @@ A block's noise is drawn at once and its steps are counted at once, both in vect
 Between the two, a small scalar loop moves the state and watches for the episode's end.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,22 +11,23 @@ from jax import lax
 from uccrl_jax.core import sums
 from uccrl_jax.core.batching import one_by_one
 from uccrl_jax.engine.learning import Step
-from uccrl_jax.engine.play import Play, Progress, Walker
+from uccrl_jax.engine.play import Draws, Play, Progress, Walker
 
 BLOCK = sums.MAX_TERMS
 
 
 def play_out(play: Play, progress: Progress) -> Progress:
     def block(progress: Progress) -> Progress:
+        # A loop that runs at most once. Unlike `cond`, it updates large tables in place.
         state = progress.state
-        progress = progress._replace(state=lax.cond(play.due(state), play.plan, lambda s: s, state))
+        progress = progress._replace(state=lax.while_loop(play.due, play.plan, state))
         walker, halt, draws = play.start_block(progress, BLOCK)
         return play.end_block(progress, *_walk(play, walker, halt, draws))
 
     return one_by_one(lambda p: lax.while_loop(lambda p: play.running(p.state), block, p), progress)
 
 
-def _walk(play: Play, start: Walker, halt: jax.Array, draws: Any) -> tuple[Walker, Step]:
+def _walk(play: Play, start: Walker, halt: jax.Array, draws: Draws) -> tuple[Walker, Step]:
     def step(carry: tuple[Walker, Step]) -> tuple[Walker, Step]:
         walker, steps = carry
         i = (walker.t - start.t).astype(jnp.uint32)
@@ -39,5 +38,5 @@ def _walk(play: Play, start: Walker, halt: jax.Array, draws: Any) -> tuple[Walke
         )
 
     _, shapes = jax.eval_shape(play.step, start, jax.tree.map(lambda x: x[0], draws))
-    blank = jax.tree.map(lambda x: jnp.zeros((BLOCK, *x.shape), x.dtype), shapes)
+    blank = jax.tree.map(lambda x: jnp.zeros((len(draws.key), *x.shape), x.dtype), shapes)
     return lax.while_loop(lambda carry: play.may_step(carry[0], halt), step, (start, blank))

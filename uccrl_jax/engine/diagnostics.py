@@ -32,6 +32,8 @@ class Diagnostics(NamedTuple):
 
     @classmethod
     def blank(cls, learner: Any) -> "Diagnostics":
+        if not isinstance(learner, CellLearner):
+            raise ValueError("diagnostics describe confidence sets, which episodic learners lack")
         count, number = jnp.int32(0), jnp.float32(0)
         visits, radius = (jnp.zeros(learner.pairs, dtype) for dtype in (jnp.int32, jnp.float32))
         return cls(count, number, number, count, visits, radius, radius, count, count)

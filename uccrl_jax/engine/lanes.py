@@ -7,6 +7,7 @@ keeps the loops common to all of them under `vmap`.
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -42,6 +43,8 @@ def play_out(play: Play, progress: Progress) -> Progress:
         state = progress.state
         state = update_where(play.running(state) & play.due(state), play.plan, state)
         blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
+        if play.spec.horizon is not None:
+            blocks = jnp.int32(math.ceil(play.spec.horizon / BLOCK))
         return lax.fori_loop(0, blocks, block, progress._replace(state=state))
 
     return lax.while_loop(lambda p: slowest(p) < MAX_STEPS, round_, progress)

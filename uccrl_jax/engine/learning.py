@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
 from uccrl_jax.core import checks
@@ -27,9 +28,20 @@ class Step(NamedTuple):
 
 
 def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> LearnerState:
+    name = type(agent).__name__
+    if agent.is_episodic and spec.horizon is None:
+        raise ValueError(
+            f"{name} is for episodes, but the environment has no horizon: use a learner such as "
+            "UCCRL, or make_env(horizon=...)"
+        )
+    if spec.horizon is not None and not agent.is_episodic:
+        raise ValueError(
+            f"{name} is for continuing problems, but the environment has a horizon: use a learner "
+            "such as KernelUCBVI"
+        )
     resolved = agent.resolve(spec, total_steps)
     streams = Streams(*jax.random.bits(key, (len(Streams._fields), 2), jnp.uint32))
-    live, stats = resolved.learner(spec).init(fold_in(streams.start, 1))
+    live, stats = resolved.learner(spec).init(fold_in(streams.start, np.uint32(2**32 - 1)))
     zero = jnp.int32(0)
     state = LearnerState(
         agent=resolved,
@@ -61,6 +73,16 @@ def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
     return state.fail(flag(Status.BAD_PLAN, is_nan)), episode
 
 
+def absorb(
+    learner: Learner, state: AnyState, live: Any, batch: Transition, valid: jax.Array
+) -> AnyState:
+    return state._replace(
+        live=live,
+        stats=learner.absorb(state.stats, live, batch, valid),
+        status=state.status | flag(Status.OUT_OF_ROOM, learner.out_of_room(live)),
+    )
+
+
 def scaled(spec: Spec, step: Step) -> Transition:
     """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
     obs, next_obs = spec.states.rescale(step.obs), spec.states.to_unit(step.next_obs)
@@ -71,7 +93,8 @@ def faults(spec: Spec, step: Step) -> jax.Array:
     paid = spec.rewards.contains(step.reward)
     if step.mean is not None:
         paid &= spec.rewards.contains(step.mean)
-    return flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
+    flags = flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
+    return flags if spec.horizon is None else flags | bad_state(spec, step.obs)  # it may be a start
 
 
 def bad_state(spec: Spec, obs: jax.Array) -> jax.Array:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from uccrl_jax.agents.protocol import Learner
 from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import fold_in
 from uccrl_jax.engine.diagnostics import Auditor
-from uccrl_jax.engine.learning import Step, faults, replan, scaled
+from uccrl_jax.engine.learning import Step, absorb, faults, replan, scaled
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Spec
@@ -25,6 +26,14 @@ class Walker(NamedTuple):
     env_state: Any
     live: Any
     faults: jax.Array  # [] int32, the flags of the last step
+
+
+class Draws(NamedTuple):
+    """The randomness of one step."""
+
+    noise: Any
+    key: jax.Array  # the learner's
+    start: Any  # where the next episode begins, should this step end one
 
 
 class Progress(NamedTuple):
@@ -59,26 +68,32 @@ class Play:
         found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
         return state._replace(diagnostics=found)
 
-    def start_block(self, progress: Progress, size: int) -> tuple[Walker, jax.Array, Any]:
+    def start_block(self, progress: Progress, size: int) -> tuple[Walker, jax.Array, Draws]:
         """A walker, the step at which it must halt, and the draws of its next `size` steps."""
-        state = progress.state
+        state, size = progress.state, min(size, self.spec.horizon or size)
         room = jnp.minimum(self._next_mark(progress), self.stop) - state.t
         halt = state.t + jnp.where(state.ok, jnp.clip(room, 0, size), 0)
         times = state.t.astype(jnp.uint32) + jnp.arange(size, dtype=jnp.uint32)
         noise = jax.vmap(lambda t: self.env.noise(fold_in(state.streams.noise, t)))(times)
         keys = jax.vmap(lambda t: fold_in(state.streams.act, t))(times)
-        return Walker(state.t, state.env_state, state.live, jnp.int32(0)), halt, (noise, keys)
+        starts = None
+        if self.spec.horizon is not None:
+            starts = jax.vmap(lambda t: self.env.reset(fold_in(state.streams.start, t + 1)))(times)
+        walker = Walker(state.t, state.env_state, state.live, jnp.int32(0))
+        return walker, halt, Draws(noise, keys, starts)
 
     def may_step(self, walker: Walker, halt: jax.Array) -> jax.Array:
         return (walker.t < halt) & (walker.faults == 0) & ~self.due(walker)
 
-    def step(self, walker: Walker, draws: Any) -> tuple[Walker, Step]:
-        (noise, key), env, t = draws, self.env, walker.t
+    def step(self, walker: Walker, draws: Draws) -> tuple[Walker, Step]:
+        (noise, key, start), env, t = draws, self.env, walker.t
         obs = env.observe(walker.env_state)
         action = self.learner.act(walker.live, self.spec.states.rescale(obs), t, key)
         env_state, reward = env.step(noise, walker.env_state, action, t)
         mean = env.mean_reward(walker.env_state, action, t)
         step = Step(obs, action, reward, env.arrival(env_state), mean)
+        if self.spec.horizon is not None:
+            env_state = select((t + 1) % self.spec.horizon == 0, start, env_state)
         live = self.learner.track(walker.live, scaled(self.spec, step))
         return Walker(t + 1, env_state, live, faults(self.spec, step)), step
 
@@ -88,13 +103,11 @@ class Play:
         count = walker.t - state.t - (walker.faults != 0).astype(jnp.int32)
         valid = jnp.arange(len(steps.action), dtype=jnp.int32) < count
         transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
-        state = state._replace(
-            t=walker.t,
-            env_state=walker.env_state,
-            live=walker.live,
-            stats=self.learner.absorb(state.stats, walker.live, transitions, valid),
-            totals=self._add(state.totals, steps, valid, count),
-        ).fail(walker.faults)
+        state = absorb(self.learner, state, walker.live, transitions, valid)
+        totals = self._add(state.totals, steps, valid, count)
+        state = state._replace(t=walker.t, env_state=walker.env_state, totals=totals).fail(
+            walker.faults
+        )
 
         is_mark = state.ok & (state.t == self._next_mark(progress))
         slot = jnp.where(is_mark, progress.slot, len(self.marks))

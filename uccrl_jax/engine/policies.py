@@ -1,14 +1,13 @@
 """Using what was learned."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.agents.uccrl import UCCRL
+from uccrl_jax.agents.protocol import Agent, Episode, Learner
 from uccrl_jax.core import checks
 from uccrl_jax.core.functions import trace
 from uccrl_jax.core.pytree import Pytree, Scalar
@@ -16,29 +15,34 @@ from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.run import run
 from uccrl_jax.engine.state import LearnerState
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.envs.spec import Spec
 
 
 class Policy(Pytree):
-    """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts."""
+    """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts.
+
+    With a horizon it also takes the stage, which is the number of steps taken in the episode.
+    """
 
     agent: Agent
     spec: Spec
     live: Any
 
-    def __call__(self, obs: ArrayLike) -> jax.Array:
-        x = checks.array("obs", obs)
+    def __call__(self, obs: ArrayLike, stage: Scalar = None) -> jax.Array:
+        x, horizon = checks.array("obs", obs), self.spec.horizon
         if x.shape[-1:] != (self.spec.dim,):
             raise ValueError(f"obs must have shape [..., {self.spec.dim}], got {x.shape}")
-        return self._act(x)
+        if horizon is not None and not checks.is_traced(stage):
+            stage = checks.integer("stage", stage, 0, horizon - 1)
+        return self._act(x, 0 if horizon is None else stage)
 
     @jax.jit
-    def _act(self, obs: jax.Array) -> jax.Array:
+    def _act(self, obs: jax.Array, stage: jax.Array) -> jax.Array:
         learner, key = self.agent.learner(self.spec), jax.random.key(0)
 
         def one(x: jax.Array) -> jax.Array:
-            return learner.act(self.live, self.spec.states.rescale(x), jnp.int32(0), key)
+            return learner.act(self.live, self.spec.states.rescale(x), stage.astype(jnp.int32), key)
 
         return jnp.vectorize(one, signature="(d)->()")(obs)
 
@@ -56,19 +60,27 @@ def _exploit(state: LearnerState) -> Any:
     return state.agent.learner(state.spec).exploit(state.live, state.stats, state.t)
 
 
-def evaluate(
-    policy: Callable[[jax.Array], ArrayLike], env: Env, key: jax.Array, steps: int
-) -> jax.Array:
+def evaluate(policy: Callable[..., ArrayLike], env: Env, key: jax.Array, steps: int) -> jax.Array:
     """The average reward of any function from a state [d] to an action, over one run.
 
+    With a horizon, the function takes the stage too.
     The run meets the noise that `run` does with the same key. A bad action, state or reward is
     an error, or under `jit` gives NaN.
     """
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
+    spec = spec_outline(env)
     if not isinstance(policy, Policy):
-        obs = jax.ShapeDtypeStruct((jax.eval_shape(lambda env: env.spec, env).dim,), jnp.float32)
-        policy = trace("policy", policy, obs, then=jnp.asarray)
-    result = run(UCCRL(cells=1), _Driven(env, policy), key, steps, record=1)
+        obs, stage = (
+            jax.ShapeDtypeStruct((spec.dim,), jnp.float32),
+            jax.ShapeDtypeStruct((), jnp.int32),
+        )
+        policy = trace(
+            "policy", policy, *([obs, stage] if spec.horizon else [obs]), then=jnp.asarray
+        )
+    elif policy.spec.horizon != spec.horizon:
+        raise ValueError(f"policy is for horizon={policy.spec.horizon}, but env has {spec.horizon}")
+    bystander = _EpisodicBystander() if spec.horizon else _Bystander()
+    result = run(bystander, _Driven(env, policy), key, steps, record=1)
     if not checks.is_traced(result.status) and not result.ok:
         cause = Status(int(result.status) & FATAL)
         if Status.BAD_REWARD in cause:
@@ -77,15 +89,43 @@ def evaluate(
     return result.reward[-1] / steps
 
 
+class _Bystander(Agent, Learner):
+    """Always plays action 0, and remembers nothing."""
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        return self
+
+    def learner(self, spec: Spec) -> Learner:
+        return self
+
+    def init(self, key: jax.Array) -> tuple[None, None]:
+        return None, None
+
+    def due(self, live: None, obs: jax.Array, t: jax.Array) -> jax.Array:
+        return jnp.array(False)
+
+    def plan(
+        self, live: None, stats: None, t: jax.Array, key: jax.Array
+    ) -> tuple[None, None, Episode]:
+        return None, None, Episode.exact(jnp.float32(0))
+
+    def act(self, live: None, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+        return jnp.int32(0)
+
+
+class _EpisodicBystander(_Bystander):
+    is_episodic = True
+
+
 class _Driven(Env):
     """An environment with one action, which is to follow a policy."""
 
     env: Env
-    policy: Callable[[jax.Array], ArrayLike]
+    policy: Callable[..., ArrayLike]
 
     @property
     def spec(self) -> Spec:
-        return self.env.spec._replace(num_actions=1, num_states=None)
+        return spec_outline(self.env)._replace(num_actions=1, span=None, smoothness=None)
 
     def reset(self, key: jax.Array) -> Any:
         return self.env.reset(key)
@@ -99,11 +139,17 @@ class _Driven(Env):
     def step(
         self, noise: Any, state: Any, action: jax.Array, t: Scalar = 0
     ) -> tuple[Any, jax.Array]:
-        wanted = jnp.asarray(self.policy(self.env.observe(state)))
+        spec, obs = spec_outline(self.env), self.env.observe(state)
+        wanted = jnp.asarray(
+            self.policy(obs, t % spec.horizon) if spec.horizon else self.policy(obs)
+        )
         if wanted.size != 1:
             raise ValueError(f"policy must return one action, got shape {wanted.shape}")
         action = wanted.reshape(()).astype(jnp.int32)
         state, reward = self.env.step(noise, state, action, t)
-        count = jax.eval_shape(lambda env: env.spec, self.env).num_actions
-        is_action = (action >= 0) & (action < count) & (action.astype(wanted.dtype) == wanted).all()
+        is_action = (
+            (action >= 0)
+            & (action < spec.num_actions)
+            & (action.astype(wanted.dtype) == wanted).all()
+        )
         return state, jnp.where(is_action, reward, jnp.nan)

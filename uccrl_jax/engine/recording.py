@@ -19,17 +19,28 @@ def is_count(record: Record) -> bool:
     return np.ndim(record) == 0
 
 
-def marks(record: Record, start: int, end: int) -> np.ndarray:
-    """The recorded steps of a run over (start, end]: ascending, and ending with `end`."""
+def marks(record: Record, start: int, end: int, horizon: int | None = None) -> np.ndarray:
+    """The recorded steps of a run over (start, end]: ascending, and ending with `end`.
+
+    With a horizon they are all ends of episodes.
+    """
+    check_whole_episodes("steps", end - start, horizon)
     if is_count(record):
-        return start + spaced(record, end - start)
+        return start + (horizon or 1) * spaced(record, (end - start) // (horizon or 1))
     steps = listed(record)
+    check_whole_episodes("record", steps, horizon)
     if len(steps) and not start < steps[0] <= steps[-1] <= end:
         outside = steps[0] if steps[0] <= start else steps[-1]
         raise ValueError(
             f"record has step {outside}, but this run takes steps {start + 1} to {end}"
         )
     return steps if len(steps) and steps[-1] == end else np.append(steps, np.int32(end))
+
+
+def check_whole_episodes(name: str, steps: Any, horizon: int | None) -> None:
+    if horizon is not None and np.any(cuts := np.ravel(steps) % horizon):
+        step = np.ravel(steps)[np.flatnonzero(cuts)[0]]
+        raise ValueError(f"{name} has {step}, which cuts an episode: use a multiple of {horizon}")
 
 
 def spaced(count: Any, steps: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
 from uccrl_jax.engine.play import Play, Progress
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import Curves, LearnerState, Result, State
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.protocol import Env, spec_outline
 
 SCHEDULES = {
     "auto": (blocks.play_out, lanes.play_out),
@@ -55,9 +55,9 @@ def run(
     """
     steps = checks.integer("steps", steps)
     total = steps if total_steps is None else checks.integer("total_steps", total_steps, steps)
-    marks = recording.marks(record, 0, steps)
     checks.choice("schedule", schedule, SCHEDULES)
     check_pair(agent, env)
+    marks = recording.marks(record, 0, steps, spec_outline(env).horizon)
     state = start(
         agent, env, learning.typed_key(key), total, checks.flag("diagnostics", diagnostics)
     )
@@ -78,16 +78,21 @@ def resume(
     check_pair(state.agent, env)
     steps = checks.integer("steps", steps)
     checks.choice("schedule", schedule, SCHEDULES)
+    horizon = state.spec.horizon
+    recording.check_whole_episodes("steps", steps, horizon)
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
-        return advance(state, env, recording.marks(record, now, end), np.int32(end), schedule)
+        return advance(
+            state, env, recording.marks(record, now, end, horizon), np.int32(end), schedule
+        )
 
     state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.t)
     if recording.is_count(record):
-        marks = state.t + jnp.minimum(recording.spaced(record, steps), stop - state.t)
+        marks = state.t + jnp.minimum(recording.marks(record, 0, steps, horizon), stop - state.t)
     else:
+        recording.check_whole_episodes("record", recording.listed(record), horizon)
         marks = jnp.append(recording.listed(record), stop)
     return advance(state, env, marks, stop, schedule)
 
@@ -155,8 +160,9 @@ def _check_same_problem(state: State, env: Env) -> None:
     """Parameters may change, but not the kind of environment, its bounds or its actions."""
     if type(env) is not state.env_type:
         raise ValueError(f"env is {env.describe()}, but this run began in another kind")
-    spec = jax.eval_shape(lambda env: env.spec, env)
+    spec = spec_outline(env)
     if any(
-        getattr(spec, x) != getattr(state.spec, x) for x in ("states", "rewards", "num_actions")
+        getattr(spec, x) != getattr(state.spec, x)
+        for x in ("states", "rewards", "num_actions", "horizon")
     ):
-        raise ValueError("env has other bounds or actions than the one this run began in")
+        raise ValueError("env has other bounds, actions or horizon than the one this run began in")

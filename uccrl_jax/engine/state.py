@@ -48,8 +48,8 @@ class LearnerState(Pytree):
 
     @property
     def reset_key(self) -> jax.Array:
-        """The key that `run` gives the environment's `reset`."""
-        return fold_in(self.streams.start, 0)
+        """The key that `run` gives the environment's `reset`, for a start at this step."""
+        return fold_in(self.streams.start, self.t)
 
     @property
     def noise_key(self) -> jax.Array:

@@ -95,20 +95,18 @@ def _init(agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int) -> Le
 def act_unchecked(
     state: LearnerState, obs: jax.Array, may_plan: Any = True
 ) -> tuple[jax.Array, LearnerState]:
-    def plan(state: LearnerState) -> LearnerState:
-        # Asked for again in here, so that its tables are built only when they are needed.
-        return learning.replan(state.agent.learner(state.spec), state)[0]
-
-    learner, unit = state.agent.learner(state.spec), state.spec.states.rescale(obs)
-    state = state.fail(learning.bad_state(state.spec, obs))
-    state = update_where(may_plan & state.ok & learner.due(state.live, unit, state.t), plan, state)
-    return learner.act(state.live, unit, state.t, fold_in(state.streams.act, state.t)), state
+    state = _plan_if_due(state.fail(learning.bad_state(state.spec, obs)), obs, may_plan)
+    learner, key = state.agent.learner(state.spec), fold_in(state.streams.act, state.t)
+    return learner.act(state.live, state.spec.states.rescale(obs), state.t, key), state
 
 
 @jax.jit
 def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
     spec, learner = state.spec, state.agent.learner(state.spec)
     step = step._replace(action=step.action.astype(jnp.int32))
+    if spec.horizon is not None:
+        # Without a call to `act`, the last episode's log would be written over.
+        state = _plan_if_due(state, step.obs, True)
     flags = learning.faults(spec, step) | learning.bad_state(spec, step.obs)
     flags |= flag(Status.BAD_ACTION, (step.action < 0) | (step.action >= spec.num_actions))
     is_last = state.t == checks.MAX_STEPS
@@ -117,7 +115,16 @@ def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
     transition = learning.scaled(spec, step)
     live = select(state.ok, learner.track(state.live, transition), state.live)
     batch = jax.tree.map(lambda x: x[None], transition)
-    return state._replace(live=live, stats=learner.absorb(state.stats, live, batch, state.ok[None]))
+    return learning.absorb(learner, state, live, batch, state.ok[None])
+
+
+def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: Any) -> LearnerState:
+    def plan(state: LearnerState) -> LearnerState:
+        # Asked for again in here, so that its tables are built only when they are needed.
+        return learning.replan(state.agent.learner(state.spec), state)[0]
+
+    due = state.agent.learner(state.spec).due(state.live, state.spec.states.rescale(obs), state.t)
+    return update_where(allowed & state.ok & due, plan, state)
 
 
 def _alone(state: LearnerState) -> LearnerState:

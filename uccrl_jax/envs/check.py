@@ -9,6 +9,7 @@ from jax import lax
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.functions import trace
+from uccrl_jax.core.pytree import select
 from uccrl_jax.envs import truth
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box, Spec
@@ -45,7 +46,7 @@ def check_env(env: Env, steps: int = 1000) -> None:
     grid = Grid(cells, cells)
     seen = jax.tree.map(np.asarray, jax.jit(lambda env: _play(env, spec, grid, steps))(env))
 
-    _check_range("the state from reset", seen.obs[:, :1], spec.states, None)
+    _check_range("the state from reset", seen.obs[:, :: spec.horizon or steps], spec.states, None)
     _check_range("the next state", seen.arrival, spec.states, seen)
     _check_range("the reward", seen.reward, spec.rewards, seen)
     if seen.mean is not None:
@@ -101,7 +102,11 @@ def _play(env: Env, spec: Spec, grid: Grid, steps: int) -> _Samples:
             following, reward = env.step(env.noise(draw), state, action, t)
             obs, mean = env.observe(state), env.mean_reward(state, action, t)
             masses = truth.masses_at(env, spec, grid, obs, action)
-            return following, _Samples(obs, action, reward, env.arrival(following), mean, masses)
+            seen = _Samples(obs, action, reward, env.arrival(following), mean, masses)
+            if spec.horizon is not None:
+                fresh = env.reset(jax.random.fold_in(start, t))
+                following = select((t + 1) % spec.horizon == 0, fresh, following)
+            return following, seen
 
         return lax.scan(step, env.reset(start), jnp.arange(steps, dtype=jnp.int32))[1]
 

@@ -34,6 +34,7 @@ def make_env(
     span: Scalar = None,
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
+    horizon: int | None = None,
 ) -> Env:
     """Make an environment from functions that JAX can trace. Everything is in your own units.
 
@@ -54,6 +55,8 @@ def make_env(
         span: a bound on the span of the optimal bias.
         smoothness: a `Smoothness`, or (α, κ, L_r, L_s, L_κ).
         periodic: whether the next state's density is smooth across opposite edges.
+        horizon: the steps of an episode, after which `reset` is called again. `optimal_gain` is
+            then the optimal expected return, over the horizon.
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")
@@ -67,12 +70,13 @@ def make_env(
         span=span,
         smoothness=smoothness,
         periodic=periodic,
+        horizon=horizon,
     )
     error = checks.number("gain_error", gain_error, "[0, inf)")
     env = _Custom(functions, spec, None, error)
     if optimal_gain is not None:
         return env._replace(gain=check_gain(optimal_gain, spec))
-    if masses is not None and smoothness is not None:
+    if masses is not None and smoothness is not None and horizon is None:
         bound = certified_gain(env)
         return env._replace(gain=bound.gain, error=bound.error)
     return env

@@ -64,3 +64,13 @@ class Env(Pytree):
         None if it is unknown. An environment that knows it has states that are points of the box.
         """
         return None
+
+
+def spec_outline(env: Env) -> Spec:
+    """The environment's spec, with only its static fields filled in. Nothing is computed."""
+    return jax.eval_shape(_spec, env)
+
+
+@jax.jit
+def _spec(env: Env) -> Spec:
+    return env.spec

@@ -42,6 +42,10 @@ class Box(Pytree):
         low, high, _ = self._bounds()
         return (x - low) * (1 / (high - low))
 
+    def from_unit(self, x: jax.Array) -> jax.Array:
+        low, high, _ = self._bounds()
+        return low + x * (high - low)
+
     def to_unit(self, x: jax.Array) -> jax.Array:
         """Map the box onto [0, 1], and its bounds exactly onto 0 and 1."""
         low, high, slack = self._bounds()
@@ -72,6 +76,7 @@ class Spec(Pytree, kw_only=True):
     rewards: Box = static(default=Box(0.0, 1.0))
     periodic: bool = static(default=False)  # the next state's density is smooth across the edges
     num_states: int | None = static(default=None)  # set if states are the cells of one axis
+    horizon: int | None = static(default=None)  # the steps of an episode; None if it never ends
     span: Scalar = None  # of the optimal bias; None or NaN if unknown
     smoothness: Smoothness | None = None
 
@@ -89,6 +94,7 @@ def make_spec(
     span: Scalar = None,
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
+    horizon: int | None = None,
 ) -> Spec:
     """Describe a problem whose loop you run yourself. The arguments are those of `make_env`.
 
@@ -112,6 +118,7 @@ def make_spec(
         num_actions=checks.integer("num_actions", num_actions),
         rewards=Box(bottom, top),
         periodic=checks.flag("periodic", periodic),
+        horizon=None if horizon is None else checks.integer("horizon", horizon, high=2**20),
         span=None if span is None else checks.number("span", span, "[0, inf]") / (top - bottom),
         smoothness=constants,
     )

@@ -71,6 +71,8 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
     """
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     spec = env.spec
+    if spec.horizon is not None:
+        raise ValueError("a certified gain is for continuing problems, but env has a horizon")
     if not has_model(env) or spec.smoothness is None:
         raise ValueError(
             "a certified gain needs the environment's masses, mean_reward and smoothness"

@@ -1,7 +1,7 @@
 """Equal cells on the unit box, each cut into finer bins."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,10 @@ class Grid(NamedTuple):
                 for i, b in enumerate(self.bins)
             ]
         return _flatten(indices, self.slots)
+
+
+def describe_cells(cells: Any) -> str:
+    return "×".join(map(str, cells)) + (" cell" if math.prod(cells) == 1 else " cells")
 
 
 def default_bins(cells: tuple[int, ...]) -> tuple[int, ...]:

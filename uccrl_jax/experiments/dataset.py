@@ -11,7 +11,7 @@ import numpy as np
 
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core.functions import name_of
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.experiments.batches import Runs
 
@@ -40,12 +40,15 @@ def assemble(
     settings = [_settings(agents[label], run.agent) for label, run in runs.items()]
     names = dict.fromkeys(name for one in settings for name in one)
     variables |= {name: ("agent", _column([one.get(name) for one in settings])) for name in names}
+    horizon = spec_outline(env).horizon
+    counted = {} if horizon is None else {"episode": ("step", marks.astype(np.int64) // horizon)}
     return xr.Dataset(
         variables,
         coords={
             "agent": list(runs),
             "seed": seeds.astype(np.int64),
             "step": marks.astype(np.int64),
+            **counted,
         },
         attrs={
             "env": env.describe(),
@@ -60,10 +63,15 @@ def assemble(
 
 def _settings(given: Any, resolved: Any) -> dict[str, Any]:
     values = {f.name: _plain(getattr(resolved, f.name)) for f in dataclasses.fields(resolved)}
+    notes = resolved.notes()
     if "max_span" in values:
         values["max_span"] = values["max_span"] or None
         values["told_span"] = given.max_span is None and values["max_span"] is not None
-    return values
+        if values["max_span"] is not None:
+            notes.append(
+                "told the span" if values["told_span"] else f"span ≤ {values['max_span']:g}"
+            )
+    return values | {"notes": ", ".join(notes)}
 
 
 def _plain(value: Any) -> Any:

@@ -40,7 +40,8 @@ def run_gymnasium(
     obs = sides.observe(env.reset(seed=seed)[0])
     first, state = stepwise.act_unchecked(state, obs)
     total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
-    leaves, outline = jax.tree.flatten(state)
+    leaves = jax.tree.leaves(state)
+    outline: Any = jax.tree.structure(state)
     for t in range(1, steps + 1 if action >= 0 else 0):
         chosen = sides.actions[action]
         raw, paid, terminated, truncated, _ = env.step(chosen if chosen.ndim else chosen.item())

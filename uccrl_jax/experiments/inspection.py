@@ -115,6 +115,8 @@ def plot_policy(state: LearnerState) -> "Figure":
 
 def _grid(state: LearnerState) -> Grid:
     agent: Any = state.agent
+    if agent.is_episodic:
+        raise ValueError(f"these plots are for continuing learners, not {type(agent).__name__}")
     return Grid(agent.cells, agent.cells)
 
 

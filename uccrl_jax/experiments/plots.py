@@ -29,17 +29,18 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
     data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
     has_regret = bool(data.regret.notnull().any())
     curves = data.regret if has_regret else data.reward / data.step
+    x, unit = (data.episode, "Episode") if "episode" in data.coords else (data.step, "Step")
     lines, labels = [], []
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES))
     for i, (colour, dashes) in zip(range(data.sizes["agent"]), styles, strict=False):
         one = data.isel(agent=i)
         mean, low, high = mean_interval(curves.isel(agent=i).values[one.ok.values])
-        lines += ax.plot(data.step, mean, color=colour, linestyle=dashes)
-        ax.fill_between(data.step, low, high, color=colour, alpha=0.2, linewidth=0)
+        lines += ax.plot(x, mean, color=colour, linestyle=dashes)
+        ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
         if has_regret and data.regret_error.any():
             for sign in (-1, 1):
                 ax.plot(
-                    data.step,
+                    x,
                     mean + sign * data.regret_error,
                     color=colour,
                     linewidth=0.6,
@@ -53,7 +54,7 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
     seeds = data.sizes["seed"]
     spread = f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
     ax.set_title(f"{as_text(data.attrs.get('env', ''))}\n{spread}", fontsize="medium", wrap=True)
-    ax.set(xlabel="Step", ylabel="Regret" if has_regret else "Average reward")
+    ax.set(xlabel=unit, ylabel="Regret" if has_regret else "Average reward")
     ax.set_xlim(left=0)
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.spines[["top", "right"]].set_visible(False)
@@ -77,15 +78,7 @@ def save_plot(data: "xr.Dataset", path: Path) -> None:
 
 def notes(one: "xr.Dataset") -> list[str]:
     """What a reader must know to compare one learner's results with another's."""
-    is_own = any(one[name].notnull() & (one[name] != "") for name in ("radius", "estimator"))
-    found = [f"{'own' if is_own else one.confidence.item()} radii"]
-    if one.scale != 1:
-        found[0] += f" × {one.scale.item():g}"
-    found.append(f"{'doubling up to ' if one.doubling else ''}{one.cells.item()} cells")
-    if one.told_span.item():
-        found.append("told the span")
-    elif one.max_span.notnull():
-        found.append(f"span at most {one.max_span.item():g}")
+    found = [one.notes.item()]
     if failed := int(np.sum(~one.ok.values)):
         found.append(f"{failed:,} failed seeds left out")
     return found

@@ -15,7 +15,7 @@ from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import recording
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.run import check_pair
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.experiments import batches, dataset, storage
 
 if TYPE_CHECKING:
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 MAX_SEEDS = 2**22
 MAX_VALUES = 2**28
 """Learners × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
+
+
+_REMEDIES = {
+    Status.NOT_CONVERGED: "see `unconverged`, and raise max_sweeps",
+    Status.OUT_OF_ROOM: "raise max_representatives, min_dist or max_episodes",
+}
 
 
 class SweepError(RuntimeError):
@@ -38,8 +44,9 @@ def sweep(
     agents: Agent | Sequence[Agent] | Mapping[str, Agent],
     env: Env,
     seeds: int | Iterable[int],
-    steps: int,
+    steps: int | None = None,
     *,
+    episodes: int | None = None,
     record: Record = 200,
     out: str | os.PathLike[str] | None = None,
     keep_state: bool = False,
@@ -54,6 +61,7 @@ def sweep(
         env: the environment.
         seeds: the seeds, or how many. Seed i is `jax.random.key(i)`.
         steps: of each run.
+        episodes: in place of `steps`, if the environment has a horizon.
         record: as in `run`.
         out: a folder for `results.nc`. One that already holds results is refused.
         keep_state: add the variable `state`, whose items `resume` takes. It is not saved.
@@ -64,8 +72,11 @@ def sweep(
     """
     labelled = _labelled(agents)
     numbers = _seeds(seeds)
-    steps = checks.integer("steps", steps)
-    marks = recording.marks(record, 0, steps)
+    for agent in labelled.values():
+        check_pair(agent, env)
+    horizon = spec_outline(env).horizon
+    steps = _steps(steps, episodes, horizon)
+    marks = recording.marks(record, 0, steps, horizon)
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     if len(labelled) * len(numbers) * len(marks) > MAX_VALUES:
         raise ValueError(
@@ -73,7 +84,6 @@ def sweep(
             f"is over the limit of {MAX_VALUES:,}: lower seeds or record"
         )
     for agent in labelled.values():
-        check_pair(agent, env)
         batches.seed_bytes(agent, env, marks, diagnostics)  # refuses a bad learner before any runs
     folder = None if out is None else storage.prepare(out)
 
@@ -92,13 +102,10 @@ def sweep(
     data = dataset.assemble(labelled, runs, env, numbers, marks)
     if folder is not None:
         storage.save(data, folder)
-    if missed := int(data.unconverged.sum()):
-        warnings.warn(
-            f"the planner ran out of sweeps in {missed:,} episodes: see `unconverged`, and "
-            "raise max_sweeps",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    for status, remedy in _REMEDIES.items():
+        if count := np.count_nonzero(data.status.values & int(status)):
+            message = f"in {count:,} of {data.status.size:,} runs {status.describe()}: {remedy}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
     if on_failure == "raise" and not data.ok.all():
         kept = "this error's `data`" if folder is None else str(folder)
         raise SweepError(f"{describe_failures(data)}\nAll results are in {kept}.", data)
@@ -133,6 +140,16 @@ def _labelled(agents: Any) -> dict[str, Agent]:
         if labels.count(label) > 1:
             raise ValueError(f"agents has two labelled {label!r}: pass a dict of labels to agents")
     return dict(pairs)
+
+
+def _steps(steps: int | None, episodes: int | None, horizon: int | None) -> int:
+    if (steps is None) == (episodes is None):
+        raise ValueError("give either steps or episodes")
+    if episodes is None:
+        return checks.integer("steps", steps)
+    if horizon is None:
+        raise ValueError("episodes is given, but the environment has no horizon: give steps")
+    return horizon * checks.integer("episodes", episodes, high=checks.MAX_STEPS // horizon)
 
 
 def _seeds(seeds: Any) -> np.ndarray:

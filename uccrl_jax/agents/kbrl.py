@@ -1,0 +1,292 @@
+"""Kernel-based RL from a batch of transitions (Ormoneit and Sen, 2002), and its linear-time form.
+
+>>> states, next_states = [[0.0], [0.0], [1.0], [1.0]], [[0.0], [1.0], [0.0], [1.0]]
+>>> actions, rewards = [0, 1, 0, 1], [0.1, 0.0, 0.0, 1.0]
+>>> model = fit_kbrl(states, actions, rewards, next_states, num_actions=2, bandwidth=0.1)
+>>> solution = model.solve(horizon=3)
+>>> int(solution.act([0.0], stage=0)), int(solution.act([0.0], stage=2))
+(1, 0)
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.functions import as_pytree
+from uccrl_jax.core.pytree import Pytree, Scalar, static
+from uccrl_jax.estimation.similarity import Similarity
+from uccrl_jax.planning.dynamic_programming import backward_induction, discounted
+
+MAX_ENTRIES = 2**28
+"""Of a matrix of weights: 1 GiB, which KBRL reaches at 16,384 samples."""
+
+
+class Samples(Pytree):
+    """Transitions, and how to average them around a state."""
+
+    states: jax.Array  # [N, d]
+    actions: jax.Array  # [N] int32
+    rewards: jax.Array  # [N]
+    next_states: jax.Array  # [N, d]
+    continues: jax.Array  # [N], 0 after a terminal transition and else 1
+    similarity: Similarity
+    beta: Scalar
+    num_actions: int = static()
+
+    def shares(self, x: jax.Array) -> jax.Array:
+        """[..., N]: w_i/(β + Σw), where the sum runs over the samples with sample i's action."""
+        logs = self.similarity.log_weights(self.similarity.distances(x, self.states))
+        shares = jnp.zeros_like(logs)
+        for action in range(self.num_actions):
+            own = jnp.where(jnp.broadcast_to(self.actions == action, logs.shape), logs, -math.inf)
+            shares += _normalised(own, self.beta)
+        return shares
+
+    def average(self, shares: jax.Array, targets: jax.Array) -> jax.Array:
+        """[..., A]: each action's average of targets [N]. It is −∞ for one with no samples."""
+        taken = self.actions[:, None] == jnp.arange(self.num_actions, dtype=jnp.int32)[None]
+        means = jnp.matmul(shares, jnp.where(taken, targets[:, None], 0), precision="highest")
+        return jnp.where(jnp.broadcast_to(taken.any(axis=0), means.shape), means, -math.inf)
+
+
+class Solution(Pytree):
+    """Action values at any state. `stage` counts from 0, and is for finite horizons only."""
+
+    samples: Samples
+    targets: jax.Array  # [H, N], or [N] if discounted: each reward plus the value of what follows
+    converged: jax.Array  # [] bool
+
+    def q(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
+        """[..., A], at states x [..., d]."""
+        x, dim = checks.array("x", x), self.samples.states.shape[1]
+        if x.shape[-1:] != (dim,):
+            raise ValueError(f"x must have shape [..., {dim}], got {x.shape}")
+        targets = jnp.atleast_2d(self.targets)
+        if not checks.is_traced(stage):
+            stage = checks.integer("stage", stage, 0, len(targets) - 1)
+        return _q(self.samples, targets.at[stage].get(mode="fill"), x)
+
+    def value(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
+        return self.q(x, stage).max(axis=-1)
+
+    def act(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
+        return self.q(x, stage).argmax(axis=-1)
+
+
+class Model(Pytree):
+    """What `fit_kbrl` and `fit_kbsf` return.
+
+    A backup averages the samples' targets at some anchors: the sampled next states themselves,
+    or KBSF's representatives, whose values are then spread back over the next states.
+    """
+
+    samples: Samples
+    gather: jax.Array  # [anchors, N]
+    spread: jax.Array | None  # [N, anchors]
+
+    def solve(
+        self,
+        *,
+        horizon: int | None = None,
+        discount: Scalar = None,
+        tol: Scalar = 1e-5,
+        max_iter: int = 100_000,
+    ) -> Solution:
+        """Plan for a finite `horizon`, with a `discount`, or both. `tol` is for no horizon."""
+        if horizon is None and discount is None:
+            raise ValueError("give a horizon, a discount, or both")
+        if horizon is not None:
+            horizon = checks.integer(
+                "horizon", horizon, high=MAX_ENTRIES // len(self.samples.rewards)
+            )
+        discount = checks.number(
+            "discount", 1 if discount is None else discount, "[0, 1]" if horizon else "[0, 1)"
+        )
+        tol, max_iter = checks.number("tol", tol, "[0, inf)"), checks.integer("max_iter", max_iter)
+        return _solve(self, horizon, discount, tol, max_iter)
+
+
+def fit_kbrl(
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    *,
+    num_actions: int,
+    bandwidth: Scalar,
+    beta: Scalar = 0.0,
+    terminals: ArrayLike | None = None,
+    metric: Callable[..., Any] | None = None,
+    profile: Callable[..., Any] | None = None,
+) -> Model:
+    """Fit KBRL's model. A sweep of it costs N², for N samples. Datasets and numbers can be vmapped.
+
+    Args:
+        states, actions, rewards, next_states: [N, d], [N], [N] and [N, d], in any units.
+        num_actions: actions are the integers from 0 to `num_actions − 1`.
+        bandwidth: σ in the weights g(dist/σ).
+        beta: added to the sum of weights. It shrinks values to 0 where there is little data.
+        terminals: [N], true where nothing follows the transition.
+        metric: `metric(x, y)`; Euclidean by default.
+        profile: g, which must not be negative; exp(−z²/2) by default.
+    """
+    samples = _samples(states, actions, rewards, next_states, terminals, num_actions)
+    _check_size(len(samples.rewards), samples, "use fit_kbsf, or fewer samples")
+    return _fit(_weighted(samples, bandwidth, beta, metric, profile), None, None)
+
+
+def fit_kbsf(
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    *,
+    representatives: ArrayLike,
+    num_actions: int,
+    bandwidth: Scalar,
+    spread: Scalar = None,
+    terminals: ArrayLike | None = None,
+    metric: Callable[..., Any] | None = None,
+    profile: Callable[..., Any] | None = None,
+) -> Model:
+    """Fit KBSF's model (Barreto, Precup and Pineau, 2011), whose cost is linear in the samples.
+
+    Args:
+        representatives: [m, d], the states on which it plans.
+        spread: the bandwidth with which a next state is shared among the representatives. It is
+            `bandwidth` by default. The other arguments are those of `fit_kbrl`.
+    """
+    samples = _samples(states, actions, rewards, next_states, terminals, num_actions)
+    points = _finite("representatives", representatives)
+    if points.ndim != 2 or points.size == 0 or points.shape[1] != samples.states.shape[1]:
+        raise ValueError(
+            f"representatives must have shape [m, {samples.states.shape[1]}], got {points.shape}"
+        )
+    _check_size(len(points), samples, "use fewer representatives or samples")
+    spread = checks.number("spread", bandwidth if spread is None else spread, "(0, inf)")
+    return _fit(_weighted(samples, bandwidth, 0.0, metric, profile), points, spread)
+
+
+@jax.jit
+def _fit(samples: Samples, representatives: jax.Array | None, spread: Scalar) -> Model:
+    if representatives is None:
+        return Model(samples, samples.shares(samples.next_states), None)
+    similarity = samples.similarity._replace(bandwidth=spread)
+    logs = similarity.log_weights(similarity.distances(samples.next_states, representatives))
+    return Model(samples, samples.shares(representatives), _normalised(logs, 0.0))
+
+
+@functools.partial(jax.jit, static_argnames="horizon")
+def _solve(
+    model: Model, horizon: int | None, discount: Scalar, tol: Scalar, max_iter: Scalar
+) -> Solution:
+    samples = model.samples
+
+    def targets(values: jax.Array) -> jax.Array:
+        """[N], from the values at the anchors."""
+        if model.spread is not None:
+            values = jnp.matmul(model.spread, values, precision="highest")
+        return samples.rewards + discount * samples.continues * values
+
+    def backup(values: jax.Array) -> jax.Array:
+        return samples.average(model.gather, targets(values)).max(axis=1)
+
+    nothing = jnp.zeros(len(model.gather), jnp.float32)
+    if horizon is None:
+        values, converged = discounted(backup, nothing, discount, tol, max_iter)
+        return Solution(samples, targets(values), converged)
+    stages = backward_induction(
+        lambda values, _: (backup(values), targets(values)), nothing, horizon
+    )
+    return Solution(samples, stages, jnp.isfinite(stages).all())
+
+
+@jax.jit
+def _q(samples: Samples, targets: jax.Array, x: jax.Array) -> jax.Array:
+    return samples.average(samples.shares(x), targets)
+
+
+def _normalised(logs: jax.Array, beta: Scalar) -> jax.Array:
+    """w/(β + Σw) along the last axis, from log w. It is 0 where that would be 0/0."""
+    top = jnp.maximum(logs.max(axis=-1, keepdims=True), jnp.log(beta))
+    top = jnp.where(top == -math.inf, 0, top)
+    weights = jnp.exp(logs - top)
+    return weights / jnp.maximum(
+        weights.sum(axis=-1, keepdims=True) + jnp.exp(jnp.log(beta) - top), 1
+    )
+
+
+def _samples(
+    states: Any, actions: Any, rewards: Any, next_states: Any, terminals: Any, num_actions: int
+) -> Samples:
+    num_actions = checks.integer("num_actions", num_actions, high=256)
+    states = _finite("states", states)
+    if states.ndim != 2 or states.size == 0:
+        raise ValueError(f"states must have shape [N, d] with N, d ≥ 1, got {states.shape}")
+    count = len(states)
+    actions, rewards = _finite("actions", actions, (count,)), _finite("rewards", rewards, (count,))
+    ends = (
+        np.zeros(count, np.float32)
+        if terminals is None
+        else _finite("terminals", terminals, (count,))
+    )
+    is_action = (actions >= 0) & (actions < num_actions) & (actions % 1 == 0)
+    if checks.is_traced(is_action):
+        rewards = jnp.where(is_action.all(), rewards, math.nan)
+    elif not is_action.all():
+        checks.integer(
+            f"actions[{np.argmin(is_action)}]",
+            actions[np.argmin(is_action)].item(),
+            0,
+            num_actions - 1,
+        )
+    following, continues = (
+        _finite("next_states", next_states, states.shape),
+        (ends == 0).astype(np.float32),
+    )
+    return Samples(
+        states,
+        actions.astype(np.int32),
+        rewards,
+        following,
+        continues,
+        Similarity(1.0),
+        0.0,
+        num_actions,
+    )
+
+
+def _weighted(
+    samples: Samples, bandwidth: Scalar, beta: Scalar, metric: Any, profile: Any
+) -> Samples:
+    similarity = Similarity(
+        checks.number("bandwidth", bandwidth, "(0, inf)"),
+        None if metric is None else as_pytree("metric", metric),
+        None if profile is None else as_pytree("profile", profile),
+    )
+    return samples._replace(similarity=similarity, beta=checks.number("beta", beta, "[0, inf)"))
+
+
+def _finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
+    x = checks.array(name, value)
+    if shape is not None and x.shape != shape:
+        raise ValueError(f"{name} must have shape {shape} to match states, got {x.shape}")
+    if not checks.is_traced(x) and not np.isfinite(x).all():
+        raise ValueError(
+            f"{name}[{np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]}] is NaN or infinite"
+        )
+    return x
+
+
+def _check_size(anchors: int, samples: Samples, remedy: str) -> None:
+    if (entries := anchors * len(samples.rewards)) > MAX_ENTRIES:
+        raise ValueError(
+            f"the weights need {entries / 2**28:,.1f} GiB, over the limit of 1 GiB: {remedy}"
+        )

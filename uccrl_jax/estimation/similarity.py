@@ -1,0 +1,42 @@
+"""Kernels over source states: non-negative weights g(dist(x, y)/σ).
+
+They share data between similar states. The signed kernels of `kernels` smooth over next states.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.core.pytree import Pytree, Scalar
+
+
+class Similarity(Pytree):
+    bandwidth: Scalar
+    metric: Callable[..., Any] | None = None  # metric(x, y); Euclidean if None
+    profile: Callable[..., Any] | None = None  # g(z); exp(−z²/2) if None
+
+    def distances(self, x: jax.Array, points: jax.Array) -> jax.Array:
+        """[..., N], from x [..., d] to each of the points [N, d]."""
+
+        def distance(x: jax.Array, y: jax.Array) -> jax.Array:
+            if self.metric is None:
+                return jnp.sqrt(sum((x[i] - y[i]) ** 2 for i in range(len(x))))
+            if (value := jnp.asarray(self.metric(x, y))).shape:
+                raise ValueError(f"metric must return one number, got shape {value.shape}")
+            return value.astype(jnp.float32)
+
+        return jnp.vectorize(
+            lambda x: jax.vmap(distance, (None, 0))(x, points), signature="(d)->(n)"
+        )(x)
+
+    def log_weights(self, distances: jax.Array) -> jax.Array:
+        """As logarithms, so that far from all data the nearest samples still decide."""
+        z = distances / self.bandwidth
+        if self.profile is None:
+            return -z * z / 2
+        return jnp.log(jnp.vectorize(self.profile)(z).astype(jnp.float32))
+
+    def weights(self, distances: jax.Array) -> jax.Array:
+        return jnp.exp(self.log_weights(distances))

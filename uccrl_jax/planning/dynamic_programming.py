@@ -1,0 +1,45 @@
+"""Finite-horizon and discounted planning, for any Bellman backup."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.planning.value_iteration import RESOLUTION
+
+
+def backward_induction(
+    backup: Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]], last: jax.Array, horizon: int
+) -> Any:
+    """Call `backup(values, stage) -> (values, kept)` from stage H − 1 down to 0.
+
+    `last` is the values after the end. Returns what was kept, with the stages along a first axis.
+    """
+    return lax.scan(backup, last, jnp.arange(horizon, dtype=jnp.int32), reverse=True)[1]
+
+
+def discounted(
+    backup: Callable[[jax.Array], jax.Array],
+    start: jax.Array,
+    discount: Scalar,
+    tol: Scalar,
+    max_iter: Scalar,
+) -> tuple[jax.Array, jax.Array]:
+    """A contraction's fixed point, to `tol` or what float32 resolves, and whether it was found."""
+
+    def unsettled(carry: Any) -> jax.Array:
+        _, values, change = carry
+        return change > jnp.maximum(tol * (1 - discount), RESOLUTION / 4 * jnp.abs(values).max())
+
+    def sweep(carry: Any) -> Any:
+        count, values, _ = carry
+        better = backup(values)
+        return count + 1, better, jnp.abs(better - values).max()
+
+    first = jnp.int32(0), start, jnp.float32(math.inf)
+    last = lax.while_loop(lambda carry: unsettled(carry) & (carry[0] < max_iter), sweep, first)
+    return last[1], ~unsettled(last) & ~jnp.isnan(last[2])
