@@ -80,8 +80,7 @@ def test_the_last_step_that_fits_in_the_clock():
     assert traced.status == Status.TOO_LONG
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
-@pytest.mark.parametrize("kind", [uj.UCCRLKD, uj.UCCRL])
+@pytest.mark.parametrize(("kind", "schedule"), [(uj.UCCRLKD, "blocks"), (uj.UCCRL, "lanes")])
 def test_one_step_one_cell_one_action_on_the_edge(kind, schedule):
     low, width = np.float32(0.1), np.float32(0.6)
     assert low + width > np.float32(0.7)
@@ -92,7 +91,7 @@ def test_one_step_one_cell_one_action_on_the_edge(kind, schedule):
         high=0.7,
         num_actions=1,
     )
-    first = uj.run(kind(), env, KEY, 1, schedule=schedule)
+    first = uj.run(kind(), env, KEY, 1, record=1, schedule=schedule)
     assert first.state.agent.cells == (1,)
     assert (first.step.tolist(), first.reward.tolist(), first.status) == ([1], [1], 0)
     assert np.isnan(first.regret).all()

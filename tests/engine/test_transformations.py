@@ -22,6 +22,7 @@ def test_no_second_compilation():
     assert not seen
 
 
+@pytest.mark.rounding
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_vmap_over_settings_nested_with_seeds(schedule):
     def one(scale, theta, key):
@@ -50,6 +51,7 @@ def program(steps, **options):
     return jax.jit(jax.vmap(lambda key: uj.run(agent, TILT, key, steps, **options).regret))
 
 
+@pytest.mark.rounding
 def test_memory_does_not_grow_with_the_horizon_and_the_scalar_loop_is_fused():
     short, long = (program(steps).lower(keys(4)).compile() for steps in (10**4, 2**31 - 1))
     sizes = [compiled.memory_analysis().temp_size_in_bytes for compiled in (short, long)]

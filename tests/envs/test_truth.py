@@ -49,6 +49,14 @@ def test_make_env_certifies_and_the_error_is_stored_and_drawn(tmp_path):
     np.testing.assert_allclose([mean - below, above - mean], [data.regret_error] * 2, atol=1e-6)
 
 
+def test_a_model_that_changed_after_make_env_is_refused():
+    power = 1
+    env = walk(masses=lambda s, a, edges: jnp.diff(edges**power), mean_reward=lambda s, a: 0.5)
+    power = 2
+    with pytest.raises(ValueError, match="masses has changed"):
+        uj.check_env(env)
+
+
 def test_certifies_under_vmap():
     gains = jax.vmap(lambda theta: uj.certified_gain(uj.envs.CosineTilt(theta=theta), 100).gain)
     np.testing.assert_allclose(gains(jnp.float32([0, 0.9])), [0.6, 0.54952], atol=1e-4)

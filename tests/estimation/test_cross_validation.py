@@ -46,4 +46,11 @@ def test_kde_takes_cv():
 
 def test_one_sample_and_equal_samples():
     assert uj.select_bandwidth([[0.3]]) == 0.5
-    assert uj.select_bandwidth(np.full((300, 1), 0.3)) == pytest.approx(1 / 1024, rel=1e-3)
+    assert uj.select_bandwidth(np.full((300, 1), 0.3)) == 0.5
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x.round(2), lambda x: (x + 0.35).clip(0, 1)])
+def test_ties_do_not_collapse_the_bandwidth(spoil):
+    x = spoil(np.random.default_rng(0).normal(0.5, 0.1, (5000, 1)))
+    assert uj.select_bandwidth(x) > 0.02
+    assert uj.kde(x, "cv", bins=50).mean() == pytest.approx(1, abs=0.01)

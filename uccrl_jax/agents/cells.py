@@ -17,6 +17,8 @@ from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, value_iteration
 
+MAX_AXES = 12
+
 
 class CellAgent(Agent, kw_only=True):
     """Settings of a learner that aggregates states into equal cells."""
@@ -42,6 +44,10 @@ class CellAgent(Agent, kw_only=True):
 
 
 def resolve_cells(given: Any, spec: Spec, default: int) -> tuple[int, ...]:
+    if spec.dim > MAX_AXES:
+        raise ValueError(
+            f"states have {spec.dim} axes, but a grid takes at most {MAX_AXES}: observe fewer"
+        )
     wanted = (spec.num_states or default) if given is None else given
     cells = checks.for_each_axis("cells", wanted, spec.dim)
     if spec.num_states and cells != (spec.num_states,):

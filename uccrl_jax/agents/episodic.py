@@ -177,7 +177,7 @@ class EpisodicLearner(Learner):
             model = Model(*sums, model.arrivals.scaled(self.forgetting))
         existed = jnp.arange(self.size, dtype=jnp.int32)[None] < log.places[:, None]
         weights = self.similarities(live.places, log.source)
-        weights = jnp.where(existed & ~(weights < NEGLIGIBLE), weights, 0)
+        weights = jnp.where(existed & ~(weights < NEGLIGIBLE), weights, 0)  # NaN is kept
         taken = jax.nn.one_hot(log.action, self.spec.num_actions, dtype=jnp.float32, axis=0)
 
         model = Model(
@@ -219,4 +219,6 @@ class EpisodicLearner(Learner):
 
     def _most(self, stage: jax.Array) -> jax.Array:
         """H − h + 1 at stage h ≥ 1. The authors' code has H throughout, which learns slowly."""
-        return (self.horizon - stage * (not self.agent.as_published)).astype(jnp.float32)
+        return (self.horizon - (0 * stage if self.agent.as_published else stage)).astype(
+            jnp.float32
+        )

@@ -127,7 +127,7 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
 class KeRNS(KernelUCBVI, kw_only=True):
     """Kernel-UCBVI that forgets old samples, for problems that change."""
 
-    forgetting: Scalar = 0.998
+    forgetting: Scalar = 0.9999
 
 
 class Representatives(NamedTuple):

@@ -135,12 +135,16 @@ class OptimisticLearner(CellLearner):
 
 
 def _take(name: str, returned: Any, estimate: Estimate, *fields: str) -> Estimate:
-    """Put what a user's function returned in place of some fields."""
+    """Put what a user's function returned in place of some fields. NaN fails the run."""
     if not isinstance(returned, tuple | list) or len(returned) != len(fields):
         raise ValueError(f"{name} must return a pair ({', '.join(fields)})")
     for field, value in zip(fields, returned, strict=True):
         shape, value = getattr(estimate, field).shape, jnp.asarray(value).astype(jnp.float32)
         if value.shape not in (shape, ()):
             raise ValueError(f"{name} must return {field} of shape {shape}, got {value.shape}")
-        estimate = estimate._replace(**{field: jnp.broadcast_to(value, shape)})
+        value = jnp.broadcast_to(value, shape)
+        is_wrong = (
+            jnp.abs(value.sum(-1, keepdims=True) - 1) > 0.5 if field == "masses" else value < 0
+        )
+        estimate = estimate._replace(**{field: jnp.where(is_wrong, jnp.nan, value)})
     return estimate

@@ -146,7 +146,7 @@ class KernelLearner(OptimisticLearner):
             histogram, reach = smooth(jnp.zeros_like(level)), radii.histogram(context)
             is_far = jnp.abs(masses - histogram).sum(axis=-1) > reach
             level = jnp.where(stale.reshape(self.pairs), jnp.where(is_far, 0, level), last.level)
-            masses = jnp.where(is_far[..., None], histogram, masses)
+            masses = jnp.where(level[..., None] == 0, histogram, masses)
             radius = jnp.where(level == 0, reach, radius)
         estimate = Estimate(stats.visits, masses, radii.reward(context, constant), radius, level)
         return estimate, context._replace(smoothing=self.smoother.at(level))
@@ -158,7 +158,10 @@ class KernelLearner(OptimisticLearner):
             assert self.transform is not None
             inside = counts[(slice(1, -1),) * counts.ndim] if self.grid.atoms else counts
             h = cross_validate(inside, self.transform, self.agent.boundary)
-            return lax.argmin(jnp.abs(jnp.log(self.smoother.bandwidth / h)), 0, jnp.int32)
+            nearest = lax.argmin(jnp.abs(jnp.log(self.smoother.bandwidth / h)), 0, jnp.int32)
+            return jnp.where(
+                nearest == 1, 0, nearest
+            )  # at its floor, the data ask for no smoothing
 
         return update_where(stale, fit, level)
 

@@ -36,6 +36,6 @@ _MEANINGS = {
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
     Status.NOT_CONVERGED: "the planner ran out of sweeps",
     Status.OUT_OF_ROOM: "the learner ran out of representatives, or of room for samples",
-    Status.BAD_PLAN: "the estimate, a radius or a weight was NaN",
+    Status.BAD_PLAN: "a radius or weight was NaN or negative, or masses did not sum to 1",
     Status.BAD_ACTION: "the action was not one of the problem's",
 }

@@ -69,8 +69,10 @@ class Compensated(NamedTuple):
         value = self.value + term
         return Compensated(value, term - (value - self.value))
 
-    def add_at(self, index: tuple[jax.Array, ...], terms: jax.Array) -> "Compensated":
-        """Add at distinct entries. Indices past the end are skipped."""
-        old = Compensated(*(x.at[index].get(mode="clip") for x in self))
+    def add_at(self, index: jax.Array, terms: jax.Array) -> "Compensated":
+        """Add at distinct flat indices. Those past the end are skipped."""
+        old = Compensated(*(x.ravel().at[index].get(mode="clip") for x in self))
         pairs = zip(self, old.add(terms), strict=True)
-        return Compensated(*(x.at[index].set(new, mode="drop") for x, new in pairs))
+        return Compensated(
+            *(x.ravel().at[index].set(new, mode="drop").reshape(x.shape) for x, new in pairs)
+        )

@@ -104,7 +104,7 @@ class Play:
         valid = jnp.arange(len(steps.action), dtype=jnp.int32) < count
         transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
         state = absorb(self.learner, state, walker.live, transitions, valid)
-        totals = self._add(state.totals, steps, valid, count)
+        totals = self._add(state, steps, valid, count)
         state = state._replace(t=walker.t, env_state=walker.env_state, totals=totals).fail(
             walker.faults
         )
@@ -133,12 +133,14 @@ class Play:
         largest = max(abs(self.spec.rewards.low), abs(self.spec.rewards.high))
         return 2.0 ** (math.ceil(math.log2(largest)) + 2)
 
-    def _add(self, totals: sums.Sum, steps: Step, valid: jax.Array, count: jax.Array) -> sums.Sum:
+    def _add(self, state: State, steps: Step, valid: jax.Array, count: jax.Array) -> sums.Sum:
         def total(values: jax.Array) -> jax.Array:
             digits = sums.digits(jnp.where(valid, values, 0) / self._unit)
             return jnp.stack([digit.sum(dtype=jnp.int32) for digit in digits])
 
-        best = count * jnp.stack(sums.digits(jnp.nan_to_num(self.gain) / self._unit))
+        now = self.env.gain_at(state.t)  # a block lies within one episode
+        gain = jnp.nan_to_num(self.gain) if now is None else now.astype(jnp.float32)
+        best = count * jnp.stack(sums.digits(gain / self._unit))
         reward = total(steps.reward)
         mean = best if steps.mean is None else total(steps.mean)
-        return totals.add(*jnp.stack([reward, best - reward, best - mean], axis=1))
+        return state.totals.add(*jnp.stack([reward, best - reward, best - mean], axis=1))

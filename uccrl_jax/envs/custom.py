@@ -130,8 +130,12 @@ class _Custom(Env):
         return None if mean is None else mean(state, action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
-        masses = self.functions.masses  # traced anew, since the edges vary in number
-        return None if masses is None else _float(masses.source(obs, action, *edges))
+        if (masses := self.functions.masses) is None:
+            return None
+        # The edges vary in number, so this one function cannot be frozen.
+        if _trace_masses(masses.source, len(edges)).program != masses.program:
+            raise ValueError("masses has changed since make_env saw it: call make_env again")
+        return _float(masses.source(obs, action, *edges))
 
 
 def _trace_all(reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any) -> _Functions:
@@ -172,10 +176,14 @@ def _trace_all(reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any)
         then = functools.partial(_reward, "mean_reward")
         mean_reward = trace("mean_reward", mean_reward, state, action, then=then)
     if masses is not None:
-        obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (state.size, 3))
-        masses = trace("masses", masses, obs, action, *[edges] * state.size)
+        masses = _trace_masses(masses, state.size)
     reset = trace("reset", reset, key, then=lambda x: jnp.asarray(x, state.dtype))
     return _Functions(reset, draw, trace_step(state, state.dtype), mean_reward, masses)
+
+
+def _trace_masses(masses: Any, dim: int) -> Traced:
+    obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (dim, 3))
+    return trace("masses", masses, obs, jax.ShapeDtypeStruct((), jnp.int32), *[edges] * dim)
 
 
 def _the_key(key: jax.Array) -> jax.Array:

@@ -30,6 +30,10 @@ class Env(Pytree):
         """A bound on the error of `optimal_gain`."""
         return 0.0
 
+    def gain_at(self, t: Scalar) -> jax.Array | None:
+        """In an episodic problem that changes, ρ* for the episode of step t. Otherwise None."""
+        return None
+
     def describe(self) -> str:
         """A line for titles and stored results."""
         return type(self).__name__

@@ -60,7 +60,7 @@ def interface(
     else:
         raise ValueError(
             f"observations are {observations}, but must be a Box or Discrete: wrap the "
-            "environment to return an array, as Gymnasium's FlattenObservation does"
+            "environment to return a few numbers, as Gymnasium's TransformObservation can"
         )
     return Interface(
         spec,

@@ -78,7 +78,8 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
             "a certified gain needs the environment's masses, mean_reward and smoothness"
         )
     if cells is None:
-        cells = int(DEFAULT_CELLS ** (1 / spec.dim) + 1e-9)
+        size = min(DEFAULT_CELLS, math.isqrt(MAX_ENTRIES // 4 // spec.num_actions))
+        cells = max(1, int(size ** (1 / spec.dim) + 1e-9))
     shape = checks.for_each_axis(
         "cells", spec.num_states or checks.per_axis("cells", cells), spec.dim
     )

@@ -39,7 +39,8 @@ class Arrivals(NamedTuple):
 
     def add(self, actions: jax.Array, arrivals: jax.Array, weights: jax.Array) -> "Arrivals":
         """Count B transitions, each with a weight at every place: shapes [B], [B] and [B, M]."""
-        nowhere, places = len(self.successor), jnp.arange(len(self.used), dtype=jnp.int32)
+        nowhere, width, size = self.weights.value.shape
+        places = jnp.arange(size, dtype=jnp.int32)
 
         def add_one(i: jax.Array, carry: tuple[Arrivals, jax.Array]) -> tuple[Arrivals, jax.Array]:
             old, known = carry
@@ -47,7 +48,7 @@ class Arrivals(NamedTuple):
             slot = jnp.where(is_new, old.used, known)
             index = jnp.where(weights[i] > 0, slot, nowhere)
             new = Arrivals(
-                old.weights.add_at((index, actions[i], places), weights[i]),
+                old.weights.add_at((index * width + actions[i]) * size + places, weights[i]),
                 old.successor.at[index, places].set(arrivals[i].astype(jnp.uint32), mode="drop"),
                 old.slot.at[arrivals[i]].set(slot),
                 old.used + is_new.astype(jnp.int32),

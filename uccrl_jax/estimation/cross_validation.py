@@ -28,22 +28,28 @@ class _Basis(NamedTuple):
 
 
 def cross_validate(
-    counts: jax.Array, transform: Callable[[jax.Array], jax.Array], boundary: str
+    counts: jax.Array,
+    transform: Callable[[jax.Array], jax.Array],
+    boundary: str,
+    ties: jax.Array | None = None,
 ) -> jax.Array:
     """The bandwidth of least score for counts [*bins], between a bin's width and ½.
 
-    `transform` comes from `Kernel.transform`.
+    `transform` comes from `Kernel.transform`. `ties` [*bins] counts the ordered pairs of equal
+    samples, each with itself too. They are left out together, or else they would pull h to 0.
     """
     import optax
 
     bases = [_basis(bins, boundary == "wrap") for bins in counts.shape]
     total = counts.sum(dtype=jnp.int32).astype(jnp.float32)
-    mean = mean_square = counts.astype(jnp.float32) / jnp.maximum(total, 1)
+    mean = counts.astype(jnp.float32) / jnp.maximum(total, 1)
+    tied = (counts if ties is None else ties).astype(jnp.float32) / jnp.maximum(total, 1) ** 2
+    distinct = 1 - tied.sum()
     for basis in bases:
         mean = jnp.tensordot(mean, basis.values, (0, 0), precision="highest")
-        mean_square = jnp.tensordot(mean_square, basis.values**2, (0, 0), precision="highest")
+        tied = jnp.tensordot(tied, basis.values**2, (0, 0), precision="highest")
     power = mean**2
-    noise = (mean_square - power) / jnp.maximum(total - 1, 1)  # leaving one out removes it
+    noise = (tied - (1 - distinct) * power) / distinct  # what leaving out takes from the power
 
     def score(log_h: jax.Array) -> jax.Array:
         gain = outer(transform(jnp.exp(log_h) * basis.frequencies) for basis in bases)
@@ -66,7 +72,7 @@ def cross_validate(
     with jax.numpy_dtype_promotion("standard"):  # which optax relies on
         fitted, _ = lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))
     best = jnp.where(score(fitted) <= score(start), fitted, start)
-    return jnp.where(total < 2, WIDEST, jnp.exp(best))
+    return jnp.where((total < 2) | (distinct < 1e-6), WIDEST, jnp.exp(best))
 
 
 @functools.cache

@@ -38,7 +38,7 @@ def kde(
 
     Args:
         samples: [N, d], in [0, 1]. Others are an error, or under `jit` make the result NaN.
-        bandwidth: in (0, 1], or "cv" for `select_bandwidth`.
+        bandwidth: in (0, 1], or "cv" for `select_bandwidth`'s, but no less than the grid's spacing.
         kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
         bins: how many points each axis has, or a count for each.
         boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
@@ -52,7 +52,9 @@ def kde(
         raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
     if isinstance(bandwidth, str):
         checks.choice("bandwidth", bandwidth, ["cv"])
-        return _kde(x, _select(x, kernel, boundary), kernel, shape, boundary)
+        return _kde(
+            x, jnp.maximum(_select(x, kernel, boundary), 1 / min(shape)), kernel, shape, boundary
+        )
     return _kde(x, checks.number("bandwidth", bandwidth, "(0, 1]"), kernel, shape, boundary)
 
 
@@ -85,8 +87,15 @@ def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
     if dim > len(_CV_BINS):
         raise ValueError(f"cross-validation takes at most {len(_CV_BINS)} dimensions, got {dim}")
     bins = (_CV_BINS[dim - 1],) * dim
-    counts = jnp.zeros(math.prod(bins), jnp.int32).at[Grid(bins, bins).slot(x)].add(1)
-    bandwidth = cross_validate(counts.reshape(bins), kernel.transform(), boundary)
+    _, value, repeats = jnp.unique(x, axis=0, return_inverse=True, return_counts=True, size=len(x))
+    counts, ties = (
+        jnp.zeros(math.prod(bins), amount.dtype)
+        .at[Grid(bins, bins).slot(x)]
+        .add(amount)
+        .reshape(bins)
+        for amount in (jnp.int32(1), repeats[value.ravel()].astype(jnp.float32))
+    )
+    bandwidth = cross_validate(counts, kernel.transform(), boundary, ties)
     return jnp.where(_inside(x).all(), bandwidth, math.nan)
 
 

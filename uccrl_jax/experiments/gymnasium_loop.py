@@ -18,12 +18,23 @@ from uccrl_jax.envs.spaces import interface
 
 
 def run_gymnasium(
-    agent: Agent, env: Any, seed: int, steps: int, *, record: Record = 200, **options: Any
+    agent: Agent,
+    env: Any,
+    seed: int,
+    steps: int,
+    *,
+    reward_range: tuple[float, float],
+    terminal_reward: float = 0.0,
+    low: Any = None,
+    high: Any = None,
+    actions: Any = None,
+    optimal_gain: float | None = None,
+    span: float | None = None,
+    record: Record = 200,
 ) -> Result:
     """Like `run`, for what `gymnasium.make` returns. It cannot be jitted, vmapped or resumed.
 
-    `options` are the keywords of `envs.from_gymnax`, of which `reward_range` is required.
-    Termination and time limits are treated as they are there.
+    The keywords, termination and time limits are as in `envs.from_gymnax`.
     """
     if not all(
         hasattr(getattr(env, name, None), "dtype") for name in ("observation_space", "action_space")
@@ -33,7 +44,17 @@ def run_gymnasium(
         raise TypeError("env is a vector environment: pass a single one")
     seed, steps = checks.integer("seed", seed, 0, 2**32 - 1), checks.integer("steps", steps)
     marks = recording.marks(record, 0, steps)
-    sides = interface(env.observation_space, env.action_space, **options)
+    sides = interface(
+        env.observation_space,
+        env.action_space,
+        reward_range=reward_range,
+        terminal_reward=terminal_reward,
+        low=low,
+        high=high,
+        actions=actions,
+        optimal_gain=optimal_gain,
+        span=span,
+    )
     state = stepwise.init(agent, sides.spec, jax.random.key(seed), steps)
 
     totals, episodes = np.full(len(marks), math.nan), np.full(len(marks), -1, np.int32)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def plot_density(
     state: LearnerState,
-    env: Env,
+    env: Env | None,
     obs: ArrayLike,
     action: int,
     *,
@@ -32,6 +32,8 @@ def plot_density(
 ) -> "Axes":
     """Draw the learned density of the next state along one axis, and the truth if `env` has it."""
     learning.check_state(state)
+    if env is not None:
+        checks.instance("env", env, Env, "make_env(...), or None")
     spec, grid = state.spec, _grid(state)
     point = stepwise.checked("obs", obs, spec.states)
     action = checks.integer("action", action, 0, spec.num_actions - 1)
@@ -51,7 +53,9 @@ def plot_density(
     label += f", L1 radius {sets.transition_radius[cell, action]:.2g}"
     draw(shared, grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
     fine = tuple(spec.num_states or (512 if i == axis else 1) for i in range(spec.dim))
-    exact = truth.masses_at(env, spec, Grid(fine, fine), jnp.asarray(point), jnp.int32(action))
+    exact = env and truth.masses_at(
+        env, spec, Grid(fine, fine), jnp.asarray(point), jnp.int32(action)
+    )
     if exact is not None:
         draw(np.asarray(exact), fine, color=COLOURS[1], linewidth=1.5, baseline=None, label="truth")
     ax.set(

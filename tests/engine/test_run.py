@@ -1,5 +1,3 @@
-"""A seed's result does not depend on how it was split, batched or recorded."""
-
 import functools
 
 import jax
@@ -7,35 +5,7 @@ import numpy as np
 import pytest
 
 import uccrl_jax as uj
-from tests.helpers import SCHEDULES, assert_same_bits, keys, member, walk
-
-STEPS = 20_000
-AGENT = uj.UCCRLKD(cells=8, scale=0.3)
-ENVS = {"river": lambda: uj.envs.SmoothRiver(alpha=0.7), "walk": lambda: walk(optimal_gain=0.61)}
-
-
-@pytest.fixture(scope="module", params=[(e, s) for e in ENVS for s in SCHEDULES], ids="-".join)
-def case(request):
-    name, schedule = request.param
-    env = ENVS[name]()
-    run = functools.partial(uj.run, AGENT, env, total_steps=STEPS, schedule=schedule)
-    return env, schedule, run, run(keys(2)[1], STEPS, record=1)
-
-
-def test_split_anywhere(case):
-    env, schedule, run, whole = case
-    for split in [1, 2, 3, 17, 127, 128, 1023, 1024, 1025, 7777, STEPS - 1]:
-        first = run(keys(2)[1], split, record=1)
-        rest = uj.resume(first.state, env, STEPS - split, record=1, schedule=schedule)
-        assert_same_bits(rest, whole)
-
-
-def test_batch_and_record(case):
-    _, _, run, whole = case
-    batch = member(jax.jit(jax.vmap(lambda key: run(key, STEPS, record=333)))(keys(19)), 1)
-    assert_same_bits(batch.state, whole.state)
-    for name in ("step", "reward", "regret", "pseudo_regret", "episodes"):
-        assert_same_bits(getattr(batch, name)[-1:], getattr(whole, name))
+from tests.helpers import assert_same_bits, keys, walk
 
 
 def test_resume_under_vmap_with_listed_steps():

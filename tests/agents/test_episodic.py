@@ -1,0 +1,200 @@
+"""The finite-horizon learners against their authors' code and against plain NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import uccrl_jax as uj
+from tests.helpers import reference, walk
+
+KEY, ROOMS = jax.random.key(0), uj.envs.TwinRooms()
+CASE = reference("rs_kernel_ucbvi_case")
+H, BETA = CASE["horizon"], CASE["beta"]
+S, A, R, NEXT = (np.array(CASE[name]) for name in ("s", "a", "r", "s_next"))
+X, Y = S / [2, 1], NEXT / [2, 1]
+SPEC = uj.make_spec(num_actions=4, low=0, high=[2, 1], horizon=H)
+KERNEL = {"bandwidth": CASE["bandwidth"], "min_dist": CASE["min_dist"], "max_representatives": 24}
+
+
+@jax.jit
+def feed(state, *columns):
+    """Show the learner some transitions, and have it plan."""
+    state = jax.lax.scan(lambda state, step: (uj.update(state, *step), None), state, columns)[0]
+    return uj.act(state, columns[0][0])[1]
+
+
+def fed(agent, steps=600):
+    return feed(uj.init(agent, SPEC, KEY, 600), S[:steps], A[:steps], R[:steps], NEXT[:steps])
+
+
+def distances(x, points):
+    return np.sqrt(((x[..., None, :] - points) ** 2).sum(-1))
+
+
+def test_the_authors_form_matches_their_code():
+    live = jax.device_get(fed(uj.KernelUCBVI(as_published=True, **KERNEL)).live)
+    assert live.places.used == 16
+    np.testing.assert_allclose(live.places.states[:16] * [2, 1], CASE["representatives"], atol=1e-6)
+    weight = live.model.weight.value[:, :16].T
+    np.testing.assert_allclose(weight, CASE["N"], rtol=2e-5)
+    np.testing.assert_allclose(
+        live.model.reward.value[:, :16].T / (BETA + weight), CASE["R_hat"], rtol=2e-5
+    )
+    np.testing.assert_allclose(live.table[..., :16].transpose(0, 2, 1), CASE["Q"], rtol=2e-5)
+
+
+def plain_model(steps, forgetting=1.0):
+    """Yields each step's representative, and the sums of arrivals, weights and rewards."""
+    points, sums = np.zeros((0, 2)), np.zeros((24, 4, 26))
+    for t in range(steps):
+        pair = []
+        for x in (X[t], Y[t]):
+            if not len(points) or distances(x, points).min() > CASE["min_dist"]:
+                points = np.vstack([points, x])
+            pair.append(distances(x, points).argmin())
+        sums = sums * (forgetting if t % H == 0 else 1)
+        weights = np.exp(-((distances(points[pair[0]], points) / CASE["bandwidth"]) ** 2) / 2)
+        sums[: len(points), A[t], [24, 25, pair[1]]] += weights[:, None] * [1, R[t], 1]
+        yield pair[0], sums
+
+
+def plain_q(sums, values, left):
+    c = BETA + sums[..., 24]
+    return (sums[..., 25] + sums[..., :24] @ values) / c + c**-0.5 + (1 + BETA) * left / c
+
+
+@pytest.mark.parametrize("forgetting", [1.0, 0.97])
+def test_the_default_and_kerns_match_the_formulas(forgetting):
+    *_, (_, sums) = plain_model(600, forgetting)
+    table = fed(uj.KeRNS(forgetting=forgetting, **KERNEL)).live.table
+    values = np.zeros(24)
+    for stage in reversed(range(H)):
+        q = plain_q(sums, values, H - stage)
+        values = np.minimum(q.max(axis=1), H - stage)
+        np.testing.assert_allclose(table[stage, :, :16].T, q[:16], rtol=5e-5)
+
+
+def test_the_greedy_form_backs_up_where_it_stands():
+    values = np.tile(np.arange(H, -1, -1.0)[:, None], 24)
+    known = np.zeros((24, 4, 26))
+    for t, (source, sums) in enumerate(plain_model(600)):
+        stage = t % H
+        best = plain_q(known[source], values[stage + 1], H - stage).max()
+        values[stage, source] = min(values[stage, source], best)
+        known = sums.copy() if stage == H - 1 else known
+    assert (values[:H, :16] < values[:H, 16:17]).mean() > 0.5
+    np.testing.assert_allclose(
+        fed(uj.KernelUCBVI(form="greedy", **KERNEL)).live.table, values, rtol=5e-5
+    )
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_the_grid_matches_the_formulas(as_published):
+    source, arrival = (np.maximum(np.ceil(x * 5) - 1, 0).astype(int) @ [5, 1] for x in (X, Y))
+    counts, rewards = np.zeros((25, 4, 25)), np.zeros((25, 4))
+    np.add.at(counts, (source[:200], A[:200], arrival[:200]), 1)
+    np.add.at(rewards, (source[:200], A[:200]), R[:200])
+    n = np.maximum(counts.sum(-1), 1)
+    p = np.where(counts.any(-1, keepdims=True), counts / n[..., None], 1 / 25)
+    table, values = fed(uj.UCBVI(cells=5, as_published=as_published), 200).live.table, np.zeros(25)
+    for stage in reversed(range(H)):
+        most = H if as_published else H - stage
+        q = rewards / n + p @ values + np.minimum(n**-0.5 + most / n, most)
+        values = np.minimum(q.max(axis=1), most)
+        np.testing.assert_allclose(table[stage].T, q, rtol=1e-5)
+
+
+def test_the_theorys_form_matches_the_formulas():
+    sigma, scale, l_r, l_p = 150 ** (-1 / 5), 0.05, 0.7, 0.9
+    agent = uj.KernelUCBVI(
+        form="theory", scale=scale, reward_lipschitz=l_r, transition_lipschitz=l_p
+    )
+    state, slopes = fed(agent), [l_r * sum(l_p**i for i in range(H - h)) for h in range(H)]
+    ahead = np.zeros(150)
+    for h in reversed(range(H)):
+        x, a = X[h::H], A[h::H]
+        w = np.exp(-((distances(x, x) / sigma) ** 2) / 2) * (a[:, None] == a)
+        c = BETA + w.sum(axis=1)
+        q = w @ (R[h::H] + ahead) / c + scale * (H / np.sqrt(c) + BETA * H / c + slopes[0] * sigma)
+        np.testing.assert_allclose(state.live.q[h], q, rtol=2e-5)
+        points = Y[(h - 1) % H :: H]
+        bounds = q + slopes[h] * distances(points, x)
+        at_points = np.stack([bounds[:, a == action].min(axis=1) for action in range(4)], axis=1)
+        assert at_points.max() < H - h
+        ahead = at_points.max(axis=1)
+        np.testing.assert_array_equal(
+            uj.policy(state, True)(points * [2, 1], h), at_points.argmax(axis=1)
+        )
+
+
+def test_learns_the_twin_rooms_with_the_folded_metric():
+    agent = uj.KernelUCBVI(metric=ROOMS.folded_metric, max_representatives=192)
+    result = uj.run(agent, ROOMS, KEY, 20 * 4000, record=[20 * 3000], schedule="blocks")
+    assert result.status == 0
+    assert result.state.live.places.used < 180  # the plain metric takes about 300
+    exploring = np.diff(result.reward)[0] / 1000
+    exploiting = 20 * uj.evaluate(uj.policy(result.state), ROOMS, KEY, 20 * 2000)
+    assert 1.5 < exploring < exploiting < 2.95
+
+
+def test_regret_follows_a_goal_that_moves():
+    env = uj.envs.MovingGoal(moves_at=3)
+    result = uj.run(uj.UCBVI(cells=2), env, KEY, 8 * 5, schedule="blocks")
+    returns = np.diff(result.regret + result.reward, prepend=0)
+    np.testing.assert_allclose(returns, [2.355] * 3 + [3.928] * 2, atol=1e-3)
+
+
+def test_running_out_of_representatives_is_reported():
+    with pytest.warns(
+        RuntimeWarning, match="in 2 of 2 runs the learner ran out of representatives"
+    ):
+        data = uj.sweep(
+            uj.KernelUCBVI(max_representatives=8), ROOMS, 2, episodes=30, keep_state=True
+        )
+    assert data.ok.all()
+    assert (data.status == uj.Status.OUT_OF_ROOM).all()
+    assert data.state[0, 0].item().live.places.turned_away > 0
+    assert data.episode.values.tolist() == list(range(1, 31))
+    np.testing.assert_allclose(
+        data.regret + data.reward, np.broadcast_to(2.925 * data.episode, (1, 2, 30)), rtol=1e-3
+    )
+    assert uj.plot(data).get_xlabel() == "Episode"
+
+
+def test_a_horizon_restarts_the_problem():
+    env = walk(
+        reset=lambda key: [0.0], step=lambda z, s, a: (s + 0.25, s[0]), horizon=3, optimal_gain=0.25
+    )
+    result = uj.run(uj.UCBVI(cells=4), env, KEY, 12, schedule="blocks")
+    assert result.step.tolist() == [3, 6, 9, 12]
+    assert result.episodes.tolist() == [1, 2, 3, 4]
+    assert not result.regret.any()
+    # The third step is seen to lead to 0.75, in cell 2, and not to the restart.
+    arrivals = result.state.live.model.arrivals
+    assert (arrivals.used[1], arrivals.successor[0, 1]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 30), "steps has 30, which cuts an episode"),
+        (lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 40, record=[10]), "record has 10, which cuts"),
+        (lambda: uj.sweep(uj.UCBVI(), ROOMS, 2, 30), "cuts an episode"),
+        (lambda: uj.sweep(uj.UCBVI(), ROOMS, 2, 40, episodes=2), "either steps or episodes"),
+        (lambda: uj.sweep(uj.UCCRL(), walk(), 2, episodes=2), "no horizon"),
+        (lambda: uj.run(uj.KernelUCBVI(form="theory"), ROOMS, KEY, 20 * 2001), "K = 2,000"),
+        (
+            lambda: uj.run(uj.KernelUCBVI(max_representatives=10**5), ROOMS, KEY, 20),
+            "lower max_rep",
+        ),
+        (lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 20, diagnostics=True), "episodic learners"),
+        (lambda: uj.run(uj.KernelUCBVI(metric=jnp.subtract), ROOMS, KEY, 20), "one number"),
+        (lambda: uj.KeRNS(form="greedy"), "cannot go with forgetting"),
+        (lambda: uj.KernelUCBVI(forgetting=1.1), "forgetting"),
+        (lambda: uj.UCBVI(form="theory"), "unknown form"),
+    ],
+)
+def test_refuses(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
