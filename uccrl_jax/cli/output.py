@@ -35,7 +35,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 def summary(data: "xr.Dataset") -> Table:
     steps, seeds = int(data.step[-1]), data.sizes["seed"]
     table = Table(box=box.SIMPLE_HEAD, title_justify="left", caption_justify="left")
-    table.title = Text(f"{data.attrs['env']}: {seeds:,} × {steps:,} steps")
+    table.title = Text(f"{data.attrs['env']}\nSeeds: {seeds:,}. Steps each: {steps:,}.")
     table.add_column("Learner")
     for heading in ("Mean regret", f"{LEVEL:.0%} interval", "Steps a second"):
         table.add_column(heading, justify="right", no_wrap=True)
