@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-bash scripts/install.sh "[dev,gymnasium,gymnax]"
+bash scripts/install.sh "[dev,gymnasium,gymnax,slurm]"
 .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 "$@"

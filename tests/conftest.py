@@ -1,3 +1,5 @@
+import os
+
 import jax
 import matplotlib.pyplot as plt
 import pytest
@@ -14,3 +16,9 @@ settings.load_profile("seeded")
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keep the command line's compilation cache out of the user's home."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

@@ -19,6 +19,8 @@ from uccrl_jax.estimation.kde import kde, select_bandwidth
 from uccrl_jax.experiments.gymnasium_loop import run_gymnasium
 from uccrl_jax.experiments.inspection import plot_density, plot_policy
 from uccrl_jax.experiments.plots import plot
+from uccrl_jax.experiments.reports import compare, exponents, report
+from uccrl_jax.experiments.shards import merge
 from uccrl_jax.experiments.storage import load
 from uccrl_jax.experiments.sweep import SweepError, sweep
 from uccrl_jax.planning.extended import extended_value_iteration
@@ -36,8 +38,10 @@ __all__ = [
     "act",
     "certified_gain",
     "check_env",
+    "compare",
     "envs",
     "evaluate",
+    "exponents",
     "extended_value_iteration",
     "fit_kbrl",
     "fit_kbsf",
@@ -47,10 +51,12 @@ __all__ = [
     "load",
     "make_env",
     "make_spec",
+    "merge",
     "plot",
     "plot_density",
     "plot_policy",
     "policy",
+    "report",
     "resume",
     "run",
     "run_gymnasium",

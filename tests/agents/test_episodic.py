@@ -89,18 +89,21 @@ def test_the_greedy_form_backs_up_where_it_stands():
     )
 
 
-@pytest.mark.parametrize("as_published", [False, True])
-def test_the_grid_matches_the_formulas(as_published):
+@pytest.mark.parametrize(("as_published", "scale"), [(False, 1), (False, 0), (True, 1)])
+def test_the_grid_matches_the_formulas(as_published, scale):
     source, arrival = (np.maximum(np.ceil(x * 5) - 1, 0).astype(int) @ [5, 1] for x in (X, Y))
     counts, rewards = np.zeros((25, 4, 25)), np.zeros((25, 4))
     np.add.at(counts, (source[:200], A[:200], arrival[:200]), 1)
     np.add.at(rewards, (source[:200], A[:200]), R[:200])
     n = np.maximum(counts.sum(-1), 1)
     p = np.where(counts.any(-1, keepdims=True), counts / n[..., None], 1 / 25)
-    table, values = fed(uj.UCBVI(cells=5, as_published=as_published), 200).live.table, np.zeros(25)
+    table, values = (
+        fed(uj.UCBVI(cells=5, as_published=as_published, scale=scale), 200).live.table,
+        np.zeros(25),
+    )
     for stage in reversed(range(H)):
         most = H if as_published else H - stage
-        q = rewards / n + p @ values + np.minimum(n**-0.5 + most / n, most)
+        q = rewards / n + p @ values + np.minimum(scale * n**-0.5 + most / n, most)
         values = np.minimum(q.max(axis=1), most)
         np.testing.assert_allclose(table[stage].T, q, rtol=1e-5)
 
@@ -136,6 +139,15 @@ def test_learns_the_twin_rooms_with_the_folded_metric():
     exploring = np.diff(result.reward)[0] / 1000
     exploiting = 20 * uj.evaluate(uj.policy(result.state), ROOMS, KEY, 20 * 2000)
     assert 1.5 < exploring < exploiting < 2.95
+
+
+def test_the_default_distances_are_in_the_metrics_units():
+    spec = uj.make_spec(num_actions=2, low=0, high=[100, 20], horizon=2)
+    agent = uj.KernelUCBVI(metric=lambda x, y: jnp.abs(x - y).sum()).resolve(spec, 10)
+    assert (agent.min_dist, agent.bandwidth) == pytest.approx((5, 2.5))
+    assert uj.KernelUCBVI(metric=ROOMS.folded_metric).resolve(
+        ROOMS.spec, 20
+    ).min_dist == np.float32(0.05)
 
 
 def test_regret_follows_a_goal_that_moves():

@@ -139,6 +139,14 @@ def test_refuses(change, message):
         uj.fit_kbrl(**given | {"num_actions": 2, "bandwidth": 0.1} | change)
 
 
+def test_out_of_a_profiles_reach_is_not_the_end():
+    s, a, _, following = batch()
+    settings = {"num_actions": 3, "bandwidth": 0.02, "profile": lambda z: jnp.maximum(0, 1 - z)}
+    model = uj.fit_kbsf(s, a, np.ones(80), following, representatives=QUERIES, **settings)
+    solution = model.solve(discount=0.9)
+    np.testing.assert_allclose(jax.jit(solution.q)(QUERIES, 5), 10, rtol=1e-4)
+
+
 def test_solve_refuses():
     model = uj.fit_kbrl([[0], [1]], [0, 0], [-1, -2], [[0], [1]], num_actions=2, bandwidth=0.01)
     with pytest.raises(ValueError, match="give a horizon"):

@@ -6,7 +6,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import compilations, riverswim, walk
-from uccrl_jax.experiments import batches
+from uccrl_jax.experiments import batches, storage
 
 TILT, AGENTS, SEEDS = uj.envs.CosineTilt(), [uj.UCCRLKD(), uj.UCCRL()], [5, 0, 2**32 - 1]
 
@@ -43,7 +43,7 @@ def test_equals_run_and_can_be_resumed(data):
 
 def test_load_gives_the_same_dataset(data, folder):
     xr.testing.assert_identical(uj.load(folder), data.drop_vars("state"))
-    assert [file.name for file in folder.iterdir()] == ["results.nc"]
+    assert {"device", "jax_version", "uccrl_jax_version"} <= data.attrs.keys()
 
 
 def test_other_seeds_and_leaves_do_not_compile(data):
@@ -52,21 +52,42 @@ def test_other_seeds_and_leaves_do_not_compile(data):
     assert not seen
 
 
-@pytest.mark.parametrize("budget", [("blocks", 1, 700), ("lanes", 10**4, 1500)])
-def test_batches_and_chunks_change_nothing(data, monkeypatch, budget):
-    monkeypatch.setattr(batches, "_CPU", batches._Budget(*budget))
+def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_path):
+    monkeypatch.setattr(batches, "schedule_for", lambda device: "lanes")
     seen = []
-    small = uj.sweep(AGENTS[1], TILT, SEEDS, 3000, progress=lambda *done: seen.append(done))
-    xr.testing.assert_equal(small.regret.isel(agent=0), data.regret.isel(agent=1))
-    assert len(seen) > 3
+    uj.sweep(AGENTS[1], TILT, SEEDS, 3000, out=tmp_path, progress=lambda *done: seen.append(done))
+    more = uj.sweep(AGENTS[1], TILT, [*SEEDS, *range(10, 20)], 3000, out=tmp_path)
+    xr.testing.assert_equal(more.regret[0, :3], data.regret[1])
     assert seen[-1] == (9000, 9000)
+    assert len({part.about["batch"] for _, part in storage.read_parts(tmp_path / "parts")}) == 1
 
 
-def test_results_are_never_overwritten(data, folder):
-    before = (folder / "results.nc").read_bytes()
-    with pytest.raises(FileExistsError, match="already holds results"):
-        uj.sweep(uj.UCCRL(), TILT, 2, 10, out=folder)
-    assert (folder / "results.nc").read_bytes() == before
+def test_a_grid_resolves_each_point_and_compiles_once_for_leaves():
+    grid = {"env.theta": [0.5, 0.9], "agent.scale": np.array([0.5, 1]), "steps": [100, 3e3]}
+    uj.sweep(uj.UCCRL(), TILT, 1, grid={"steps": [100, 3000]})
+    with compilations() as seen:
+        data = uj.sweep(uj.UCCRL(), TILT, 2, grid=grid)
+    assert not seen
+    assert data.regret.dims == ("agent", *grid, "seed", "step")
+    assert data.t.isel(step=-1).values.tolist() == [100, 3000]
+    assert data.cells[0, 0, 0].values.tolist() == [4, 8]
+    assert data.optimal_gain.dims == ("env.theta",)
+    env = uj.envs.CosineTilt(theta=0.5)
+    alone = uj.run(uj.UCCRL(), env, jax.random.key(1), 3000, schedule="blocks")
+    point = data.sel(
+        {"agent": "uccrl", "env.theta": 0.5, "agent.scale": 1, "steps": 3000, "seed": 1}
+    )
+    np.testing.assert_array_equal(point.regret, alone.regret)
+    assert (point.optimal_gain, np.float32(point.max_span)) == (env.optimal_gain, env.span)
+
+
+def test_a_function_makes_the_environments_of_a_grid():
+    def paying(pay=0.25):
+        table = jnp.float32([pay])
+        return walk(step=lambda z, s, a: (s, table[0]))
+
+    data = uj.sweep(uj.UCCRL(), {"mine": paying}, 1, 100, grid={"env.pay": [0.5]})
+    assert data.reward.sel(env="mine", step=100).item() == 50
 
 
 def test_failed_seeds_are_saved_then_raised(tmp_path):
@@ -80,6 +101,8 @@ def test_failed_seeds_are_saved_then_raised(tmp_path):
     first = saved.isel(seed=int(np.argmin(saved.ok.values)))
     assert f"seed {int(first.seed)}, step {int(first.failed_at)}: the reward" in str(caught.value)
     assert 0 < saved.ok.sum() < 16
+    with pytest.warns(RuntimeWarning, match="failed seeds are left out"):
+        assert uj.report(saved).loc[0, ["failed", "mean"]].tolist() == [(~saved.ok).sum(), 50]
     np.testing.assert_array_equal(saved.reward[:, -1], np.where(saved.ok, 50, np.nan))
     kept = uj.sweep(uj.UCCRL(), env, 16, 100, on_failure="keep")
     xr.testing.assert_equal(kept, caught.value.data)
@@ -108,6 +131,12 @@ def test_warns_of_a_planner_that_did_not_converge():
         ({"seeds": range(10**12)}, "number of seeds"),
         ({"seeds": 10**6, "steps": 1000, "record": 1000}, "lower seeds or record"),
         ({"steps": 0}, "steps"),
+        ({"grid": {"agent.scal": [1]}}, "did you mean 'agent.scale'"),
+        ({"grid": {"agent.scale": 1}}, "list of values"),
+        ({"grid": {"agent.scale": [1, 1.0]}}, "read the same"),
+        ({"grid": {"env.theta": [0.5, 2]}}, "theta"),
+        ({"grid": {"steps": [10]}}, "either steps or episodes"),
+        ({"shard": (1, 3)}, "number of shards"),
         ({"on_failure": "ignore"}, "on_failure"),
     ],
 )

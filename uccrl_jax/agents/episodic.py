@@ -74,7 +74,7 @@ class Live(NamedTuple):
     model: Model
     log: Logged  # [H]
     table: jax.Array  # Q [H, A, M]; or V [H + 1, M] in the greedy form
-    optimism: jax.Array  # [], the factor on the bonus
+    optimism: jax.Array  # [], 1 or 0: whether there is a bonus
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +108,7 @@ class EpisodicLearner(Learner):
         """r̂ + P̂V, from the weights and the weighted totals of r + V."""
         raise NotImplementedError
 
-    def bonus(self, weight: jax.Array, most: jax.Array, scale: jax.Array) -> jax.Array:
+    def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         """`most` bounds the value that is still to come."""
         raise NotImplementedError
 
@@ -132,9 +132,7 @@ class EpisodicLearner(Learner):
         if self.is_greedy:
             most = jnp.append(self._most(jnp.arange(horizon)), jnp.float32(0))
             table = jnp.broadcast_to(most[:, None], (horizon + 1, self.size))
-        return Live(
-            jnp.int32(horizon), self.init_places(), model, log, table, jnp.asarray(self.agent.scale)
-        ), None
+        return Live(jnp.int32(horizon), self.init_places(), model, log, table, jnp.float32(1)), None
 
     def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
         return live.stage == self.horizon
@@ -173,8 +171,8 @@ class EpisodicLearner(Learner):
         """Add the log to the model, and empty it."""
         model, log = live.model, live.log
         if self.forgetting is not None:
-            sums = jax.tree.map(lambda x: self.forgetting * x, model[:2])
-            model = Model(*sums, model.arrivals.scaled(self.forgetting))
+            weight, reward = jax.tree.map(lambda x: self.forgetting * x, model[:2])
+            model = Model(weight, reward, model.arrivals.scaled(self.forgetting))
         existed = jnp.arange(self.size, dtype=jnp.int32)[None] < log.places[:, None]
         weights = self.similarities(live.places, log.source)
         weights = jnp.where(existed & ~(weights < NEGLIGIBLE), weights, 0)  # NaN is kept
@@ -214,8 +212,8 @@ class EpisodicLearner(Learner):
     def _optimistic(
         self, live: Live, weight: jax.Array, total: jax.Array, values: jax.Array, stage: jax.Array
     ) -> jax.Array:
-        bonus = self.bonus(weight, self._most(stage), live.optimism)
-        return self.estimate(weight, total, values) + jnp.where(live.optimism > 0, bonus, 0)
+        bonus = self.bonus(weight, self._most(stage))
+        return self.estimate(weight, total, values) + live.optimism * bonus
 
     def _most(self, stage: jax.Array) -> jax.Array:
         """H − h + 1 at stage h ≥ 1. The authors' code has H throughout, which learns slowly."""

@@ -57,27 +57,33 @@ class Samples(Pytree):
 
 
 class Solution(Pytree):
-    """Action values at any state. `stage` counts from 0, and is for finite horizons only."""
+    """Action values at any state. `stage` counts from 0; with no horizon it is ignored."""
 
     samples: Samples
     targets: jax.Array  # [H, N], or [N] if discounted: each reward plus the value of what follows
     converged: jax.Array  # [] bool
 
-    def q(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
+    def q(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
         """[..., A], at states x [..., d]."""
-        x, dim = checks.array("x", x), self.samples.states.shape[1]
+        if jnp.ndim(self.converged) or np.shape(stage):
+            raise ValueError("the solution or the stage is a batch: use jax.vmap over it")
+        x, dim, targets = checks.array("x", x), self.samples.states.shape[1], self.targets
         if x.shape[-1:] != (dim,):
             raise ValueError(f"x must have shape [..., {dim}], got {x.shape}")
-        targets = jnp.atleast_2d(self.targets)
-        if not checks.is_traced(stage):
-            stage = checks.integer("stage", stage, 0, len(targets) - 1)
-        return _q(self.samples, targets.at[stage].get(mode="fill"), x)
+        if targets.ndim == 2:
+            stage = 0 if stage is None and len(targets) == 1 else stage
+            if not checks.is_traced(stage):
+                stage = checks.integer("stage", stage, 0, len(targets) - 1)
+            targets = targets.at[stage].get(mode="fill")
+        return _q(self.samples, targets, x)
 
-    def value(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
+    def value(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
         return self.q(x, stage).max(axis=-1)
 
-    def act(self, x: ArrayLike, stage: Scalar = 0) -> jax.Array:
-        return self.q(x, stage).argmax(axis=-1)
+    def act(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
+        """The best action, or -1 where the values are NaN."""
+        q = self.q(x, stage)
+        return jnp.where(jnp.isnan(q).any(axis=-1), -1, q.argmax(axis=-1))
 
 
 class Model(Pytree):

@@ -21,7 +21,7 @@ from uccrl_jax.estimation.similarity import Similarity
 FORMS = ("representatives", "greedy", "theory")
 _INTERVALS = {
     "bandwidth": "(0, inf)",
-    "min_dist": "[0, inf)",
+    "min_dist": "(0, inf)",
     "beta": "(0, inf)",
     "forgetting": "(0, 1]",
     "reward_lipschitz": "[0, inf)",
@@ -41,7 +41,7 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
         profile: g in the weights g(dist/σ); exp(−z²/2) by default.
         bandwidth: σ. By default half of `min_dist`, or in theory K^(-1/(2d+1)) for K episodes.
         min_dist: a state further than this from every representative becomes one. By default
-            0.05, or 0.05^(2/d) above two dimensions.
+            0.05 of the box's longest side, or 0.05^(2/d) above two dimensions.
         max_representatives: running out of them sets `Status.OUT_OF_ROOM`.
         beta: β, added to every sum of weights.
         forgetting: η. A sample that is k episodes old also weighs η^k.
@@ -66,9 +66,11 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.choice("form", self.form, FORMS)
-        for name in ("max_representatives", "max_episodes"):
-            if getattr(self, name) is not None:
-                self._set(**{name: checks.integer(name, getattr(self, name))})
+        self._set(
+            max_representatives=checks.integer("max_representatives", self.max_representatives)
+        )
+        if self.max_episodes is not None:
+            self._set(max_episodes=checks.integer("max_episodes", self.max_episodes))
         for name, interval in _INTERVALS.items():
             if getattr(self, name) is not None or name not in (
                 "bandwidth",
@@ -81,14 +83,12 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
                 self._set(**{name: as_pytree(name, getattr(self, name))})
         if self.form == "greedy" and self.forgetting is not None:
             raise ValueError('form="greedy" never raises a value, so it cannot go with forgetting')
-        if self.form == "theory" and self.as_published:
-            raise ValueError('as_published is how the authors ran it, which is not form="theory"')
-        if self.form != "theory" and self.bandwidth is None and self.min_dist is not None:
-            self._set(
-                bandwidth=checks.number(
-                    "bandwidth, half of min_dist,", self.min_dist / 2, "(0, inf)"
-                )
-            )
+        if self.form == "theory" and (self.as_published or self.min_dist is not None):
+            raise ValueError('as_published and min_dist are for representatives, not form="theory"')
+
+    @property
+    def needs_total_steps(self) -> bool:
+        return self.form == "theory" and self.max_episodes is None
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", *_INTERVALS)
@@ -96,21 +96,33 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
             episodes = self.max_episodes or math.ceil(total_steps / (spec.horizon or 1))
             all_samples.check_size(episodes, spec)
             agent = self._replace(max_episodes=episodes)
-            defaults = {"bandwidth": episodes ** (-1 / (2 * spec.dim + 1))}
+            bandwidth = episodes ** (-1 / (2 * spec.dim + 1)) * self._box_size(spec)
         else:
             check_model_size(self.max_representatives, spec, "max_representatives")
-            agent, apart = self, 0.05 ** (2 / max(spec.dim, 2))
-            defaults = {"min_dist": apart, "bandwidth": apart / 2}
-        return agent._replace(
-            **{k: np.float32(v) for k, v in defaults.items() if getattr(self, k) is None}
-        )
+            apart = self.min_dist
+            if apart is None:
+                apart = 0.05 ** (2 / max(spec.dim, 2)) * self._box_size(spec)
+            agent, bandwidth = self._replace(min_dist=apart), apart / 2
+        return agent._replace(bandwidth=bandwidth) if self.bandwidth is None else agent
 
-    def learner(self, spec: Spec) -> Learner:
+    def _box_size(self, spec: Spec) -> Scalar:
+        """The box's longest side in the metric's units, judged by a quarter of each side."""
+        if self.metric is None:
+            return np.float32(1)
+        corner = jnp.full(spec.dim, 0.125, jnp.float32)
+        along = corner[None] + jnp.eye(spec.dim, dtype=jnp.float32) / 4
+        size = 4 * self._similarity(spec).distances(corner, along).max()
+        return jnp.where(size > 0, size, 1)
+
+    def _similarity(self, spec: Spec) -> Similarity:
         def in_own_units(x: jax.Array, y: jax.Array) -> Any:
             assert self.metric is not None
             return self.metric(spec.states.from_unit(x), spec.states.from_unit(y))
 
-        similarity = Similarity(self.bandwidth, self.metric and in_own_units, self.profile)
+        return Similarity(self.bandwidth, self.metric and in_own_units, self.profile)
+
+    def learner(self, spec: Spec) -> Learner:
+        similarity = self._similarity(spec)
         if self.form == "theory":
             return all_samples.AllSamplesLearner(self, spec, similarity)
         return RepresentativeLearner(
@@ -172,9 +184,9 @@ class RepresentativeLearner(EpisodicLearner):
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
         return total / (self.agent.beta + weight)
 
-    def bonus(self, weight: jax.Array, most: jax.Array, scale: jax.Array) -> jax.Array:
+    def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         c = self.agent.beta + weight
-        return scale / jnp.sqrt(c) + (1 + self.agent.beta) * most / c
+        return self.agent.scale / jnp.sqrt(c) + (1 + self.agent.beta) * most / c
 
     def _distances(self, places: Representatives, obs: jax.Array) -> jax.Array:
         in_use = jnp.arange(self.size, dtype=jnp.int32) < places.used

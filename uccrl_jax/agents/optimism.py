@@ -43,6 +43,10 @@ class OptimisticAgent(CellAgent, kw_only=True):
             if getattr(self, name) is not None:
                 self._set(**{name: as_pytree(name, getattr(self, name))})
 
+    @property
+    def needs_total_steps(self) -> bool:
+        return not self.doubling
+
     def cells_for(self, spec: Spec, steps: int) -> int:
         """The paper's cells per axis for a horizon."""
         raise NotImplementedError

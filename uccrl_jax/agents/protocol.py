@@ -96,6 +96,10 @@ class Agent(Pytree):
 
     is_episodic: ClassVar[bool] = False
 
+    @property
+    def needs_total_steps(self) -> bool:
+        return False
+
     def notes(self) -> list[str]:
         """What a reader must know of the resolved settings, to compare results."""
         return []

@@ -63,6 +63,6 @@ class GridLearner(EpisodicLearner):
         """A pair that was never played leads anywhere alike."""
         return jnp.where(weight > 0, total / jnp.maximum(weight, 1), values.mean())
 
-    def bonus(self, weight: jax.Array, most: jax.Array, scale: jax.Array) -> jax.Array:
+    def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         visits = jnp.maximum(weight, 1)
-        return jnp.minimum(scale / jnp.sqrt(visits) + most / visits, most)
+        return jnp.minimum(self.agent.scale / jnp.sqrt(visits) + most / visits, most)

@@ -1,26 +1,38 @@
 """From typed words to values."""
 
 import decimal
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from uccrl_jax.core import checks
 
-Item = TypeVar("Item")
 
-
-def count(name: str, text: str, high: int = checks.MAX_STEPS) -> int:
+def count(name: str, given: Any, low: int = 1, high: int = checks.MAX_STEPS) -> int:
     """A whole number written as 1000000, 1_000_000 or 1e6."""
     try:
-        value = decimal.Decimal(text)
-        if 1 <= value <= high and value == int(value):
+        if (
+            isinstance(given, str)
+            and low <= (value := decimal.Decimal(given)) <= high
+            and value == int(value)
+        ):
             return int(value)
     except decimal.InvalidOperation:
         pass
-    return checks.integer(name, text, high=high)  # raises, in the words that Python users get
+    return checks.integer(name, given, low, high)
 
 
-def named(kind: str, text: str, table: Mapping[str, Item]) -> tuple[str, Item]:
-    """Look a name up, in any letter case and with - or _."""
-    name = checks.choice(kind, text.strip().lower().replace("_", "-"), table)
-    return name, table[name]
+def match(kind: str, text: Any, names: Iterable[str]) -> str:
+    """The name that was meant, in any letter case and with - or _."""
+    spellings = {_loose(name): name for name in names}
+    return spellings.get(_loose(str(text))) or checks.choice(kind, text, spellings.values())
+
+
+def shard(text: str) -> tuple[int, int]:
+    index, slash, total = text.partition("/")
+    if not slash:
+        raise ValueError(f"--shard must look like 3/8, got {text!r}")
+    return count("i in --shard i/n", index, low=0), count("n in --shard i/n", total)
+
+
+def _loose(text: str) -> str:
+    return text.strip().lower().replace("_", "-")

@@ -1,18 +1,26 @@
 """The subcommands."""
 
+import functools
 import inspect
+import os
 import sys
+import tomllib
+import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import jax
 import typer
-from rich.console import Console
 
 from uccrl_jax import agents, envs
-from uccrl_jax.cli import arguments, output
-from uccrl_jax.envs.protocol import spec_outline
-from uccrl_jax.experiments import plots, storage
-from uccrl_jax.experiments.sweep import MAX_SEEDS, describe_failures, sweep
+from uccrl_jax.cli import arguments, experiment_file, output
+from uccrl_jax.envs.protocol import Env, spec_outline
+from uccrl_jax.experiments import cluster as clusters
+from uccrl_jax.experiments import design, plots, reports, shards, storage
+from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 PICTURE = "regret.png"
 
@@ -25,54 +33,137 @@ app = typer.Typer(
 )
 
 
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
+Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
+
+
 @app.command()
 def run(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
-    env: Annotated[str, typer.Option(metavar="NAME", help="See `uccrl list`.")] = "cosine-tilt",
-    agent: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Repeat to compare.  [default: a kernel learner and its grid baseline]",
-        ),
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE.toml]", help="Flags override it.")
     ] = None,
-    steps: Annotated[
-        str | None, typer.Option(metavar="COUNT", help="Of each run.  [default: 1e6]")
+    out: Out = None,
+    env: Annotated[
+        list[str] | None, _option("NAME", "See `uccrl list`, or module:function.")
     ] = None,
+    agent: Annotated[list[str] | None, _option("NAME", "Repeat it to compare learners.")] = None,
+    steps: Annotated[str | None, _option("COUNT", "Of each run.  [default: 1e6]")] = None,
     episodes: Annotated[
-        str | None, typer.Option(metavar="COUNT", help="In place of --steps.  [default: 1000]")
+        str | None, _option("COUNT", "In place of --steps.  [default: 1000]")
     ] = None,
-    seeds: Annotated[str, typer.Option(metavar="COUNT", help="Seeds 0, 1, ...")] = "16",
+    seeds: Annotated[str | None, _option("COUNT", "Seeds 0, 1, ...  [default: 16]")] = None,
+    shard: Annotated[str | None, _option("I/N", "Run one share of the seeds, for `merge`.")] = None,
 ) -> None:
-    """Run learners over many seeds. Leaves results.nc and regret.png in DIR."""
-    problem = arguments.named("environment", env, envs.BY_NAME)[1]()
-    is_episodic = spec_outline(problem).horizon is not None
-    if steps is None and episodes is None:
-        steps, episodes = (None, "1000") if is_episodic else ("1e6", None)
-    learners: dict[str, Any] = {}
-    for text in agent or (["kernel-ucbvi", "ucbvi"] if is_episodic else ["uccrl-kd", "uccrl"]):
-        name, make_agent = arguments.named("learner", text, agents.BY_NAME)
-        if name in learners:
-            raise ValueError(f"--agent {name} is given twice")
-        learners[name] = make_agent()
-    folder = out.expanduser()
-    with output.progress_bar() as progress:
-        data = sweep(
-            learners,
-            problem,
-            arguments.count("--seeds", seeds, MAX_SEEDS),
-            None if steps is None else arguments.count("--steps", steps),
-            episodes=None if episodes is None else arguments.count("--episodes", episodes),
-            out=folder,
-            on_failure="keep",
-            progress=progress,
+    """Run learners over many seeds, or go on with a sweep that stopped."""
+    counts = {"steps": steps, "episodes": episodes, "seeds": seeds}
+    flags = {k: arguments.count(f"--{k}", v) for k, v in counts.items() if v is not None}
+    part = None if shard is None else arguments.shard(shard)
+    settings, folder = _experiment(
+        file, out, flags | {k: v for k, v in (("env", env), ("agent", agent)) if v}
+    )
+    try:
+        with output.progress_bar() as progress:
+            data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        typer.echo(f"Stopped. The work so far is in {folder}: the same command goes on.", err=True)
+        raise SystemExit(getattr(stop, "code", 130)) from None
+    _finish(data, None if part else folder)
+
+
+@app.command()
+def submit(
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
+    jobs: Annotated[str, _option("COUNT", "Shards, each one job of an array.")],
+    out: Out = None,
+    cluster: Annotated[str, _option("NAME", "slurm, or local to try it here.")] = "slurm",
+    option: Annotated[
+        list[str] | None, _option("KEY=VALUE", "For submitit, such as slurm_partition=gpu.")
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="Wait for the jobs, then merge.")] = False,
+) -> None:
+    """Run a sweep as a Slurm job array."""
+    settings, folder = _experiment(file, out, {})
+    count = arguments.count("--jobs", jobs, high=len(design.seed_numbers(settings.pop("seeds"))))
+    prepare(**settings)  # so that a bad file is refused here, and not by every job
+    task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count)
+    name = arguments.match("cluster", cluster, clusters.CLUSTERS)
+    queued = clusters.submit(
+        task, count, folder / "logs", name, dict(map(_key_and_value, option or []))
+    )
+    typer.echo(
+        f"Submitted {queued[0].job_id} to {queued[-1].job_id}. Logs go to {folder / 'logs'}."
+    )
+    if not wait:
+        typer.echo("When they have finished, use `uccrl merge` on the sweep's folder.")
+        return
+    for job in queued:
+        job.wait()
+    _finish(shards.merge(folder), folder)
+
+
+@app.command()
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")], out: Out = None
+) -> None:
+    """Join a sweep's shards."""
+    _finish(shards.merge(folders, out), (out or folders[0]).expanduser())
+
+
+@app.command()
+def report(
+    folder: Folder,
+    of: Annotated[str | None, _option("NAME", "regret, pseudo-regret or reward.")] = None,
+    against: Annotated[
+        str | None, _option("LABEL", "Compare with this learner, not the first.")
+    ] = None,
+) -> None:
+    """Print a sweep's statistics, and write them as CSV files in DIR."""
+    import pandas as pd
+
+    data = storage.load(folder)
+    of = of and arguments.match("measure", of, ("regret", "pseudo_regret", "reward"))
+    labels = data.agent.values.tolist()
+    base = (
+        labels[0]
+        if against is None
+        else against
+        if against in labels
+        else arguments.match("learner", against, labels)
+    )
+    tables = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
+    if len(labels) > 1:
+        frames = {
+            label: reports.compare(data, label, base, of) for label in labels if label != base
+        }
+        joined = pd.concat(frames, names=["agent"]).reset_index("agent")
+        joined.insert(1, "less", base)
+        tables["differences"] = "Differences, paired by seed", joined
+    if (
+        any(data.sizes.get(dim, 0) >= reports.FEWEST_LENGTHS for dim in reports.LENGTHS)
+        and data.pseudo_regret.notnull().any()
+    ):
+        tables["exponents"] = (
+            "Growth of final pseudo-regret with the run's length",
+            reports.exponents(data),
         )
-    plots.save_plot(data, folder / PICTURE)
-    Console().print(output.summary(data))
-    typer.echo(f"Wrote {folder / storage.RESULTS} and {folder / PICTURE}")
-    if not data.ok.all():
-        typer.echo(describe_failures(data), err=True)
-        raise typer.Exit(1)
+    for name, (title, frame) in tables.items():
+        output.show(frame, title)
+        reports.save_csv(frame, path := _beside(folder, f"{name}.csv"))
+        typer.echo(f"Wrote {path}\n")
+
+
+@app.command()
+def plot(
+    folder: Folder, log: Annotated[bool, typer.Option(help="Use logarithmic axes.")] = False
+) -> None:
+    """Draw a sweep's regret, as regret.png and regret.pdf in DIR."""
+    paths = _beside(folder, PICTURE), _beside(folder, "regret.pdf")
+    plots.save_plot(storage.load(folder), *paths, log=log)
+    typer.echo(f"Wrote {paths[0]} and {paths[1]}")
 
 
 @app.command("list")
@@ -87,8 +178,79 @@ def list_names() -> None:
 
 def main(args: list[str] | None = None) -> None:
     """Bad input ends in one message and exit status 2."""
+    if args is None:  # a program that calls this keeps its own settings
+        _cache_compilation()
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        try:
+            app(args, prog_name="uccrl")
+        except (ValueError, TypeError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            sys.exit(2)
+
+
+def _experiment(
+    file: Path | None, out: Path | None, flags: dict[str, Any]
+) -> tuple[dict[str, Any], Path]:
+    """The arguments of `sweep`, with defaults that suit the first environment, and its folder."""
+    entries = {} if file is None else experiment_file.read(file)
+    if flags.keys() & {"steps", "episodes"}:
+        entries = {key: value for key, value in entries.items() if key not in ("steps", "episodes")}
+    settings = experiment_file.to_sweep(entries | flags)
+    if (folder := out or entries.get("out")) is None:
+        raise ValueError("say where the results go, with --out DIR")
+    has_length = bool((settings.keys() | settings["grid"].keys()) & {"steps", "episodes"})
+    if not (has_length and settings["agents"]):
+        make = (
+            next(iter(settings["env"].values()), None)
+            if isinstance(settings["env"], dict)
+            else settings["env"]
+        )
+        first = make() if make else None
+        is_episodic = isinstance(first, Env) and spec_outline(first).horizon is not None
+        names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("uccrl-kd", "uccrl")
+        settings["agents"] = settings["agents"] or {name: agents.BY_NAME[name]() for name in names}
+        settings |= {} if has_length else {"episodes": 1000} if is_episodic else {"steps": 10**6}
+    return settings, folder.expanduser()
+
+
+def _finish(data: "xr.Dataset", folder: Path | None) -> None:
+    output.show_summary(data)
+    if folder is not None:
+        typer.echo(f"Wrote {folder / storage.RESULTS}")
+        try:
+            plots.save_plot(data, folder / PICTURE)
+            typer.echo(f"Wrote {folder / PICTURE}")
+        except ValueError as error:
+            typer.echo(f"No picture: {error}", err=True)
+    if not data.ok.all():
+        typer.echo(describe_failures(data), err=True)
+        raise typer.Exit(1)
+
+
+def _run_shard(file: Path, folder: Path, count: int, index: int) -> None:
+    _cache_compilation()
+    run(file, folder, shard=f"{index}/{count}")
+
+
+def _key_and_value(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--option must look like timeout_min=120, got {text!r}")
     try:
-        app(args, prog_name="uccrl")
-    except (ValueError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+        return key.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.replace("-", "_"), value
+
+
+def _beside(results: Path, name: str) -> Path:
+    results = results.expanduser()
+    return results / name if results.is_dir() else results.with_name(name)
+
+
+def _cache_compilation() -> None:
+    """Keep compiled programs between commands, unless the user has set that up already."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "uccrl-jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

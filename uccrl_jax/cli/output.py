@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich import box
@@ -11,16 +11,17 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from uccrl_jax.experiments.plots import notes
-from uccrl_jax.experiments.statistics import LEVEL, mean_interval
+from uccrl_jax.experiments import reports
+from uccrl_jax.experiments.statistics import LEVEL
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """A callback for `sweep`. It draws only on a terminal."""
+    """A callback for `sweep`, with the time left. It draws only on a terminal."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(
@@ -32,21 +33,40 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
         )
 
 
-def summary(data: "xr.Dataset") -> Table:
-    steps, seeds = int(data.step[-1]), data.sizes["seed"]
-    table = Table(box=box.SIMPLE_HEAD, title_justify="left", caption_justify="left")
-    table.title = Text(f"{data.attrs['env']}\nSeeds: {seeds:,}. Steps each: {steps:,}.")
-    table.add_column("Learner")
-    for heading in ("Mean regret", f"{LEVEL:.0%} interval", "Steps a second"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("Device")
-    captions = []
-    for i, seconds in enumerate(np.atleast_1d(data.attrs["seconds"])):
-        one = data.isel(agent=i, step=-1)
-        mean, low, high = mean_interval(one.regret.values[one.ok.values])
-        interval = "-" if np.isnan(low) else f"{low:z,.0f} to {high:z,.0f}"
-        cells = (one.agent.item(), f"{mean:z,.0f}", interval, f"{seeds * steps / seconds:z,.0f}")
-        table.add_row(*map(Text, (*cells, data.attrs["device"])))
-        captions.append(f"{one.agent.item()}: {', '.join(notes(one))}")
-    table.caption = Text("\n".join(captions))
-    return table
+def show(frame: "pd.DataFrame", title: str) -> None:
+    """Print a table whole, however narrow the terminal: a cut number would be a wrong one."""
+    table = Table(box=box.SIMPLE_HEAD)
+    for name, column in frame.items():
+        table.add_column(Text(str(name)), justify="right" if column.dtype.kind in "if" else "left")
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=10_000)
+    console.print(Text(title))
+    console.print(table)
+
+
+def show_summary(data: "xr.Dataset") -> None:
+    frame, measure = reports.report(data), reports.measure(data)
+    lengths = (
+        data.t.isel(step=-1).broadcast_like(data.notes).transpose(*data.notes.dims).values.ravel()
+    )
+    summary = frame[[*data.notes.dims, *["failed"] * bool(frame.failed.any())]].copy()
+    summary[f"Mean {measure}"] = frame["mean"]
+    summary[f"{LEVEL:.0%} interval"] = [
+        "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
+        for a, b in zip(frame.low, frame.high, strict=True)
+    ]
+    summary["Steps a second"] = np.rint(
+        data.sizes["seed"] * lengths / np.atleast_1d(data.attrs["seconds"])
+    )
+    summary["Device"], summary["Settings"] = data.attrs["device"], data.notes.values.ravel()
+    title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
+    show(summary, "\n".join(title + [f"Steps: {lengths[0]:,}"] * (len(set(lengths)) == 1)))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str | bool):
+        return str(value)
+    if np.isnan(value):
+        return "-"
+    return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.protocol import Agent, Episode, Learner
@@ -33,6 +34,8 @@ class Policy(Pytree):
         x, horizon = checks.array("obs", obs), self.spec.horizon
         if x.shape[-1:] != (self.spec.dim,):
             raise ValueError(f"obs must have shape [..., {self.spec.dim}], got {x.shape}")
+        if np.shape(stage):
+            raise ValueError("stage must be one number: use jax.vmap for several")
         if horizon is not None and not checks.is_traced(stage):
             stage = checks.integer("stage", stage, 0, horizon - 1)
         return self._act(x, 0 if horizon is None else stage)

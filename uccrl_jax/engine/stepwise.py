@@ -38,8 +38,9 @@ def init(
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     if not isinstance(env, Spec):
         checks.instance("env", env, Env, "make_spec(...) or make_env(...)")
-    if total_steps is None and not getattr(agent, "doubling", False):
-        raise ValueError("give total_steps, or if the horizon is unknown use doubling=True")
+    if total_steps is None and agent.needs_total_steps:
+        hint = "" if agent.is_episodic else ", or if that is unknown doubling=True"
+        raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
     return _init(agent, env, learning.typed_key(key), total)
 

@@ -11,6 +11,9 @@ import jax.numpy as jnp
 
 from uccrl_jax.core.pytree import Pytree, Scalar
 
+_OUT_OF_REACH = -200.0
+"""The logarithm of a weight that is 0 in float32, yet can be normalised among its like."""
+
 
 class Similarity(Pytree):
     bandwidth: Scalar
@@ -36,7 +39,8 @@ class Similarity(Pytree):
         z = distances / self.bandwidth
         if self.profile is None:
             return -z * z / 2
-        return jnp.log(jnp.vectorize(self.profile)(z).astype(jnp.float32))
+        weights = jnp.vectorize(self.profile)(z).astype(jnp.float32)
+        return jnp.where(weights == 0, _OUT_OF_REACH - z * z / 2, jnp.log(weights))
 
     def weights(self, distances: jax.Array) -> jax.Array:
         return jnp.exp(self.log_weights(distances))

@@ -1,9 +1,10 @@
-"""Run one learner over many seeds, in batches that fit and chunks that report progress."""
+"""One batch of seeds on one device, advanced a chunk of steps at a time."""
 
 import functools
 import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,86 +16,118 @@ from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine.run import advance, start
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.protocol import Env
+from uccrl_jax.experiments.design import Point
+from uccrl_jax.experiments.table import Part
 
 CURVES = ("reward", "regret", "pseudo_regret", "episodes")
 DIAGNOSTICS = ("gain", "span", "sweeps", "uncovered", "pessimistic")
 OUTCOMES = ("ok", "status", "failed_at", "unconverged")
 
+CPU_BATCH_BYTES = 2**23
+CPU_BATCH_STEPS = 2**19
+CHUNK_SECONDS = {"blocks": 0.5, "lanes": 10.0}
+"""A chunk cannot be interrupted. Lanes wait for one another at its end, so theirs are longer."""
 
-class _Budget(NamedTuple):
-    schedule: str
-    state_bytes: int  # of a batch
-    work: int  # seed-steps in one call, which cannot be interrupted
-
-
-_CPU = _Budget("blocks", 2**25, 2**24)
-_ACCELERATOR = _Budget("lanes", 2**31, 2**32)
+_FIRST_CHUNK = 2**12
+_compiling = threading.Lock()
 
 
-class Runs(NamedTuple):
-    """One learner's results. Arrays have the seeds along their first axis."""
+class Recipe(NamedTuple):
+    """How the seeds of one point are run."""
 
-    values: dict[str, np.ndarray]  # CURVES, OUTCOMES and perhaps DIAGNOSTICS
-    agent: Agent  # resolved
-    states: list[State]  # empty unless they were kept
-    seconds: float  # without compilation
-
-
-def seed_bytes(agent: Agent, env: Env, marks: np.ndarray, diagnostics: bool) -> int:
-    """The size of one seed's state and curves. It raises what `run` would, and compiles nothing."""
-
-    def shapes() -> tuple[State, Curves]:
-        state = start(agent, env, jax.random.key(0), int(marks[-1]), diagnostics)
-        return state, Curves.blank(state, len(marks))
-
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(shapes)))
+    key: str
+    point: Point
+    diagnostics: bool
+    outline: State  # the shapes of one seed's state
+    size: int  # of a batch; 0 until it is chosen
 
 
-def run_seeds(
-    agent: Agent,
-    env: Env,
-    seeds: np.ndarray,
-    marks: np.ndarray,
-    keep_state: bool,
-    diagnostics: bool,
-    report: Callable[[int], None],
-) -> Runs:
-    """Run to the last of `marks`. `report` is told of each chunk's seed-steps."""
-    steps = int(marks[-1])
-    budget = _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
-    fits = budget.state_bytes // seed_bytes(agent, env, marks, diagnostics)
-    if budget is _CPU:
-        # Padding is free here, so one size serves any number of seeds.
-        size = max(1, min(fits, budget.work // steps))
-    else:
-        size = math.ceil(len(seeds) / math.ceil(len(seeds) / max(1, fits)))
-    chunk = max(1, budget.work // size)
+def outline(point: Point, diagnostics: bool) -> State:
+    """It raises what `run` would for these settings, and compiles nothing."""
+    agent, env, marks = point
+    return jax.eval_shape(lambda: start(agent, env, jax.random.key(0), int(marks[-1]), diagnostics))
 
-    def begin(batch: np.ndarray) -> State:
-        return _start(agent, env, np.resize(batch, size), np.int32(len(batch)), steps, diagnostics)
 
-    def go(state: State, stop: int) -> Any:
-        return _advance(state, env, marks, np.int32(stop), budget.schedule)
+def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
+    curves = jax.eval_shape(lambda state: Curves.blank(state, len(point.marks)), state)
+    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, curves)))
+    if schedule_for(device) == "blocks":
+        # Padding is free here, so one size, and one compilation, serves any number of seeds.
+        return max(1, min(CPU_BATCH_BYTES // size, CPU_BATCH_STEPS // int(point.marks[-1])))
+    # Planning, a block's draws and the two ends of a chunk each take a state's worth or so.
+    fits = max(1, (device.memory_stats() or {}).get("bytes_limit", 2**32) // (10 * size))
+    return math.ceil(seeds_each / math.ceil(seeds_each / fits))
 
-    first = jax.block_until_ready(go(begin(seeds[:1]), 0))[0]  # compiles
-    began = time.perf_counter()
-    parts, states = [], []
-    for offset in range(0, len(seeds), size):
-        batch = seeds[offset : offset + size]
-        state, curves = begin(batch), dict[str, np.ndarray]()
-        for t in range(0, steps, chunk):
-            stop = min(t + chunk, steps)
-            state, outcomes, fresh = go(state, stop)
-            curves = {
-                name: np.where(marks > t, new, curves.get(name, 0)) for name, new in fresh.items()
-            }
-            report(len(batch) * (stop - t))
-        values = curves | jax.device_get(outcomes)
-        parts.append({name: value[: len(batch)] for name, value in values.items()})
-        if keep_state:
-            states += [_member(state, i) for i in range(len(batch))]
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return Runs(joined, _member(first.agent, 0), states, time.perf_counter() - began)
+
+def schedule_for(device: Any) -> str:
+    return "blocks" if device.platform == "cpu" else "lanes"
+
+
+def named_leaves(state: State) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+
+
+def state_from(outline: State, leaves: dict[str, Any]) -> State:
+    return jax.tree.unflatten(
+        jax.tree.structure(outline), [leaves[n] for n in named_leaves(outline)]
+    )
+
+
+class Batch:
+    def __init__(self, recipe: Recipe, seeds: np.ndarray, device: Any, saved: Part | None) -> None:
+        self.recipe, self.seeds, self.schedule = recipe, seeds, schedule_for(device)
+        (agent, env, marks), count = recipe.point, np.int32(len(seeds))
+        self.end = int(marks[-1])
+        self.t: int = 0 if saved is None else saved.about["t"]
+        self.seconds: float = 0.0 if saved is None else saved.about["seconds"]
+        self.values = {} if saved is None else saved.values
+        with _compiling:  # or each worker would compile the same program
+            if saved is None:
+                padded = jax.device_put(np.resize(seeds, recipe.size), device)
+                self.state = _start(agent, env, padded, count, self.end, recipe.diagnostics)
+            else:
+                self.state = jax.device_put(state_from(recipe.outline, saved.state), device)
+            traced = _advance.trace(self.state, env, marks, count, self.schedule)
+            self._advance = traced.lower().compile()
+
+    def chunks(self, pace: dict[str, float]) -> Iterator[int]:
+        """Run to the end, and yield the seed-steps of each chunk.
+
+        `pace` has each point's last measured steps a second. No result depends on where chunks end.
+        """
+        (_, env, marks), key = self.recipe.point, self.recipe.key
+        while self.t < self.end:
+            length = pace[key] * CHUNK_SECONDS[self.schedule] if key in pace else _FIRST_CHUNK
+            stop, began = min(self.end, self.t + max(1, int(length))), time.perf_counter()
+            self.state, fresh = self._advance(self.state, env, marks, np.int32(stop))
+            for name, value in jax.device_get(fresh).items():
+                new = value[: len(self.seeds)]
+                self.values[name] = (
+                    np.where(marks > self.t, new, self.values.get(name, 0))
+                    if name not in OUTCOMES
+                    else new
+                )
+            elapsed, taken, self.t = time.perf_counter() - began, stop - self.t, stop
+            self.seconds += elapsed
+            if len(self.seeds) == self.recipe.size or key not in pace or stop < self.end:
+                pace[key] = taken / elapsed
+            yield len(self.seeds) * taken
+
+    def part(self, keep_state: bool, about: dict[str, Any]) -> Part:
+        """A finished batch drops its padding. One that is to go on keeps it."""
+        rows = slice(len(self.seeds) if self.t == self.end else None)
+        state = (
+            {name: np.array(np.asarray(x)[rows]) for name, x in named_leaves(self.state).items()}
+            if keep_state
+            else {}
+        )
+        about = about | {
+            "t": self.t,
+            "seconds": self.seconds,
+            "batch": self.recipe.size,
+            "schedule": self.schedule,
+        }
+        return Part(self.recipe.key, self.seeds, dict(self.values), state, about)
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "diagnostics"))
@@ -115,11 +148,7 @@ def _advance(state: State, env: Env, marks: jax.Array, stop: jax.Array, schedule
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
     result = jax.vmap(lambda s: advance(s._replace(**shared), env, marks, stop, schedule))(state)
-    curves = {name: getattr(result, name) for name in CURVES}
+    values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
     if result.diagnostics is not None:
-        curves |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
-    return result.state, {name: getattr(result, name) for name in OUTCOMES}, curves
-
-
-def _member(batch: Any, index: int) -> Any:
-    return jax.tree.map(lambda x: np.array(np.asarray(x)[index]), batch)
+        values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
+    return result.state, values

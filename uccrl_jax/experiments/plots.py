@@ -1,12 +1,16 @@
 """Pictures of a sweep."""
 
 import itertools
+import math
+import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from uccrl_jax.experiments.reports import LENGTHS, measure, points
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
+from uccrl_jax.experiments.storage import whole_file
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -15,50 +19,92 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", "-.", ":")
+_DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
+MAX_LINES = len(COLOURS) * len(_DASHES)
+MAX_PANELS = 16
 
 
-def plot(data: "xr.Dataset", ax: "Axes | None" = None) -> "Axes":
-    """Draw mean regret with its 95% interval, or average reward where ρ* is unknown.
+def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> "Axes":
+    """Draw each point's mean regret with its 95% interval, or average reward if ρ* is unknown.
 
     Failed seeds are left out, and counted in the legend.
     """
     from matplotlib.ticker import EngFormatter
 
-    ax = new_figure((6, 4)).add_subplot() if ax is None else ax
     data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
-    has_regret = bool(data.regret.notnull().any())
-    curves = data.regret if has_regret else data.reward / data.step
-    x, unit = (data.episode, "Episode") if "episode" in data.coords else (data.step, "Step")
-    lines, labels = [], []
-    styles = zip(itertools.cycle(COLOURS), itertools.cycle(_DASHES))
-    for i, (colour, dashes) in zip(range(data.sizes["agent"]), styles, strict=False):
-        one = data.isel(agent=i)
-        mean, low, high = mean_interval(curves.isel(agent=i).values[one.ok.values])
+    if (count := data.ok.size // data.sizes["seed"]) > MAX_LINES:
+        raise ValueError(
+            f"{count} curves are over the limit of {MAX_LINES}: select some with data.sel"
+        )
+    ax = new_figure((6, 4)).add_subplot() if ax is None else ax
+    is_regret, unit = measure(data) == "regret", "episode" if "episode" in data.coords else "t"
+    lines, labels, has_error = [], [], False
+    for point, colour, dashes in zip(
+        points(data.ok), itertools.cycle(COLOURS), itertools.cycle(_DASHES)
+    ):
+        one = data.sel(point)
+        x, ok = one[unit].values, one.ok.values
+        mean, low, high = mean_interval(
+            one.regret.values[ok] if is_regret else one.reward.values[ok] / x
+        )
         lines += ax.plot(x, mean, color=colour, linestyle=dashes)
         ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-        if has_regret and data.regret_error.any():
+        if is_regret and one.regret_error[-1] > 0.01 * abs(mean[-1]):  # else too close to see
+            has_error = True
             for sign in (-1, 1):
                 ax.plot(
-                    x,
-                    mean + sign * data.regret_error,
-                    color=colour,
-                    linewidth=0.6,
-                    linestyle=":",
+                    x, mean + sign * one.regret_error, color=colour, linewidth=0.6, linestyle=":"
                 )
-        labels.append(as_text(f"{one.agent.item()} ({', '.join(notes(one))})"))
-    if has_regret and data.regret_error.any():
+        failed = [f"{np.sum(~ok):,} failed seeds left out"] * (not ok.all())
+        labels.append(as_text(f"{label(point)} ({', '.join([one.notes.item(), *failed])})"))
+    if has_error:
         lines += ax.plot([], [], color="grey", linewidth=0.6, linestyle=":")
         labels.append("± the error of the optimal gain, times the step")
-    ax.legend(lines, labels, frameon=False, fontsize="small")
-    seeds = data.sizes["seed"]
-    spread = f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
-    ax.set_title(f"{as_text(data.attrs.get('env', ''))}\n{spread}", fontsize="medium", wrap=True)
-    ax.set(xlabel=unit, ylabel="Regret" if has_regret else "Average reward")
-    ax.set_xlim(left=0)
-    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+    # Many entries would hide the curves, so they go underneath.
+    place: dict[str, Any] = (
+        {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15)} if len(lines) > 4 else {}
+    )
+    ax.legend(lines, labels, frameon=False, fontsize="small", **place)
+    seeds, names = data.sizes["seed"], np.unique(data.environment)
+    title = textwrap.wrap(as_text(names[0]), 70) if len(names) == 1 else []
+    title.append(
+        f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
+    )
+    ax.set_title("\n".join(title), fontsize="medium")
+    per = "step" if unit == "t" else unit
+    ax.set(xlabel=per.capitalize(), ylabel="Regret" if is_regret else f"Average reward per {per}")
+    if log:
+        ax.set(xscale="log", yscale="log" if is_regret else "linear")
+    else:
+        ax.set_xlim(left=0)
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
+    """Write one panel for each environment, of the longest runs. It opens no window."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    data = data.sel({dim: data[dim].max() for dim in LENGTHS if dim in data.dims})
+    panels = list(points(data.environment))
+    if len(panels) > MAX_PANELS:
+        raise ValueError(
+            f"{len(panels)} environments are over the limit of {MAX_PANELS}: plot some from Python"
+        )
+    columns, curves = min(len(panels), 2), data.ok.size // data.sizes["seed"] // len(panels)
+    rows, height = math.ceil(len(panels) / columns), 4 + 0.2 * curves * (curves > 3)
+    figure = Figure(figsize=(6 * columns, height * rows), layout="constrained")
+    for i, panel in enumerate(panels):
+        ax = plot(data.sel(panel), figure.add_subplot(rows, columns, i + 1), log=log)
+        if panel:
+            ax.set_title(f"{as_text(label(panel))}\n{ax.get_title()}", fontsize="medium")
+    for path in paths:
+        # Publishers refuse matplotlib's default Type 3 fonts.
+        with rc_context({"pdf.fonttype": 42}), whole_file(path) as file:
+            figure.savefig(file, format=path.suffix[1:], dpi=300)
 
 
 def new_figure(size: tuple[float, float]) -> "Figure":
@@ -67,21 +113,11 @@ def new_figure(size: tuple[float, float]) -> "Figure":
     return plt.figure(figsize=size, layout="constrained")
 
 
-def save_plot(data: "xr.Dataset", path: Path) -> None:
-    """Write `plot` to a file, with no window and none of pyplot's global state."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    plot(data, figure.add_subplot())
-    figure.savefig(path, dpi=200)
-
-
-def notes(one: "xr.Dataset") -> list[str]:
-    """What a reader must know to compare one learner's results with another's."""
-    found = [one.notes.item()]
-    if failed := int(np.sum(~one.ok.values)):
-        found.append(f"{failed:,} failed seeds left out")
-    return found
+def label(point: dict[str, Any]) -> str:
+    return ", ".join(
+        str(x) if dim in ("env", "agent") else f"{dim.split('.')[-1]} = {x}"
+        for dim, x in point.items()
+    )
 
 
 def as_text(text: str) -> str:

@@ -1,40 +1,143 @@
-"""A sweep's folder."""
+"""A sweep's folder. docs/sweeps.md describes the format. Every file appears whole or not at all."""
 
+import contextlib
+import json
 import os
-import tempfile
+import uuid
+import warnings
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from uccrl_jax.experiments.manifest import FORMAT_VERSION, difference
+from uccrl_jax.experiments.table import Part
 
 if TYPE_CHECKING:
     import xarray as xr
 
-RESULTS = "results.nc"
-FORMAT_VERSION = 1
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MANIFEST, RESULTS, PARTS, CHECKPOINTS = "experiment.json", "results.nc", "parts", "checkpoints"
+_UNFINISHED = ".unfinished"
 
 
-def prepare(out: str | os.PathLike[str]) -> Path:
-    """Make sure, before any work, that results can be written to `out` and overwrite nothing."""
-    folder = Path(out).expanduser()
-    if (folder / RESULTS).exists():
-        raise FileExistsError(
-            f"{folder} already holds results: choose another folder, or delete it"
-        )
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file, but out must be a folder")
+@contextlib.contextmanager
+def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder for one experiment. One that is another's, or is in use, is left untouched."""
+    import filelock
+
+    _check_same(folder, manifest)
     folder.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()
-    return folder
+    # The operating system drops this lock when its holder dies, however that happens.
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise BlockingIOError(
+            f"another process is writing to {folder}: wait for it, or stop it"
+        ) from None
+    try:
+        _check_same(folder, manifest)
+        for name in (".", PARTS, CHECKPOINTS):
+            (folder / name).mkdir(exist_ok=True)
+            for leftover in (folder / name).glob(f"*{_UNFINISHED}"):
+                leftover.unlink()
+        with whole_file(folder / MANIFEST) as file:
+            file.write(json.dumps(manifest, ensure_ascii=False).encode())
+        yield
+    finally:
+        lock.release()
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        version = manifest["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{folder / MANIFEST} is damaged, or is not a sweep's") from error
+    _check_version(folder, version)
+    return manifest
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    scratch = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
+    try:
+        with scratch.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"could not write {path}: {error.strerror or error}. What was saved before is safe, "
+            "and the same command will go on from there",
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_part(folder: Path, part: Part, name: str | None = None) -> Path:
+    path = folder / (name or f"{part.key}-{uuid.uuid4().hex[:12]}.npz")
+    arrays: dict[str, Any] = {
+        f"{group}/{k}": v for group in ("values", "state") for k, v in getattr(part, group).items()
+    }
+    with whole_file(path) as file:
+        np.savez(
+            file,
+            allow_pickle=False,
+            seeds=part.seeds,
+            about=json.dumps(part.about),
+            key=part.key,
+            **arrays,
+        )
+    return path
+
+
+def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
+    """Each part in a folder, with the arrays of some groups. A damaged one is set aside."""
+    for path in sorted(folder.glob("*.npz")):
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+                values, state = (
+                    {
+                        name.partition("/")[2]: arrays[name]
+                        for name in arrays
+                        if group in groups and name.startswith(f"{group}/")
+                    }
+                    for group in ("values", "state")
+                )
+                part = Part(
+                    str(arrays["key"]),
+                    arrays["seeds"],
+                    values,
+                    state,
+                    json.loads(str(arrays["about"])),
+                )
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+            path.rename(path.with_suffix(".damaged"))
+            warnings.warn(
+                f"{path} is damaged: it is set aside, and its seeds are to be run again",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        else:
+            yield path, part
 
 
 def save(data: "xr.Dataset", folder: Path) -> None:
-    """Write the results whole or not at all."""
     data = data.drop_vars("state", errors="ignore").assign_attrs(format_version=FORMAT_VERSION)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        data.to_netcdf(Path(scratch, RESULTS), engine="h5netcdf")
-        Path(scratch, RESULTS).replace(folder / RESULTS)
+    # Built in memory, since HDF5 does not survive a write that fails.
+    contents = data.to_netcdf(engine="h5netcdf")
+    with whole_file(folder / RESULTS) as file:
+        file.write(contents)
 
 
-def load(path: str | os.PathLike[str]) -> "xr.Dataset":
+def load(path: PathLike) -> "xr.Dataset":
     """The Dataset of a sweep, from its folder or its `results.nc`."""
     import xarray as xr
 
@@ -42,14 +145,41 @@ def load(path: str | os.PathLike[str]) -> "xr.Dataset":
     if file.is_dir():
         file /= RESULTS
     if not file.exists():
-        raise FileNotFoundError(f"no results at {file}")
+        hint = (
+            ": the sweep has not finished, so run it again"
+            if file.with_name(MANIFEST).exists()
+            else ""
+        )
+        if any(file.parent.glob("shard-*-of-*")):
+            hint = ": merge its shards first"
+        raise FileNotFoundError(f"no results at {file}{hint}")
     try:
         data = xr.load_dataset(file, engine="h5netcdf")
     except OSError as error:
-        raise ValueError(f"{file} is damaged, or is not a sweep's results: {error}") from error
-    version = data.attrs.pop("format_version", None)
-    if version is None:
+        raise ValueError(
+            f"{file} is damaged: the sweep's command, run again, will rebuild it"
+        ) from error
+    if "format_version" not in data.attrs:
         raise ValueError(f"{file} was not written by a sweep")
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{file} has format {version}: upgrade uccrl-jax to read it")
+    _check_version(file, data.attrs.pop("format_version"))
     return data
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}: upgrade uccrl-jax to read it")
+
+
+def _check_same(folder: Path, manifest: dict[str, Any]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is a file, but out must be a folder")
+    if (folder / MANIFEST).exists():
+        reason = difference(read_manifest(folder), manifest)
+    else:
+        held = [name for name in (RESULTS, "regret.png") if (folder / name).exists()]
+        held += [name for name in (PARTS, CHECKPOINTS) if any((folder / name).glob("*"))]
+        reason = f"it has {held[0]}, and no {MANIFEST}" if held else None
+    if reason:
+        raise FileExistsError(
+            f"{folder} holds another experiment ({reason}): choose another folder"
+        )

@@ -1,0 +1,124 @@
+"""Experiments in TOML files, and the commands that follow a run."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import uccrl_jax as uj
+from uccrl_jax.cli import experiment_file, main
+
+UCCRL = Path(sys.executable).with_name("uccrl")
+EXPERIMENT = """\
+steps = 6e5  # a comment, with an é
+seeds = 5
+out = "mes résultats"
+env = "my_lab:tilt"
+
+[[agent]]
+name = "UCCRL"
+label = "=1+1"
+cells = 4
+
+[[agent]]
+name = "uccrl"
+label = "$x_1 [bold]"
+cells = 4
+Scale = 0.5
+"""
+
+
+def command(*words, capsys):
+    with pytest.raises(SystemExit) as exit_:
+        main(list(map(str, words)))
+    return exit_.value.code, *capsys.readouterr()
+
+
+def read(text, tmp_path):
+    (tmp_path / "e.toml").write_bytes(text.encode())
+    return experiment_file.to_sweep(experiment_file.read(tmp_path / "e.toml"))
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """A file, and its results on three virtual devices."""
+    folder = tmp_path_factory.mktemp("lab")
+    (folder / "my_lab.py").write_text("import uccrl_jax as uj\ntilt = uj.envs.CosineTilt()\n")
+    (folder / "e.toml").write_text(EXPERIMENT, encoding="utf-8")
+    done = subprocess.run(
+        [UCCRL, "run", folder / "e.toml"],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert not done.stderr  # no progress bar in a log
+    return folder / "e.toml", folder / "mes résultats"
+
+
+def test_local_jobs_merge_to_the_same_results(lab, tmp_path):
+    pytest.importorskip("submitit")
+    words = ["submit", lab[0], "--jobs", "2", "--cluster", "local", "--wait", "--out", tmp_path]
+    subprocess.run([UCCRL, *words], check=True)
+    xr.testing.assert_equal(uj.load(tmp_path), uj.load(lab[1]))
+
+
+def test_labels_stay_text_in_tables_csv_and_plots(lab, capsys):
+    code, printed, _ = command("report", lab[1], capsys=capsys)
+    assert code == 0
+    assert "$x_1 [bold]" in printed
+    with (lab[1] / "differences.csv").open() as file:
+        [row] = csv.DictReader(file)
+    assert (row["agent"], row["less"]) == ("$x_1 [bold]", "'=1+1")
+    finals = uj.load(lab[1]).regret.values[..., -1]
+    assert float(row["difference"]) == pytest.approx(np.mean(finals[1] - finals[0]), rel=1e-5)
+    assert command("plot", lab[1], "--log", capsys=capsys)[0] == 0
+    assert (lab[1] / "regret.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'steps = 1000000\nagent = "uccrl-kd"\n[grid]\n"agent.max_span" = [1, 2]',
+        '\ufeffSteps = 1e6\r\nagent = ["UCCRL_KD"]\r\n[Grid]\r\nagent.max-span = [1, 2]\r\n',
+        "steps = 1_000_000\n[agent.uccrl-kd]\n[grid.agent]\nmax_span = [1, 2]",
+        'steps = "1e6"\ngrid = {agent.max_span = [1, 2,]}\n[agent]\nName = "uccrl-kd"',
+    ],
+)
+def test_spellings_of_one_file(text, tmp_path):
+    found = read(text, tmp_path)
+    assert (found["steps"], found["grid"]) == (10**6, {"agent.max_span": [1, 2]})
+    assert found["agents"] == {"uccrl-kd": uj.UCCRLKD()}
+
+
+def test_settings_name_kernels_and_functions(tmp_path):
+    text = '[agent.uccrl-kd]\nkernel = "Biweight(4)"\nconfidence = "Paper"\nradius = "math:sqrt"'
+    agent = read(text, tmp_path)["agents"]["uccrl-kd"]
+    assert (agent.kernel, agent.confidence, agent.radius(4)) == (uj.kernels.biweight(4), "paper", 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("step = 10", "did you mean 'steps'"),
+        ("steps = 1e30", "steps must be a whole number"),
+        ("seeds = 2.5", "seeds must be a whole number"),
+        ("steps = 1\nSteps = 2", "given twice"),
+        ("steps = 1,000", "not TOML"),
+        ('[agent]\nname = "uccrl"\nscael = 1', "did you mean 'scale'"),
+        ('[agent]\nname = "uccrl"\nseeds = 4', "unknown setting of uccrl 'seeds'"),
+        ("[agent]\nscale = 1", "needs a name"),
+        ("[grid]\nenv.thta = [1]", "did you mean 'env.theta'"),
+    ],
+)
+def test_bad_files_exit_2_with_one_message(text, message, tmp_path, capsys):
+    (tmp_path / "e.toml").write_text(text)
+    code, _, error = command("run", tmp_path / "e.toml", "--out", tmp_path / "new", capsys=capsys)
+    assert (code, len(error.splitlines())) == (2, 1)
+    assert message in error
+    assert not (tmp_path / "new").exists()

@@ -1,0 +1,131 @@
+"""Run what a sweep still lacks."""
+
+import math
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uccrl_jax.experiments import batches, storage, workers
+from uccrl_jax.experiments.batches import Batch, Recipe
+from uccrl_jax.experiments.journal import Journal, Throttle
+from uccrl_jax.experiments.manifest import provenance
+from uccrl_jax.experiments.table import Part, Table
+
+
+class _Task(NamedTuple):
+    recipe: Recipe
+    seeds: np.ndarray
+    saved: Part | None
+
+
+class Execution:
+    """Its table has room for the seeds asked for, and for any others that the folder holds."""
+
+    def __init__(
+        self,
+        manifest: dict[str, Any],
+        recipes: dict[str, Recipe],
+        seeds: np.ndarray,
+        folder: Path | None,
+        keep_state: bool,
+    ) -> None:
+        self.recipes, self.seeds, self.keep_state = recipes, seeds, keep_state
+        self.devices = workers.devices()
+        self.journal = None if folder is None else Journal(folder)
+        stored = (
+            []
+            if folder is None
+            else [part.seeds for _, part in storage.read_parts(folder / storage.PARTS)]
+        )
+        others = np.setdiff1d(np.concatenate([seeds, *stored]), seeds)
+        self.table = Table(manifest, np.concatenate([seeds, others]))
+        self._has = {key: np.zeros(len(self.table.seeds), bool) for key in recipes}
+        self._pace: dict[str, float] = {}
+        self._lock, self._about = threading.Lock(), {"provenance": provenance()}
+        if folder is not None:
+            for _, part in storage.read_parts(
+                folder / storage.PARTS, "values", *["state"] * keep_state
+            ):
+                self._keep_shape(part)
+                self._add(part)
+
+    def run(self, progress: Callable[[int, int], None] | None) -> None:
+        tasks = self._tasks()
+        done, total = (
+            0,
+            sum(
+                len(task.seeds)
+                * (int(task.recipe.point.marks[-1]) - (task.saved.about["t"] if task.saved else 0))
+                for task in tasks
+            ),
+        )
+        on = self.devices[: max(1, len(tasks))]
+
+        def work(task: _Task, device: Any, stop: threading.Event) -> None:
+            nonlocal done
+            batch, throttle = Batch(task.recipe, task.seeds, device, task.saved), Throttle()
+            for taken in batch.chunks(self._pace):
+                with self._lock:
+                    done += taken
+                    if progress is not None:
+                        progress(done, total)
+                if batch.t < batch.end:
+                    is_stopping = stop.is_set()
+                    if self.journal and (is_stopping or throttle.is_due()):
+                        with throttle:
+                            self.journal.checkpoint(batch.part(True, self._about))
+                    if is_stopping:
+                        return
+            batch.seconds /= len(on)  # the workers share the clock
+            part = batch.part(self.keep_state, self._about)
+            with self._lock:
+                self._add(part)
+            if self.journal:
+                self.journal.finish(part)
+
+        try:
+            workers.run_all(tasks, work, on)
+        finally:
+            if self.journal:
+                self.journal.flush()
+
+    def _tasks(self) -> list[_Task]:
+        left = {key: self.seeds[~has[: len(self.seeds)]] for key, has in self._has.items()}
+        tasks = []
+        for part in self.journal.resumable(self.recipes, left) if self.journal else []:
+            self._keep_shape(part)
+            tasks.append(
+                _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
+            )
+        for key, seeds in left.items():
+            recipe, each = self.recipes[key], math.ceil(len(self.seeds) / len(self.devices))
+            size = recipe.size or batches.batch_size(
+                recipe.point, recipe.outline, self.devices[0], each
+            )
+            tasks += [
+                _Task(recipe._replace(size=size), seeds[i : i + size], None)
+                for i in range(0, len(seeds), size)
+            ]
+        return tasks
+
+    def _keep_shape(self, part: Part) -> None:
+        """On an accelerator rounding may depend on the batch's size, so that stays as it began."""
+        if part.about["schedule"] == batches.schedule_for(self.devices[0]) == "lanes":
+            self.recipes[part.key] = self.recipes[part.key]._replace(size=part.about["batch"])
+
+    def _add(self, part: Part) -> None:
+        """A seed that was saved without its state is run again, if that is wanted now."""
+        outline, rows = self.recipes[part.key].outline, range(len(part.seeds) if part.state else 0)
+        self.table.add(
+            part,
+            [
+                batches.state_from(outline, {name: x[i] for name, x in part.state.items()})
+                for i in rows
+            ],
+        )
+        self._has[part.key][self.table.columns(part.seeds)] |= (
+            bool(part.state) or not self.keep_state
+        )

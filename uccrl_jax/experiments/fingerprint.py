@@ -1,0 +1,112 @@
+"""What makes two points the same experiment.
+
+The package's own parts count by their settings. A user's functions count by what they compute:
+the program that JAX makes of them, with its constants and without its names.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax import agents, envs
+from uccrl_jax.agents.protocol import Agent, Transition
+from uccrl_jax.engine import learning
+from uccrl_jax.envs import truth
+from uccrl_jax.envs.protocol import Env, spec_outline
+from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.experiments.design import Point
+
+_STOCK = (*agents.BY_NAME.values(), *envs.BY_NAME.values(), envs.Tabular)
+
+
+def fingerprint(point: Point) -> str:
+    agent, env, marks = point
+    pieces = [marks.tolist(), *_settings(agent), *_settings(env)]
+    if _has_own_parts(env):
+        spec = spec_outline(env)
+        pieces += [
+            spec.states,
+            spec.rewards,
+            spec.num_actions,
+            spec.periodic,
+            spec.num_states,
+            spec.horizon,
+        ]
+        pieces += [
+            spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa),
+            _program(_env_step, env),
+        ]
+    if _has_own_parts(agent):
+        pieces.append(_program(_agent_step, agent, env, int(marks[-1])))
+    return hashlib.sha256(repr(pieces).encode()).hexdigest()[:20]
+
+
+def _fields(thing: Any) -> dict[str, Any]:
+    return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+
+
+def _is_own(value: Any) -> bool:
+    return callable(value) and not (isinstance(value, Kernel) and value.is_constant)
+
+
+def _has_own_parts(thing: Agent | Env) -> bool:
+    return type(thing) not in _STOCK or any(map(_is_own, _fields(thing).values()))
+
+
+def _settings(thing: Agent | Env) -> list[Any]:
+    """Those left at their defaults are not listed, so that a later version may add more."""
+    if type(thing) not in _STOCK:
+        return _digests(thing)
+    found: list[Any] = [type(thing).__name__]
+    for field in dataclasses.fields(thing):
+        value = getattr(thing, field.name)
+        if _is_own(value) or np.ndim(value) or bool(value != field.default):
+            is_text = field.metadata.get("static") or (callable(value) and not _is_own(value))
+            found.append((field.name, repr(value) if is_text else _digests(value)))
+    return found
+
+
+def _digests(tree: Any) -> list[Any]:
+    def digest(leaf: Any) -> Any:
+        is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+        x = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+        return x.shape, hashlib.sha256(x.tobytes()).hexdigest()
+
+    return [digest(leaf) for leaf in jax.tree.leaves(tree)]
+
+
+def _program(function: Any, *args: Any) -> str:
+    text = function.trace(*args).lower(lowering_platforms=("cpu",)).as_text()
+    names: dict[str, int] = {}
+    return re.sub(
+        r'@("[^"]*"|[\w.$-]+)', lambda name: f"@{names.setdefault(name[0], len(names))}", text
+    )
+
+
+@functools.partial(jax.jit, keep_unused=True)
+def _env_step(env: Env) -> Any:
+    key, zero = jax.random.key(0), jnp.int32(0)
+    state, spec = env.reset(key), env.spec
+    following, reward = env.step(env.noise(key), state, zero, zero)
+    masses = env.masses(
+        env.observe(state), zero, *truth.edges(spec, (spec.num_states or 2,) * spec.dim)
+    )
+    known = env.mean_reward(state, zero, zero), env.optimal_gain, env.gain_error, env.gain_at(zero)
+    return jax.tree.leaves(
+        (following, reward, env.observe(following), env.arrival(following), masses, known, spec)
+    )
+
+
+@functools.partial(jax.jit, keep_unused=True, static_argnums=2)
+def _agent_step(agent: Agent, env: Env, steps: int) -> Any:
+    state = learning.begin(agent, env.spec, jax.random.key(0), steps)
+    learner, obs = state.agent.learner(state.spec), jnp.zeros(state.spec.dim, jnp.float32)
+    state = learning.replan(learner, state)[0]
+    action = learner.act(state.live, obs, state.t, state.noise_key)
+    return jax.tree.leaves((state, learner.track(state.live, Transition(obs, action, obs[0], obs))))

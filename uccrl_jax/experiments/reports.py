@@ -1,0 +1,132 @@
+"""Tables of a sweep's final results. Each counts the failed seeds that it leaves out."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uccrl_jax.core import checks
+from uccrl_jax.experiments.statistics import mean_interval, slope_interval
+from uccrl_jax.experiments.storage import whole_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+QUANTILES = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
+LENGTHS = ("steps", "total_episodes")
+FEWEST_LENGTHS = 4
+
+
+def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
+    """For each point, the final value's mean with its 95% interval, and its quantiles.
+
+    `of` is "regret", "pseudo_regret" or "reward"; by default regret, if that is known.
+    """
+
+    def row(values: np.ndarray) -> dict[str, Any]:
+        quantiles = np.quantile(values if len(values) else [np.nan], list(QUANTILES.values()))
+        return _interval("mean", mean_interval(values)) | dict(
+            zip(QUANTILES, quantiles, strict=True)
+        )
+
+    return _tabulate(*_finals(data, of), row)
+
+
+def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.DataFrame":
+    """The mean of learner a's final value less b's, paired by seed, with its 95% interval."""
+    values, ok = _finals(data, of)
+    labels = np.atleast_1d(data.agent.values).tolist()
+    a, b = (checks.choice("agent", str(label), labels) for label in (a, b))
+    (first, first_ok), (second, second_ok) = (
+        [x.sel(agent=label, drop=True) for x in (values, ok)] for label in (a, b)
+    )
+    difference = (first - second).rename(values.name)
+    return _tabulate(
+        difference, first_ok & second_ok, lambda x: _interval("difference", mean_interval(x))
+    )
+
+
+def exponents(data: "xr.Dataset") -> "pd.DataFrame":
+    """How final pseudo-regret grows with T, over separate runs from a grid of four or more.
+
+    Each point has a row for the fit to all T, then one for each neighbouring pair. The slope of
+    one run's curve is another quantity, since the number of cells depends on T.
+    """
+    import pandas as pd
+
+    dim = next((name for name in LENGTHS if data.sizes.get(name, 0) >= FEWEST_LENGTHS), None)
+    if dim is None:
+        raise ValueError(
+            f'exponents need a sweep with {FEWEST_LENGTHS} or more values of "steps" in its grid'
+        )
+    values, ok = _finals(data.sortby(dim), "pseudo_regret")
+    lengths, ok = values[dim].values, ok.all(dim)
+    frames = []
+    for fit, chosen in [
+        ("all", slice(None)),
+        *(("local", slice(i, i + 2)) for i in range(len(lengths) - 1)),
+    ]:
+
+        def row(x: np.ndarray, fit: str = fit, chosen: slice = chosen) -> dict[str, Any]:
+            span = {"fit": fit, "from": lengths[chosen][0], "to": lengths[chosen][-1]}
+            return span | _interval("exponent", slope_interval(lengths[chosen], x[:, chosen]))
+
+        frames.append(_tabulate(values.transpose(..., "seed", dim), ok, row))
+    return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+
+
+def save_csv(frame: "pd.DataFrame", path: Path) -> None:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    safe = frame.map(
+        lambda x: (
+            f"'{x}" if isinstance(x, str) and x.lstrip().startswith(("=", "+", "-", "@")) else x
+        )
+    )
+    with whole_file(path) as file:
+        file.write(safe.to_csv(index=False, lineterminator="\n").encode())
+
+
+def measure(data: "xr.Dataset") -> str:
+    """What results are shown as: regret if every point knows it, else reward."""
+    return "regret" if data.optimal_gain.notnull().all() else "reward"
+
+
+def points(array: Any, but: tuple[str, ...] = ("seed", "step")) -> Iterator[dict[str, Any]]:
+    """The labels of each point, in order, for `sel`."""
+    dims = [dim for dim in array.dims if dim not in but]
+    for labels in itertools.product(*(array[dim].values.tolist() for dim in dims)):
+        yield dict(zip(dims, labels, strict=True))
+
+
+def _finals(data: "xr.Dataset", of: str | None) -> tuple["xr.DataArray", "xr.DataArray"]:
+    of = checks.choice("measure", of or measure(data), ("regret", "pseudo_regret", "reward"))
+    data = data if "seed" in data.dims else data.expand_dims("seed")
+    values = (data[of].isel(step=-1) if "step" in data.dims else data[of]).astype(np.float64)
+    if data.ok.any() and values.isnull().all():
+        raise ValueError(f"{of} is unknown: the environment gives no optimal_gain or mean_reward")
+    if not data.ok.all():
+        warnings.warn(
+            "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
+        )
+    return values, data.ok
+
+
+def _tabulate(
+    values: "xr.DataArray", ok: "xr.DataArray", row: Callable[[np.ndarray], dict[str, Any]]
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = []
+    for point in points(ok):
+        kept = ok.sel(point).values
+        counts = {"of": values.name, "seeds": int(kept.sum()), "failed": int((~kept).sum())}
+        rows.append(point | counts | row(values.sel(point).values[kept]))
+    return pd.DataFrame(rows)
+
+
+def _interval(name: str, interval: Any) -> dict[str, float]:
+    return dict(zip((name, "low", "high"), map(float, interval), strict=True))
