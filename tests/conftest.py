@@ -5,6 +5,8 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
+if os.environ.pop("UCCRL_QUICK_COMPILER", "") and jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 

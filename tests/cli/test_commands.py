@@ -14,7 +14,7 @@ def test_run_leaves_results_a_picture_and_a_table(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     data = uj.load(tmp_path / "a b")
     assert dict(data.sizes) == {"agent": 1, "seed": 3, "step": 200}
-    assert f"{float(data.regret[0, :, -1].mean()):,.0f}" in done.stdout
+    assert f"{float(data.regret[0, :, -1].mean()):.4g}" in done.stdout
     assert "Steps a second" in done.stdout
     assert (tmp_path / "a b" / "regret.png").read_bytes().startswith(b"\x89PNG")
 

@@ -4,9 +4,11 @@ import errno
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import filelock
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import walk
-from uccrl_jax.experiments import batches, design, fingerprint
+from uccrl_jax.experiments import batches, design, fingerprint, workers
 
 TILT, AGENT, SEEDS, STEPS = uj.envs.CosineTilt(), uj.UCCRL(cells=4), 5, 300_000
 VERSION_1 = Path(__file__).parents[1] / "data" / "sweep_v1"
@@ -39,12 +41,15 @@ def whole():
 @pytest.fixture
 def interrupt(monkeypatch):
     """Start a sweep, and signal it once some seeds are finished and another is under way."""
-    monkeypatch.setitem(batches.CHUNK_SECONDS, "blocks", 1e-3)
+    monkeypatch.setitem(batches.CHUNK_SECONDS, "blocks", 0)
+    monkeypatch.setattr(batches, "LEAST_CHUNK", 20_000)
+    monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
 
     def start(out, number=signal.SIGINT):
         def progress(done, total):
             if done > 2.5 * STEPS:
                 os.kill(os.getpid(), number)
+                time.sleep(0.2)  # for the main thread to notice
 
         with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit):
             sweep(out, progress=progress)
@@ -81,7 +86,9 @@ def test_a_full_disk_loses_nothing_that_was_saved(whole, tmp_path, monkeypatch):
     before = contents(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", full)
-        with pytest.raises(OSError, match="No space left on device. What was saved before is safe"):
+        with pytest.raises(
+            OSError, match=r"No space left on device\. What was saved before is safe"
+        ):
             sweep(tmp_path)
     assert contents(tmp_path) == before
     xr.testing.assert_equal(sweep(tmp_path)[0], whole)
@@ -143,7 +150,7 @@ def test_fingerprints_follow_what_functions_compute():
     )
 
 
-def test_shards_merge_to_the_whole(whole, interrupt, tmp_path):
+def test_shards_merge_to_the_whole(whole, tmp_path):
     here, there = tmp_path / "here", tmp_path / "there"
     for index in (0, 1):  # shard 0 is shard 3
         sweep(here, shard=(index, 3))

@@ -28,7 +28,7 @@ CPU_BATCH_STEPS = 2**19
 CHUNK_SECONDS = {"blocks": 0.5, "lanes": 10.0}
 """A chunk cannot be interrupted. Lanes wait for one another at its end, so theirs are longer."""
 
-_FIRST_CHUNK = 2**12
+LEAST_CHUNK = 2**10
 _compiling = threading.Lock()
 
 
@@ -97,8 +97,8 @@ class Batch:
         """
         (_, env, marks), key = self.recipe.point, self.recipe.key
         while self.t < self.end:
-            length = pace[key] * CHUNK_SECONDS[self.schedule] if key in pace else _FIRST_CHUNK
-            stop, began = min(self.end, self.t + max(1, int(length))), time.perf_counter()
+            length = pace.get(key, 0) * CHUNK_SECONDS[self.schedule]
+            stop, began = min(self.end, self.t + max(LEAST_CHUNK, int(length))), time.perf_counter()
             self.state, fresh = self._advance(self.state, env, marks, np.int32(stop))
             for name, value in jax.device_get(fresh).items():
                 new = value[: len(self.seeds)]

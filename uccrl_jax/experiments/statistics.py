@@ -1,5 +1,10 @@
-"""Intervals over seeds, on plain arrays."""
+"""Intervals over seeds, on plain arrays.
 
+They are symmetric studentised bootstrap intervals, and repeatable. Regret over seeds is skewed,
+and there Student's interval and the plain percentile one cover too seldom.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +12,7 @@ import numpy as np
 LEVEL = 0.95
 RESAMPLES = 1999
 BOOTSTRAP_SEEDS = range(8, 5001)
-"""With fewer, resamples have too little variety. With more, Student's interval is the same."""
+"""Others get Student's interval. Fewer give too little variety, and for more it is the same."""
 
 
 class Interval(NamedTuple):
@@ -17,42 +22,50 @@ class Interval(NamedTuple):
 
 
 def mean_interval(values: np.ndarray) -> Interval:
-    """The mean along the first axis, with a studentised bootstrap interval. It is repeatable.
-
-    Regret over seeds is skewed. There the plain percentile interval covers too seldom.
-    """
-    from scipy.special import stdtrit
-
+    """The mean along the first axis."""
     values = np.asarray(values, np.float64)
-    count, unknown = len(values), np.full(values.shape[1:], np.nan)
-    mean = values.mean(axis=0) if count else unknown
-    error = values.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else unknown
-    tails = np.array([1 + LEVEL, 1 - LEVEL]) / 2
-    limits = np.multiply.outer(stdtrit(count - 1, tails), np.ones(mean.shape))
-    if count in BOOTSTRAP_SEEDS:
-        shares = (
-            np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-            / count
-        )
-        shift, square = (np.tensordot(shares, (values - mean) ** power, 1) for power in (1, 2))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            variance = np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0)
-            found = np.quantile(
-                shift / np.sqrt(variance / (count - 1)), tails, axis=0, method="nearest"
-            )
-        limits = np.where(np.isfinite(found), found, limits)  # not if nearly all values are equal
-    return Interval(mean, *(mean - limit * error for limit in limits))
+    centre = values[0] if len(values) else np.full(values.shape[1:], np.nan)
+
+    def mean(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shift, square = (np.tensordot(shares, (values - centre) ** power, 1) for power in (1, 2))
+        return centre + shift, np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0)
+
+    return _interval(mean, len(values))
 
 
 def slope_interval(lengths: np.ndarray, values: np.ndarray) -> Interval:
     """The least-squares slope of log(mean value) on log(length), for values [seeds, lengths].
 
-    A seed's runs share their noise, so it is seeds that are resampled: to first order the slope
-    is a mean over them.
+    A seed's runs share their noise, so it is whole seeds that are resampled.
     """
-    means = np.asarray(values, np.float64).mean(axis=0) if len(values) else np.zeros(len(lengths))
-    if not (means > 0).all():
-        return Interval(*np.full(3, np.nan))
     centred = np.log(lengths) - np.log(lengths).mean()
     weights = centred / (centred @ centred)
-    return mean_interval(weights @ np.log(means) + (values / means) @ weights)
+
+    def slope(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        means = shares @ values
+        influence = (weights / means) @ values.T
+        return np.log(np.where(means > 0, means, np.nan)) @ weights, (shares * influence**2).sum(1)
+
+    return _interval(slope, len(values))
+
+
+def _interval(
+    statistic: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int
+) -> Interval:
+    """For each row of shares of the seeds, `statistic` gives its value and one seed's variance."""
+    from scipy.special import stdtrit
+
+    equal, limit = np.ones(count) / max(count, 1), stdtrit(count - 1, (1 + LEVEL) / 2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        (estimate,), (variance,) = statistic(equal[None])
+        if count in BOOTSTRAP_SEEDS:
+            values, variances = statistic(
+                np.random.default_rng(0).multinomial(count, equal, RESAMPLES) / count
+            )
+            errors = np.nan_to_num(
+                abs(values - estimate) / np.sqrt(variances / (count - 1)), nan=np.inf, posinf=np.inf
+            )
+            found = np.quantile(errors, LEVEL, axis=0, method="higher")
+            limit = np.where(np.isfinite(found), found, limit)  # not if nearly all seeds are equal
+        half = limit * np.sqrt(variance / (count - 1))
+    return Interval(estimate, estimate - half, estimate + half)

@@ -97,14 +97,15 @@ class Table:
         def of_envs(name: str) -> xr.DataArray:
             return of_points([p[name] for p in self.points], ("agent", "steps", "total_episodes"))
 
-        t = of_points([self._widen(np.array([p["marks"]]))[0] for p in self.points], ("agent",))
+        fixed = ("agent", "env") if len({p["horizon"] for p in self.points}) == 1 else ("agent",)
+        t = of_points([self._widen(np.array([p["marks"]]))[0] for p in self.points], fixed)
         variables |= {name: of_envs(name) for name in ("environment", "optimal_gain")}
         variables["regret_error"] = (t * of_envs("gain_error")).transpose(..., "step")
         coords: dict[str, Any] = {**axes, "seed": self.seeds[is_done].astype(np.int64), "t": t}
         if (t == (first := t.values.reshape(-1, self.width)[0])).all():
             coords["step"] = first
         if all(point["horizon"] for point in self.points):
-            coords["episode"] = t // of_envs("horizon")
+            coords["episode"] = t // of_points([p["horizon"] for p in self.points], fixed)
         attrs = {name: ", ".join(sorted(texts)) for name, texts in self.provenance.items()}
         return xr.Dataset(variables, coords, attrs | {"seconds": self.seconds.tolist()})
 
