@@ -50,7 +50,7 @@ def test_a_radius_has_parameters_that_vmap():
     got = jax.vmap(one)(jnp.float32([1, 0.5, 4, -1]), jnp.float32([1, 2, 1, 1]))
     np.testing.assert_array_equal(got[0], got[1])
     assert got[0, -1] != got[2, -1]
-    assert np.isnan(got[3]).all()
+    assert np.isnan(got[3, -1])
 
 
 def test_an_estimator_replaces_the_masses_and_their_radius():

@@ -122,3 +122,13 @@ def test_bad_files_exit_2_with_one_message(text, message, tmp_path, capsys):
     assert (code, len(error.splitlines())) == (2, 1)
     assert message in error
     assert not (tmp_path / "new").exists()
+
+
+def test_the_manuals_file_is_read(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    found = read(page.split("```toml")[1].split("```")[0], tmp_path)
+    assert (list(found["agents"]), list(found["grid"])) == (
+        ["kd", "uccrl"],
+        ["agent.scale", "steps"],
+    )
+    assert found["env"]().alpha == 0.5

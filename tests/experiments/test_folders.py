@@ -94,7 +94,8 @@ def test_a_full_disk_loses_nothing_that_was_saved(whole, tmp_path, monkeypatch):
     xr.testing.assert_equal(sweep(tmp_path)[0], whole)
 
 
-def test_seeds_can_be_added_and_none_is_dropped(whole, tmp_path):
+def test_seeds_can_be_added_and_none_is_dropped(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1] * 3)
     sweep(tmp_path, [3, 1])
     data, work = sweep(tmp_path)
     xr.testing.assert_equal(data, whole)

@@ -12,7 +12,7 @@ CLUSTERS = ("slurm", "local")
 def submit(
     task: Callable[[int], None], jobs: int, logs: Path, cluster: str, options: Mapping[str, Any]
 ) -> list[Any]:
-    """Queue `task(1)` to `task(jobs)`. A job that is pre-empted or times out is queued again."""
+    """Queue `task(1)` to `task(jobs)`. A job that times out is queued again."""
     try:
         import submitit
     except ImportError:

@@ -1,6 +1,6 @@
 """Intervals over seeds, on plain arrays.
 
-They are symmetric studentised bootstrap intervals, and repeatable. Regret over seeds is skewed,
+They are studentised bootstrap intervals, and repeatable. Regret over seeds is skewed,
 and there Student's interval and the plain percentile one cover too seldom.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 LEVEL = 0.95
-RESAMPLES = 1999
+RESAMPLES = 3999
 BOOTSTRAP_SEEDS = range(8, 5001)
 """Others get Student's interval. Fewer give too little variety, and for more it is the same."""
 
@@ -55,17 +55,15 @@ def _interval(
     """For each row of shares of the seeds, `statistic` gives its value and one seed's variance."""
     from scipy.special import stdtrit
 
-    equal, limit = np.ones(count) / max(count, 1), stdtrit(count - 1, (1 + LEVEL) / 2)
+    equal, tails = np.ones(count) / max(count, 1), np.array([1 + LEVEL, 1 - LEVEL]) / 2
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), (variance,) = statistic(equal[None])
+        limits = np.multiply.outer(stdtrit(count - 1, tails), np.ones(np.shape(estimate)))
         if count in BOOTSTRAP_SEEDS:
-            values, variances = statistic(
-                np.random.default_rng(0).multinomial(count, equal, RESAMPLES) / count
-            )
-            errors = np.nan_to_num(
-                abs(values - estimate) / np.sqrt(variances / (count - 1)), nan=np.inf, posinf=np.inf
-            )
-            found = np.quantile(errors, LEVEL, axis=0, method="higher")
-            limit = np.where(np.isfinite(found), found, limit)  # not if nearly all seeds are equal
-        half = limit * np.sqrt(variance / (count - 1))
-    return Interval(estimate, estimate - half, estimate + half)
+            shares = np.random.default_rng(0).multinomial(count, equal, RESAMPLES) / count
+            values, variances = statistic(shares)
+            errors = (values - estimate) / np.sqrt(variances / (count - 1))
+            found = np.quantile(errors, tails, axis=0, method="weibull")
+            limits = np.where(np.isfinite(found), found, limits)  # not if most seeds are equal
+        low, high = estimate - limits * np.sqrt(variance / (count - 1))
+    return Interval(estimate, low, high)
