@@ -59,7 +59,7 @@ def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 120_000_000)
     run(command(out, seeds, steps))
     xr.testing.assert_equal(uj.load(out), uj.load(root / "whole"))
     print(
-        f"Killed {times} times: equal. {kept:.0f} s of work was kept of {seeds * steps / speed:.0f}."
+        f"Killed {times} times: equal. {kept:.0f} s of work kept, of {seeds * steps / speed:.0f}."
     )
 
 

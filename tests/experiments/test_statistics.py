@@ -17,15 +17,14 @@ def test_few_seeds_get_students_interval():
     np.testing.assert_array_equal(mean_interval(np.full(20, 3.0)), [3, 3, 3])
 
 
-# With 8 seeds and this much skew they cover only 93%, as docs/sweeps.md says.
-@pytest.mark.parametrize("seeds", [16, 64])
+@pytest.mark.parametrize("seeds", [8, 16, 64])
 @pytest.mark.parametrize(
     "law",
     [stats.norm(), stats.expon(), stats.lognorm(0.5)],
     ids=["normal", "exponential", "lognormal"],
 )
 def test_intervals_cover_the_mean(law, seeds):
-    _, low, high = mean_interval(law.rvs((seeds, 3000), random_state=seeds))
+    _, low, high = mean_interval(law.rvs((seeds, 6000), random_state=seeds))
     assert np.mean((low <= law.mean()) & (law.mean() <= high)) == pytest.approx(0.95, abs=0.02)
 
 
