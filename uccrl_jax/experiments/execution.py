@@ -20,6 +20,12 @@ class _Task(NamedTuple):
     seeds: np.ndarray
     saved: Part | None
 
+    @property
+    def work(self) -> int:
+        """The seed-steps that are left."""
+        taken = self.saved.about["t"] if self.saved else 0
+        return len(self.seeds) * (int(self.recipe.point.marks[-1]) - taken)
+
 
 class Execution:
     """Its table has room for the seeds asked for, and for any others that the folder holds."""
@@ -35,33 +41,19 @@ class Execution:
         self.recipes, self.seeds, self.keep_state = recipes, seeds, keep_state
         self.devices = workers.devices()
         self.journal = None if folder is None else Journal(folder)
-        stored = (
-            []
-            if folder is None
-            else [part.seeds for _, part in storage.read_parts(folder / storage.PARTS)]
-        )
-        others = np.setdiff1d(np.concatenate([seeds, *stored]), seeds)
-        self.table = Table(manifest, np.concatenate([seeds, others]))
+        folders = [] if folder is None else [folder]
+        self.table = Table(manifest, storage.with_stored_seeds(seeds, folders))
         self._has = {key: np.zeros(len(self.table.seeds), bool) for key in recipes}
         self._pace: dict[str, float] = {}
         self._lock, self._about = threading.Lock(), {"provenance": provenance()}
-        if folder is not None:
-            for _, part in storage.read_parts(
-                folder / storage.PARTS, "values", *["state"] * keep_state
-            ):
-                self._keep_shape(part)
-                self._add(part)
+        groups = ("values", "state") if keep_state else ("values",)
+        for _, part in storage.read_parts(folder / storage.PARTS, *groups) if folder else ():
+            self._keep_shape(part)
+            self._add(part)
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
         tasks = self._tasks()
-        done, total = (
-            0,
-            sum(
-                len(task.seeds)
-                * (int(task.recipe.point.marks[-1]) - (task.saved.about["t"] if task.saved else 0))
-                for task in tasks
-            ),
-        )
+        done, total = 0, sum(task.work for task in tasks)
         on = self.devices[: max(1, len(tasks))]
 
         def work(task: _Task, device: Any, stop: threading.Event) -> None:

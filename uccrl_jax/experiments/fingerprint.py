@@ -109,4 +109,6 @@ def _agent_step(agent: Agent, env: Env, steps: int) -> Any:
     learner, obs = state.agent.learner(state.spec), jnp.zeros(state.spec.dim, jnp.float32)
     state = learning.replan(learner, state)[0]
     action = learner.act(state.live, obs, state.t, state.noise_key)
-    return jax.tree.leaves((state, learner.track(state.live, Transition(obs, action, obs[0], obs))))
+    step = Transition(obs, action, obs[0], obs)
+    live, batch = learner.track(state.live, step), jax.tree.map(lambda x: x[None], step)
+    return jax.tree.leaves(learning.absorb(learner, state, live, batch, state.ok[None]))

@@ -44,6 +44,9 @@ class Journal:
 
     def checkpoint(self, part: Part) -> None:
         storage.write_part(self._checkpoints, part, _name(part))
+        with self._lock:
+            if self._waiting and self._throttle.is_due():
+                self.flush()
 
     def finish(self, part: Part) -> None:
         with self._lock:

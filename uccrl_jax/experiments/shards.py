@@ -54,15 +54,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     for manifest in shards.values():
         seeds[manifest["shard"]["index"] - 1 :: len(shards)] = manifest["shard"]["seeds"]
     manifest = {name: value for name, value in manifest.items() if name != "shard"}
-    sources = [shard / storage.PARTS for shard in shards]
-    held = [
-        part.seeds
-        for source in (*sources, folder / storage.PARTS)
-        for _, part in storage.read_parts(source)
-    ]
-    table = Table(
-        manifest, np.concatenate([seeds, np.setdiff1d(np.concatenate([seeds, *held]), seeds)])
-    )
+    table = Table(manifest, storage.with_stored_seeds(seeds, [*shards, folder]))
     for shard, own in shards.items():
         for _, part in storage.read_parts(shard / storage.PARTS, "values"):
             table.add(part)
@@ -72,7 +64,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     with storage.open_folder(folder, manifest):
         for _, part in storage.read_parts(folder / storage.PARTS, "values"):
             table.add(part)
-        for path in (path for source in sources for path in source.glob("*.npz")):
+        for path in (path for shard in shards for path in (shard / storage.PARTS).glob("*.npz")):
             with (
                 path.open("rb") as original,
                 storage.whole_file(folder / storage.PARTS / path.name) as copy,

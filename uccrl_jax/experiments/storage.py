@@ -129,6 +129,12 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
             yield path, part
 
 
+def with_stored_seeds(seeds: np.ndarray, folders: list[Path]) -> np.ndarray:
+    """`seeds`, followed by the others that some sweeps have finished."""
+    stored = [part.seeds for folder in folders for _, part in read_parts(folder / PARTS)]
+    return np.concatenate([seeds, np.setdiff1d(np.concatenate([seeds, *stored]), seeds)])
+
+
 def save(data: "xr.Dataset", folder: Path) -> None:
     data = data.drop_vars("state", errors="ignore").assign_attrs(format_version=FORMAT_VERSION)
     # Built in memory, since HDF5 does not survive a write that fails.
