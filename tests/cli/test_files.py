@@ -105,6 +105,7 @@ def test_settings_name_kernels_and_functions(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("# nothing", "is empty"),
         ("step = 10", "did you mean 'steps'"),
         ("steps = 1e30", "steps must be a whole number"),
         ("seeds = 2.5", "seeds must be a whole number"),

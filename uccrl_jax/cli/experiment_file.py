@@ -27,6 +27,8 @@ def read(path: Path) -> dict[str, Any]:
         entries = _with_keys("key", tomllib.loads(path.read_text(encoding="utf-8-sig")), KEYS)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
+    if not entries:
+        raise ValueError(f"{path} is empty")
     sys.path.insert(0, str(path.parent.resolve()))
     if "out" in entries:
         entries["out"] = path.parent / Path(str(entries["out"])).expanduser()

@@ -6,11 +6,14 @@ a global that the function reads. Neither wrapper here lets that happen.
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
 
 from uccrl_jax.core.pytree import Pytree, static
 
@@ -59,8 +62,28 @@ def trace(name: str, function: Any, *args: Any, then: Callable[[Any], Any] = lam
             f"JAX cannot trace {name}: use jax.numpy for NumPy and math, and jnp.where for `if`"
         ) from error
     output = jax.tree.structure(shapes)
-    program = _Program(id(function), f"{closed.jaxpr} {output}", function, closed.jaxpr, output)
+    text = f"{closed.jaxpr} {output} {embedded(closed.jaxpr)}"
+    program = _Program(id(function), text, function, closed.jaxpr, output)
     return Traced(program, [jnp.asarray(x) for x in closed.consts])
+
+
+def embedded(jaxpr: Any) -> list[Any]:
+    """Digests of the constants inside a program's equations, which its text may leave out."""
+    found = []
+    for equation in jaxpr.eqns:
+        found += [digest(var.val) for var in equation.invars if isinstance(var, Literal)]
+        for inner in jax.tree.leaves(equation.params, is_leaf=lambda x: hasattr(x, "eqns")):
+            if hasattr(inner, "eqns"):
+                found += [*map(digest, getattr(inner, "consts", [])), *embedded(inner)]
+    return found
+
+
+def digest(array: Any) -> Any:
+    if isinstance(array, jax.core.Tracer):
+        return id(array)
+    is_key = jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
+    x = np.asarray(jax.random.key_data(array) if is_key else array)
+    return x.shape, hashlib.sha256(x.tobytes()).hexdigest()
 
 
 def as_pytree(name: str, function: Any) -> Any:

@@ -97,8 +97,9 @@ class Batch:
         """
         (_, env, marks), key = self.recipe.point, self.recipe.key
         while self.t < self.end:
-            length = pace.get(key, 0) * CHUNK_SECONDS[self.schedule]
-            stop, began = min(self.end, self.t + max(LEAST_CHUNK, int(length))), time.perf_counter()
+            length = max(LEAST_CHUNK, int(pace.get(key, 0) * CHUNK_SECONDS[self.schedule]))
+            length += -length % (self.recipe.outline.spec.horizon or 1)
+            stop, began = min(self.end, self.t + length), time.perf_counter()
             self.state, fresh = self._advance(self.state, env, marks, np.int32(stop))
             for name, value in jax.device_get(fresh).items():
                 new = value[: len(self.seeds)]

@@ -16,6 +16,7 @@ import numpy as np
 
 from uccrl_jax import agents, envs
 from uccrl_jax.agents.protocol import Agent, Transition
+from uccrl_jax.core.functions import digest, embedded
 from uccrl_jax.engine import learning
 from uccrl_jax.envs import truth
 from uccrl_jax.envs.protocol import Env, spec_outline
@@ -73,20 +74,16 @@ def _settings(thing: Agent | Env) -> list[Any]:
 
 
 def _digests(tree: Any) -> list[Any]:
-    def digest(leaf: Any) -> Any:
-        is_key = jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
-        x = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
-        return x.shape, hashlib.sha256(x.tobytes()).hexdigest()
-
     return [digest(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def _program(function: Any, *args: Any) -> str:
-    text = function.trace(*args).lower(lowering_platforms=("cpu",)).as_text()
-    names: dict[str, int] = {}
-    return re.sub(
+def _program(function: Any, *args: Any) -> list[Any]:
+    traced, names = function.trace(*args), dict[str, int]()
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    text = re.sub(
         r'@("[^"]*"|[\w.$-]+)', lambda name: f"@{names.setdefault(name[0], len(names))}", text
     )
+    return [text, _digests(traced.jaxpr.consts), embedded(traced.jaxpr)]
 
 
 @functools.partial(jax.jit, keep_unused=True)
