@@ -1,4 +1,4 @@
-"""Kill, shard and scale up real sweeps: `.venv/bin/python scripts/stress.py`, about 10 minutes.
+"""Kill, shard and scale up real sweeps: `.venv/bin/python scripts/stress.py`, about 15 minutes.
 
 It prints the figures of docs/performance.md on sweeps, and stops at any result that differs.
 """
@@ -38,10 +38,9 @@ def saved(out: Path) -> dict[int, int]:
     return {int(seed): part.about["t"] for part in parts for seed in part.seeds}
 
 
-def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 120_000_000) -> None:
+def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 100_000_000) -> None:
     run(command(root / "whole", seeds, steps))
-    speed = seeds * steps / uj.load(root / "whole").attrs["seconds"]
-    out, rng, working = root / "killed", random.Random(0), 0.0
+    out, rng, lost = root / "killed", random.Random(0), []
     for _ in range(times):
         before = saved(out)
         process = subprocess.Popen(command(out, seeds, steps), stdout=subprocess.DEVNULL)
@@ -49,18 +48,20 @@ def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 120_000_000)
         # Time it from the first save, or most kills would fall in the imports.
         while all(written.get(path) == _modified(path) for path in out.glob("*/*.npz")):
             time.sleep(0.01)
-        time.sleep(delay := rng.uniform(0, 1))
+        time.sleep(rng.uniform(0, 1))
         assert process.poll() is None, "it finished too soon: raise steps"
         process.kill()
+        now = time.time()
         process.wait()
-        working += delay
+        lost += [
+            now - path.stat().st_mtime
+            for path in out.glob("checkpoints/*.npz")
+            if written.get(path) != _modified(path)
+        ]
         assert all(saved(out)[seed] >= t for seed, t in before.items())
-    kept = sum(saved(out).values()) / speed
     run(command(out, seeds, steps))
     xr.testing.assert_equal(uj.load(out), uj.load(root / "whole"))
-    print(
-        f"Killed {times} times: equal. {kept:.0f} s of work kept, of {seeds * steps / speed:.0f}."
-    )
+    print(f"Killed {times} times: equal. Checkpoints were at most {max(lost):.1f} s old.")
 
 
 def _modified(path: Path) -> float | None:
