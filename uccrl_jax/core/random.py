@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-@jax.jit
 def fold_in(words: jax.Array, count: ArrayLike) -> jax.Array:
     """`jax.random.fold_in` for a key given as its two uint32 words. Returns a typed key."""
     folded = _threefry(words[0], words[1], count)

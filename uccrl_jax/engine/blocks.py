@@ -12,19 +12,26 @@ from uccrl_jax.core import sums
 from uccrl_jax.core.batching import one_by_one
 from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.play import Draws, Play, Progress, Walker
+from uccrl_jax.engine.state import State
 
 BLOCK = sums.MAX_TERMS
 
 
 def play_out(play: Play, progress: Progress) -> Progress:
     def block(progress: Progress) -> Progress:
-        # A loop that runs at most once. Unlike `cond`, it updates large tables in place.
-        state = progress.state
-        progress = progress._replace(state=lax.while_loop(play.due, play.plan, state))
+        progress = progress._replace(state=_plan_if_due(play, progress.state))
         walker, halt, draws = play.start_block(progress, BLOCK)
         return play.end_block(progress, *_walk(play, walker, halt, draws))
 
     return one_by_one(lambda p: lax.while_loop(lambda p: play.running(p.state), block, p), progress)
+
+
+def _plan_if_due(play: Play, state: State) -> State:
+    if play.spec.horizon is None:
+        return lax.cond(play.due(state), play.plan, lambda state: state, state)
+    # A loop that runs at most once updates a large model in place. But XLA moves part of its body
+    # out, to run in every block, so it suits only learners that plan in every block.
+    return lax.while_loop(play.due, play.plan, state)
 
 
 def _walk(play: Play, start: Walker, halt: jax.Array, draws: Draws) -> tuple[Walker, Step]:

@@ -49,12 +49,12 @@ class LearnerState(Pytree):
     @property
     def reset_key(self) -> jax.Array:
         """The key that `run` gives the environment's `reset`, for a start at this step."""
-        return fold_in(self.streams.start, self.t)
+        return jax.jit(fold_in)(self.streams.start, self.t)
 
     @property
     def noise_key(self) -> jax.Array:
         """The key from which `run` draws the noise of the next step."""
-        return fold_in(self.streams.noise, self.t)
+        return jax.jit(fold_in)(self.streams.noise, self.t)
 
     def fail(self, flags: Scalar) -> Self:
         """Stop at the present step, if any flag is set."""
