@@ -16,7 +16,7 @@ import numpy as np
 
 import uccrl_jax as uj
 
-REPEATS = 5
+REPEATS = 3
 SEEDS, STEPS = 32, 10**6
 
 
