@@ -17,6 +17,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import walk
 from uccrl_jax.experiments import batches, design, fingerprint, workers
+from uccrl_jax.experiments.sweep import prepare
 
 TILT, AGENT, SEEDS, STEPS = uj.envs.CosineTilt(), uj.UCCRL(cells=4), 5, 300_000
 VERSION_1 = Path(__file__).parents[1] / "data" / "sweep_v1"
@@ -66,6 +67,17 @@ def test_a_signal_saves_and_the_same_call_goes_on(whole, interrupt, tmp_path, nu
     xr.testing.assert_equal(data, whole)
     assert 0 < work < 2.5 * STEPS
     assert not list(tmp_path.glob("checkpoints/*"))
+
+
+def test_a_failed_seed_ends_at_once_and_sets_no_pace():
+    """Or the next seed would run in one chunk, with no checkpoint and deaf to signals."""
+    [recipe], pace = prepare(AGENT, TILT, STEPS)[1].values(), {}
+    batch = batches.Batch(recipe._replace(size=1), np.uint32([0]), jax.devices()[0], None)
+    status = jax.device_put(np.full_like(batch.state.status, uj.Status.BAD_STATE), jax.devices()[0])
+    batch.state = batch.state._replace(status=status)
+    assert list(batch.chunks(pace)) == [batches.LEAST_CHUNK, STEPS - batches.LEAST_CHUNK]
+    assert not pace
+    assert np.isnan(batch.values["regret"]).all()
 
 
 def test_a_truncated_file_costs_only_its_own_seeds(whole, interrupt, tmp_path):

@@ -99,7 +99,8 @@ class Batch:
         while self.t < self.end:
             length = max(LEAST_CHUNK, int(pace.get(key, 0) * CHUNK_SECONDS[self.schedule]))
             length += -length % (self.recipe.outline.spec.horizon or 1)
-            stop, began = min(self.end, self.t + length), time.perf_counter()
+            stop = min(self.end, self.t + length) if self._is_alive() else self.end
+            began = time.perf_counter()
             self.state, fresh = self._advance(self.state, env, marks, np.int32(stop))
             for name, value in jax.device_get(fresh).items():
                 new = value[: len(self.seeds)]
@@ -110,9 +111,14 @@ class Batch:
                 )
             elapsed, taken, self.t = time.perf_counter() - began, stop - self.t, stop
             self.seconds += elapsed
-            if len(self.seeds) == self.recipe.size or key not in pace or stop < self.end:
+            is_typical = len(self.seeds) == self.recipe.size or key not in pace or stop < self.end
+            # Failed seeds take no time. At their pace the next batch would be one long chunk.
+            if is_typical and self._is_alive():
                 pace[key] = taken / elapsed
             yield len(self.seeds) * taken
+
+    def _is_alive(self) -> bool:
+        return bool(np.any(self.values.get("ok", True)))
 
     def part(self, keep_state: bool, about: dict[str, Any]) -> Part:
         """A finished batch drops its padding. One that is to go on keeps it."""
