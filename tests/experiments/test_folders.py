@@ -69,6 +69,17 @@ def test_a_signal_saves_and_the_same_call_goes_on(whole, interrupt, tmp_path, nu
     assert not list(tmp_path.glob("checkpoints/*"))
 
 
+def test_a_signal_does_not_cut_the_last_save_short():
+    def finish():
+        signal.raise_signal(signal.SIGINT)
+        saved.append(True)
+
+    saved = []
+    with pytest.raises(KeyboardInterrupt):
+        workers.run_all([], None, [None], finish)
+    assert saved
+
+
 def test_a_failed_seed_ends_at_once_and_sets_no_pace():
     """Or the next seed would run in one chunk, with no checkpoint and deaf to signals."""
     [recipe], pace = prepare(AGENT, TILT, STEPS)[1].values(), {}

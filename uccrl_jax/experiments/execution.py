@@ -78,11 +78,7 @@ class Execution:
             if self.journal:
                 self.journal.finish(part)
 
-        try:
-            workers.run_all(tasks, work, on)
-        finally:
-            if self.journal:
-                self.journal.flush()
+        workers.run_all(tasks, work, on, self.journal.flush if self.journal else lambda: None)
 
     def _tasks(self) -> list[_Task]:
         left = {key: self.seeds[~has[: len(self.seeds)]] for key, has in self._has.items()}

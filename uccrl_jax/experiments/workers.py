@@ -23,11 +23,15 @@ def devices() -> list[Any]:
 
 
 def run_all(
-    tasks: Sequence[Task], work: Callable[[Task, Any, threading.Event], None], on: list[Any]
+    tasks: Sequence[Task],
+    work: Callable[[Task, Any, threading.Event], None],
+    on: list[Any],
+    finish: Callable[[], None],
 ) -> None:
     """Call `work(task, device, stop)` for each task, on one thread a device.
 
-    An error, Ctrl-C or SIGTERM sets `stop`, and is raised once every worker has returned.
+    An error, Ctrl-C or SIGTERM sets `stop`, and is raised once every worker has returned and
+    `finish` has run. A second signal cuts neither short.
     """
     remaining, stop, lock = iter(tasks), threading.Event(), threading.Lock()
 
@@ -39,7 +43,8 @@ def run_all(
                 return
             work(task, device, stop)
 
-    with _signals_set(stop), ThreadPoolExecutor(len(on)) as pool:
+    with _signals_set(stop), contextlib.ExitStack() as last, ThreadPoolExecutor(len(on)) as pool:
+        last.callback(finish)
         futures = [pool.submit(worker, device) for device in on]
         try:
             # In short waits, since Python runs signal handlers only between them.
