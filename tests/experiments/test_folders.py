@@ -16,8 +16,9 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import walk
-from uccrl_jax.experiments import batches, design, fingerprint, workers
+from uccrl_jax.experiments import batches, design, fingerprint, storage, workers
 from uccrl_jax.experiments.sweep import prepare
+from uccrl_jax.experiments.table import Part
 
 TILT, AGENT, SEEDS, STEPS = uj.envs.CosineTilt(), uj.UCCRL(cells=4), 5, 300_000
 VERSION_1 = Path(__file__).parents[1] / "data" / "sweep_v1"
@@ -99,6 +100,36 @@ def test_a_truncated_file_costs_only_its_own_seeds(whole, interrupt, tmp_path):
         data, work = sweep(tmp_path)
     xr.testing.assert_equal(data, whole)
     assert work < 3.5 * STEPS
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+def test_a_changed_byte_is_noticed_or_harmless(tmp_path):
+    part = Part("key", np.uint32([1]), {"a": np.ones(1), "b": np.ones(1)}, {}, {})
+    path = storage.write_part(tmp_path, part)
+    saved = path.read_bytes()
+    for index in range(saved.index(b"PK\1\2"), len(saved)):  # the list that has no checksum
+        path.write_bytes(saved[:index] + bytes([saved[index] ^ 0x41]) + saved[index + 1 :])
+        for _, found in storage.read_parts(tmp_path, "values"):
+            np.testing.assert_equal(found, part)
+
+
+def test_files_that_are_not_this_sweeps(tmp_path):
+    (tmp_path / "thesis.unfinished").touch()
+    sweep(tmp_path, 1, keep_state=True)
+    assert (tmp_path / "thesis.unfinished").exists()
+
+    [(path, part)] = storage.read_parts(tmp_path / "parts", "values", "state")
+    part.state.popitem()  # as if another version had saved it
+    storage.write_part(path.parent, part, path.name)
+    assert sweep(tmp_path, 1, keep_state=True)[0].state.item().t == STEPS
+
+    storage.write_part(path.parent, part._replace(key="other"))
+    with pytest.raises(ValueError, match="from another experiment"):
+        sweep(tmp_path, 1)
+    for text in ("{", "[]", '{"format_version": 1}', '{"format_version": "one"}'):
+        (tmp_path / "experiment.json").write_text(text)
+        with pytest.raises(ValueError, match="is damaged"):
+            sweep(tmp_path, 1)
 
 
 def test_a_full_disk_loses_nothing_that_was_saved(whole, tmp_path, monkeypatch):

@@ -55,8 +55,8 @@ def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
         # Padding is free here, so one size, and one compilation, serves any number of seeds.
         return max(1, min(CPU_BATCH_BYTES // size, CPU_BATCH_STEPS // int(point.marks[-1])))
     # Planning, a block's draws and the two ends of a chunk each take a state's worth or so.
-    fits = max(1, (device.memory_stats() or {}).get("bytes_limit", 2**32) // (10 * size))
-    return math.ceil(seeds_each / math.ceil(seeds_each / fits))
+    most = max(1, (device.memory_stats() or {}).get("bytes_limit", 2**32) // (10 * size))
+    return math.ceil(seeds_each / math.ceil(seeds_each / most))
 
 
 def schedule_for(device: Any) -> str:
@@ -65,6 +65,12 @@ def schedule_for(device: Any) -> str:
 
 def named_leaves(state: State) -> dict[str, Any]:
     return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+
+
+def fits(outline: State, leaves: dict[str, Any]) -> bool:
+    """Whether a saved batch has this layout. Another version's learner may keep other things."""
+    wanted = {name: (x.shape, x.dtype) for name, x in named_leaves(outline).items()}
+    return wanted == {name: (x.shape[1:], x.dtype) for name, x in leaves.items()}
 
 
 def state_from(outline: State, leaves: dict[str, Any]) -> State:

@@ -12,7 +12,7 @@ from uccrl_jax.experiments import batches, storage, workers
 from uccrl_jax.experiments.batches import Batch, Recipe
 from uccrl_jax.experiments.journal import Journal, Throttle
 from uccrl_jax.experiments.manifest import provenance
-from uccrl_jax.experiments.table import Part, Table
+from uccrl_jax.experiments.table import Part, Table, with_others
 
 
 class _Task(NamedTuple):
@@ -41,14 +41,14 @@ class Execution:
         self.recipes, self.seeds, self.keep_state = recipes, seeds, keep_state
         self.devices = workers.devices()
         self.journal = None if folder is None else Journal(folder)
-        folders = [] if folder is None else [folder]
-        self.table = Table(manifest, storage.with_stored_seeds(seeds, folders))
+        groups = ("values", "state") if keep_state else ("values",)
+        parts = [p for _, p in storage.read_finished(folder, manifest, *groups)] if folder else []
+        self.table = Table(manifest, with_others(seeds, parts))
         self._has = {key: np.zeros(len(self.table.seeds), bool) for key in recipes}
         self._pace: dict[str, float] = {}
         self._lock, self._about = threading.Lock(), {"provenance": provenance()}
-        groups = ("values", "state") if keep_state else ("values",)
-        for _, part in storage.read_parts(folder / storage.PARTS, *groups) if folder else ():
-            self._keep_shape(part)
+        while parts:  # each is freed as the table fills
+            self._keep_shape(part := parts.pop())
             self._add(part)
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
@@ -105,8 +105,10 @@ class Execution:
             self.recipes[part.key] = self.recipes[part.key]._replace(size=part.about["batch"])
 
     def _add(self, part: Part) -> None:
-        """A seed that was saved without its state is run again, if that is wanted now."""
-        outline, rows = self.recipes[part.key].outline, range(len(part.seeds) if part.state else 0)
+        """A seed that was saved without a state that fits is run again, if one is wanted now."""
+        outline = self.recipes[part.key].outline
+        has_state = bool(part.state) and batches.fits(outline, part.state)
+        rows = range(len(part.seeds) if has_state else 0)
         self.table.add(
             part,
             [
@@ -114,6 +116,4 @@ class Execution:
                 for i in rows
             ],
         )
-        self._has[part.key][self.table.columns(part.seeds)] |= (
-            bool(part.state) or not self.keep_state
-        )
+        self._has[part.key][self.table.columns(part.seeds)] |= has_state or not self.keep_state

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from uccrl_jax.experiments import storage
-from uccrl_jax.experiments.batches import Recipe, named_leaves
+from uccrl_jax.experiments.batches import Recipe, fits
 from uccrl_jax.experiments.table import Part
 
 WAIT_FACTOR = 25
@@ -70,11 +70,7 @@ class Journal:
         for path, part in storage.read_parts(self._checkpoints, "values", "state"):
             if part.key not in left or not np.isin(part.seeds, left[part.key]).all():
                 continue
-            wanted = {
-                name: (x.shape, x.dtype)
-                for name, x in named_leaves(recipes[part.key].outline).items()
-            }
-            if wanted != {name: (x.shape[1:], x.dtype) for name, x in part.state.items()}:
+            if not fits(recipes[part.key].outline, part.state):
                 warnings.warn(
                     f"{path} does not fit this learner's state: its seeds start again",
                     RuntimeWarning,

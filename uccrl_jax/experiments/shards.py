@@ -13,7 +13,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.experiments import storage
 from uccrl_jax.experiments.manifest import difference
 from uccrl_jax.experiments.storage import PathLike
-from uccrl_jax.experiments.table import Table
+from uccrl_jax.experiments.table import Part, Table, check_size, with_others
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,25 +54,38 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     for manifest in shards.values():
         seeds[manifest["shard"]["index"] - 1 :: len(shards)] = manifest["shard"]["seeds"]
     manifest = {name: value for name, value in manifest.items() if name != "shard"}
-    table = Table(manifest, storage.with_stored_seeds(seeds, [*shards, folder]))
-    for shard, own in shards.items():
-        for _, part in storage.read_parts(shard / storage.PARTS, "values"):
-            table.add(part)
-        if not table.done[:, table.columns(np.array(own["shard"]["seeds"]))].all():
-            raise ValueError(f"{shard} has not finished: wait for it, or run it again")
+    check_size(manifest, len(seeds))
+    parts = {
+        path: part for shard, own in shards.items() for path, part in _finished(shard, own).items()
+    }
 
     with storage.open_folder(folder, manifest):
-        for _, part in storage.read_parts(folder / storage.PARTS, "values"):
-            table.add(part)
-        for path in (path for shard in shards for path in (shard / storage.PARTS).glob("*.npz")):
+        missing = {path.name: path for path in parts}
+        for path, part in storage.read_finished(folder, manifest, "values"):
+            if missing.pop(path.name, None) is None:
+                parts[path] = part
+        table = Table(manifest, with_others(seeds, parts.values()))
+        while parts:  # each is freed as the table fills
+            table.add(parts.popitem()[1])
+        for name, path in missing.items():
             with (
                 path.open("rb") as original,
-                storage.whole_file(folder / storage.PARTS / path.name) as copy,
+                storage.whole_file(folder / storage.PARTS / name) as copy,
             ):
                 shutil.copyfileobj(original, copy)
         data = table.dataset()
         storage.save(data, folder)
     return data
+
+
+def _finished(shard: Path, manifest: dict[str, Any]) -> dict[Path, Part]:
+    parts = dict(storage.read_finished(shard, manifest, "values"))
+    left = {point["key"]: np.array(manifest["shard"]["seeds"]) for point in manifest["points"]}
+    for part in parts.values():
+        left[part.key] = left[part.key][~np.isin(left[part.key], part.seeds)]
+    if any(map(len, left.values())):
+        raise ValueError(f"{shard} has not finished: wait for it, or run it again")
+    return parts
 
 
 def _shards_in(root: Path) -> list[Path]:

@@ -1,11 +1,11 @@
 """A sweep's folder. docs/sweeps.md describes the format. Every file appears whole or not at all."""
 
 import contextlib
+import errno
 import json
 import os
 import uuid
 import warnings
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
@@ -43,7 +43,7 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         _check_same(folder, manifest)
         for name in (".", PARTS, CHECKPOINTS):
             (folder / name).mkdir(exist_ok=True)
-            for leftover in (folder / name).glob(f"*{_UNFINISHED}"):
+            for leftover in (folder / name).glob(f"*.{'[0-9a-f]' * 8}{_UNFINISHED}"):
                 leftover.unlink()
         with whole_file(folder / MANIFEST) as file:
             file.write(json.dumps(manifest, ensure_ascii=False).encode())
@@ -55,10 +55,12 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
 def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        version = manifest["format_version"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / MANIFEST} is damaged, or is not a sweep's") from error
+        version = int(manifest["format_version"])
+    except (ValueError, KeyError, TypeError):
+        manifest, version = {}, FORMAT_VERSION
     _check_version(folder, version)
+    if not manifest.keys() >= {"axes", "diagnostics", "points"}:
+        raise ValueError(f"{folder / MANIFEST} is damaged, or is not a sweep's")
     return manifest
 
 
@@ -102,23 +104,14 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
     """Each part in a folder, with the arrays of some groups. A damaged one is set aside."""
     for path in sorted(folder.glob("*.npz")):
         try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                values, state = (
-                    {
-                        name.partition("/")[2]: arrays[name]
-                        for name in arrays
-                        if group in groups and name.startswith(f"{group}/")
-                    }
-                    for group in ("values", "state")
-                )
-                part = Part(
-                    str(arrays["key"]),
-                    arrays["seeds"],
-                    values,
-                    state,
-                    json.loads(str(arrays["about"])),
-                )
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+            part = _read_part(path, groups)
+        except Exception as error:  # a changed byte can make zipfile raise almost anything
+            # A failing disk is not damage. EINVAL comes from seeking to a damaged offset.
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (
+                None,
+                errno.EINVAL,
+            ):
+                raise
             path.rename(path.with_suffix(".damaged"))
             warnings.warn(
                 f"{path} is damaged: it is set aside, and its seeds are to be run again",
@@ -129,10 +122,34 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
             yield path, part
 
 
-def with_stored_seeds(seeds: np.ndarray, folders: list[Path]) -> np.ndarray:
-    """`seeds`, followed by the others that some sweeps have finished."""
-    stored = [part.seeds for folder in folders for _, part in read_parts(folder / PARTS)]
-    return np.concatenate([seeds, np.setdiff1d(np.concatenate([seeds, *stored]), seeds)])
+def read_finished(
+    folder: Path, manifest: dict[str, Any], *groups: str
+) -> Iterator[tuple[Path, Part]]:
+    """The finished parts of a sweep. One that was copied in from another is refused."""
+    keys = {point["key"] for point in manifest["points"]}
+    for path, part in read_parts(folder / PARTS, *groups):
+        if part.key not in keys:
+            raise ValueError(f"{path} is from another experiment: move it away")
+        yield path, part
+
+
+def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        # No checksum covers the archive's list of names, and an array lost from it would read as 0.
+        for entry in arrays.zip.infolist():
+            arrays.zip.open(entry).close()
+            if entry.comment:
+                raise ValueError("a comment has swallowed the names after it")
+        values, state = (
+            {
+                name.partition("/")[2]: arrays[name]
+                for name in arrays
+                if group in groups and name.startswith(f"{group}/")
+            }
+            for group in ("values", "state")
+        )
+        about = json.loads(str(arrays["about"]))
+        return Part(str(arrays["key"]), arrays["seeds"], values, state, about)
 
 
 def save(data: "xr.Dataset", folder: Path) -> None:
@@ -163,7 +180,7 @@ def load(path: PathLike) -> "xr.Dataset":
         data = xr.load_dataset(file, engine="h5netcdf")
     except OSError as error:
         raise ValueError(
-            f"{file} is damaged: the sweep's command, run again, will rebuild it"
+            f"{file} is damaged, or is not a sweep's {RESULTS}: the sweep's command rebuilds that"
         ) from error
     if "format_version" not in data.attrs:
         raise ValueError(f"{file} was not written by a sweep")

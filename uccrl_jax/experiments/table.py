@@ -1,6 +1,7 @@
 """Finished seeds, gathered into a Dataset."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ def check_size(manifest: dict[str, Any], seeds: int) -> None:
             f"{points:,} points × {seeds:,} seeds × {width:,} recorded steps is over the limit of "
             f"{MAX_VALUES:,}: lower seeds or record"
         )
+
+
+def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
+    """`seeds`, followed by the others that some parts have."""
+    stored = np.concatenate([seeds, *(part.seeds for part in parts)])
+    return np.concatenate([seeds, np.setdiff1d(stored, seeds)])
 
 
 class Table:
