@@ -1,6 +1,7 @@
 """Nothing is lost: checkpoints, locks, fingerprints, shards and the stored format."""
 
 import errno
+import functools
 import os
 import shutil
 import signal
@@ -214,13 +215,24 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     sweep(there, shard=(2, 3))
     xr.testing.assert_equal(uj.merge([here, there], tmp_path / "all"), whole)
     assert sweep(tmp_path / "all")[1] == 0
+    more = sweep(tmp_path / "all", SEEDS + 1)[0]
+    xr.testing.assert_equal(uj.merge([here, there], tmp_path / "all"), more)
     with pytest.raises(ValueError, match="shard 2 is doubled"):
         uj.merge([here, there, there], tmp_path / "again")
 
     sweep(tmp_path / "other", 6, shard=(2, 3))
     with pytest.raises(ValueError, match=r"foreign.*other seeds"):
         uj.merge([here, tmp_path / "other"], tmp_path / "again")
-    uj.sweep(uj.UCCRL(cells=4, scale=2), TILT, SEEDS, STEPS, out=here, shard=(2, 3))
+    other = functools.partial(uj.sweep, uj.UCCRL(cells=4, scale=2), TILT, SEEDS, STEPS)
+    before = contents(tmp_path)
+    for out, shard in [(here, (2, 3)), (here, None), (tmp_path / "all", (2, 3))]:
+        with pytest.raises(FileExistsError, match="scale = 1"):
+            other(out=out, shard=shard)
+    with pytest.raises(FileExistsError, match="it is a shard"):
+        sweep(there / "shard-2-of-3")
+    assert contents(tmp_path) == before
+    other(out=tmp_path / "foreign", shard=(2, 3))
+    shutil.move(tmp_path / "foreign" / "shard-2-of-3", here)
     with pytest.raises(ValueError, match=r"foreign.*scale = 2"):
         uj.merge(here)
     shutil.rmtree(there / "shard-2-of-3" / "parts")

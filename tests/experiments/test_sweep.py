@@ -130,6 +130,7 @@ def test_warns_of_a_planner_that_did_not_converge():
         ({"seeds": jax.random.split(jax.random.key(0))}, "a seed"),
         ({"seeds": range(10**12)}, "number of seeds"),
         ({"seeds": 10**6, "steps": 1000, "record": 1000}, "lower seeds or record"),
+        ({"seeds": 10**6, "steps": 1000, "record": 1000, "shard": (1, 10**6)}, "lower seeds"),
         ({"steps": 0}, "steps"),
         ({"grid": {"agent.scal": [1]}}, "did you mean 'agent.scale'"),
         ({"grid": {"agent.scale": 1}}, "list of values"),

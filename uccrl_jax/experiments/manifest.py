@@ -23,8 +23,8 @@ def describe(design: Design, diagnostics: bool) -> dict[str, Any]:
     }
 
 
-def difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    """In words, the first thing that makes them two experiments."""
+def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True) -> str | None:
+    """In words, the first thing that makes them two experiments, with or without `functions`."""
     if list(old["axes"].items()) != list(new["axes"].items()):
         return f"it has {old['axes']}, not {new['axes']}"
     if old["diagnostics"] != new["diagnostics"]:
@@ -43,7 +43,8 @@ def difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
                         if name == "record"
                         else f"it has {name} = {before[name]}, not {after.get(name)}"
                     )
-            return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
+            if functions:
+                return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
     return None
 
 

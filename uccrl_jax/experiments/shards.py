@@ -89,7 +89,7 @@ def _finished(shard: Path, manifest: dict[str, Any]) -> dict[Path, Part]:
 
 
 def _shards_in(root: Path) -> list[Path]:
-    found = sorted(path.parent for path in root.glob(f"shard-*/{storage.MANIFEST}"))
+    found = storage.shards_in(root)
     if not found and not (root / storage.MANIFEST).exists():
         raise FileNotFoundError(f"no shards in {root}")
     return found or [root]

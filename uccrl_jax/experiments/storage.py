@@ -29,7 +29,7 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
     """Hold a folder for one experiment. One that is another's, or is in use, is left untouched."""
     import filelock
 
-    _check_same(folder, manifest)
+    check_same(folder, manifest)
     folder.mkdir(parents=True, exist_ok=True)
     # The operating system drops this lock when its holder dies, however that happens.
     lock = filelock.FileLock(folder / ".lock", timeout=0)
@@ -40,7 +40,7 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
             f"another process is writing to {folder}: wait for it, or stop it"
         ) from None
     try:
-        _check_same(folder, manifest)
+        check_same(folder, manifest)
         for name in (".", PARTS, CHECKPOINTS):
             (folder / name).mkdir(exist_ok=True)
             for leftover in (folder / name).glob(f"*.{'[0-9a-f]' * 8}{_UNFINISHED}"):
@@ -193,16 +193,26 @@ def _check_version(path: Path, version: int) -> None:
         raise ValueError(f"{path} has format {version}: upgrade uccrl-jax to read it")
 
 
-def _check_same(folder: Path, manifest: dict[str, Any]) -> None:
+def check_same(folder: Path, manifest: dict[str, Any], functions: bool = True) -> None:
+    """Refuse a folder that holds another experiment, or its shards."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, but out must be a folder")
+    held = [name for name in (RESULTS, "regret.png") if (folder / name).exists()]
+    held += [name for name in (PARTS, CHECKPOINTS) if any((folder / name).glob("*"))]
+    reason = None
     if (folder / MANIFEST).exists():
-        reason = difference(read_manifest(folder), manifest)
-    else:
-        held = [name for name in (RESULTS, "regret.png") if (folder / name).exists()]
-        held += [name for name in (PARTS, CHECKPOINTS) if any((folder / name).glob("*"))]
-        reason = f"it has {held[0]}, and no {MANIFEST}" if held else None
+        old = read_manifest(folder)
+        is_shard = "shard" in old and "shard" not in manifest
+        reason = "it is a shard" if is_shard else difference(old, manifest, functions)
+    elif held:
+        reason = f"it has {held[0]}, and no {MANIFEST}"
+    elif shards := shards_in(folder):
+        reason = difference(read_manifest(shards[0]), manifest, functions)
     if reason:
         raise FileExistsError(
             f"{folder} holds another experiment ({reason}): choose another folder"
         )
+
+
+def shards_in(folder: Path) -> list[Path]:
+    return sorted(path.parent for path in folder.glob(f"shard-*/{MANIFEST}"))

@@ -71,10 +71,13 @@ def sweep(
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     numbers, folder = design.seed_numbers(seeds), None if out is None else Path(out).expanduser()
     description, recipes = prepare(agents, env, steps, episodes, grid, record, diagnostics)
+    table.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
     if shard is not None:
-        numbers, name, description["shard"] = shards.take(numbers, shard)
-        folder = folder and folder / name
-    table.check_size(description, len(numbers))
+        numbers, name, about = shards.take(numbers, shard)
+        if folder is not None:
+            storage.check_same(folder, description)
+            folder /= name
+        description["shard"] = about
 
     with contextlib.nullcontext() if folder is None else storage.open_folder(folder, description):
         execution = Execution(
