@@ -155,7 +155,8 @@ def test_seeds_can_be_added_and_none_is_dropped(whole, tmp_path, monkeypatch):
     data, work = sweep(tmp_path)
     xr.testing.assert_equal(data, whole)
     assert work == 3 * STEPS
-    assert sweep(tmp_path, [4])[1] == 0
+    one, work = sweep(tmp_path, [4])
+    assert (work, one.seconds[0]) == (0, pytest.approx(data.seconds[0] / SEEDS))
     xr.testing.assert_equal(uj.load(tmp_path).sortby("seed"), whole)
     assert sweep(tmp_path, [4], keep_state=True)[0].state.item().t == STEPS
 

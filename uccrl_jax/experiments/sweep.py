@@ -87,7 +87,8 @@ def sweep(
         data = execution.table.dataset()
         if folder is not None:
             storage.save(data, folder)
-    data = data.isel(seed=slice(len(numbers)))
+    seconds = np.multiply(data.attrs["seconds"], len(numbers) / data.sizes["seed"])
+    data = data.isel(seed=slice(len(numbers))).assign_attrs(seconds=seconds.tolist())
 
     for status, remedy in _REMEDIES.items():
         if count := np.count_nonzero(data.status.values & int(status)):

@@ -114,7 +114,8 @@ class Table:
         if all(point["horizon"] for point in self.points):
             coords["episode"] = t // of_points([p["horizon"] for p in self.points], fixed)
         attrs = {name: ", ".join(sorted(texts)) for name, texts in self.provenance.items()}
-        return xr.Dataset(variables, coords, attrs | {"seconds": self.seconds.tolist()})
+        seconds = self.seconds * (is_done.sum() / self.done.sum(axis=1))
+        return xr.Dataset(variables, coords, attrs | {"seconds": seconds.tolist()})
 
     def _widen(self, curves: np.ndarray) -> np.ndarray:
         """A short run repeats its first record, so that the last is always the end."""
