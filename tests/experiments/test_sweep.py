@@ -164,3 +164,10 @@ def test_plot_draws_the_means_and_keeps_labels_as_text(data):
     ax.figure.canvas.draw()
     assert len(ax.get_legend().get_texts()) == 2
     np.testing.assert_allclose(ax.lines[1].get_ydata(), data.regret[1].mean("seed"), atol=1e-4)
+
+
+def test_plot_thins_a_long_record(data):
+    long = data.isel(agent=[1], step=np.repeat(np.arange(200), 100)).assign(notes=("agent", [""]))
+    ax = uj.plot(long)
+    assert (len(x := ax.lines[0].get_xdata()), x[0], x[-1]) == (1000, 1, 3000)
+    assert ax.get_legend().get_texts()[0].get_text() == "uccrl"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from uccrl_jax.engine.recording import spaced
 from uccrl_jax.experiments.reports import LENGTHS, measure, points
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
 from uccrl_jax.experiments.storage import whole_file
@@ -22,6 +23,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 _DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
 MAX_LINES = len(COLOURS) * len(_DASHES)
 MAX_PANELS = 16
+MAX_MARKS = 1000
+"""Of a curve. The intervals take some 200 kB for each, and the eye sees no more."""
 
 
 def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> "Axes":
@@ -36,6 +39,7 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
         raise ValueError(
             f"{count} curves are over the limit of {MAX_LINES}: select some with data.sel"
         )
+    data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
     is_regret, unit = measure(data) == "regret", "episode" if "episode" in data.coords else "t"
     lines, labels, has_error = [], [], False
@@ -56,7 +60,8 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
                     x, mean + sign * one.regret_error, color=colour, linewidth=0.6, linestyle=":"
                 )
         failed = [f"{np.sum(~ok):,} failed seeds left out"] * (not ok.all())
-        labels.append(as_text(f"{label(point)} ({', '.join([one.notes.item(), *failed])})"))
+        notes = ", ".join(filter(None, [one.notes.item(), *failed]))
+        labels.append(as_text(label(point) + f" ({notes})" * bool(notes)))
     if has_error:
         lines += ax.plot([], [], color="grey", linewidth=0.6, linestyle=":")
         labels.append("± the error of the optimal gain, times the step")
