@@ -12,6 +12,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from uccrl_jax.cli import experiment_file, main
+from uccrl_jax.experiments.design import first_env
 
 UCCRL = Path(sys.executable).with_name("uccrl")
 EXPERIMENT = """\
@@ -27,9 +28,21 @@ cells = 4
 
 [[agent]]
 name = "uccrl"
-label = "$x_1 [bold]"
+label = "$x_1 [bold] é"
 cells = 4
 Scale = 0.5
+"""
+MAKERS = """\
+import functools
+import uccrl_jax as uj
+
+def make(L, l, form):
+    return {"Odd": uj.envs.CosineTilt}[form](theta=L, b=l)
+
+def bold():
+    return uj.UCCRL(scale=0.3)
+
+partial, tilt = functools.partial(make, 0.5, 0.25, "Odd"), uj.envs.CosineTilt()
 """
 
 
@@ -39,9 +52,9 @@ def command(*words, capsys):
     return exit_.value.code, *capsys.readouterr()
 
 
-def read(text, tmp_path):
+def read(text, tmp_path, **flags):
     (tmp_path / "e.toml").write_bytes(text.encode())
-    return experiment_file.to_sweep(experiment_file.read(tmp_path / "e.toml"))
+    return experiment_file.experiment(tmp_path / "e.toml", tmp_path, flags)[0]
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +65,7 @@ def lab(tmp_path_factory):
     (folder / "e.toml").write_text(EXPERIMENT, encoding="utf-8")
     done = subprocess.run(
         [UCCRL, "run", folder / "e.toml"],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "3"},
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "3", "PYTHONIOENCODING": "ascii"},
         capture_output=True,
         text=True,
         check=True,
@@ -72,9 +85,9 @@ def test_labels_stay_text_in_tables_csv_and_plots(lab, capsys):
     code, printed, _ = command("report", lab[1], capsys=capsys)
     assert code == 0
     assert "$x_1 [bold]" in printed
-    with (lab[1] / "differences.csv").open() as file:
+    with (lab[1] / "differences.csv").open(encoding="utf-8") as file:
         [row] = csv.DictReader(file)
-    assert (row["agent"], row["less"]) == ("$x_1 [bold]", "'=1+1")
+    assert (row["agent"], row["less"]) == ("$x_1 [bold] é", "'=1+1")
     finals = uj.load(lab[1]).regret.values[..., -1]
     assert float(row["difference"]) == pytest.approx(np.mean(finals[1] - finals[0]), rel=1e-5)
     assert command("plot", lab[1], "--log", capsys=capsys)[0] == 0
@@ -102,6 +115,32 @@ def test_settings_name_kernels_and_functions(tmp_path):
     assert (agent.kernel, agent.confidence, agent.radius(4)) == (uj.kernels.biweight(4), "paper", 2)
 
 
+@pytest.mark.parametrize("text", ["steps = [10, 20]", "episodes = 5", "[grid]\nSteps = [10, 20]"])
+def test_a_flag_overrides_the_files_length(text, tmp_path):
+    found = read(text, tmp_path, steps=30)
+    assert (found["steps"], found["grid"], "episodes" in found) == (30, {}, False)
+
+
+def test_own_functions_and_objects_take_settings_and_grids(tmp_path):
+    (tmp_path / "makers.py").write_text(MAKERS)
+    found = read(
+        '[env]\nname = "makers:make"\nL = 0.5\nform = "Odd"\n[grid]\nenv.l = [0.25]', tmp_path
+    )
+    env = first_env(found["env"], found["grid"])
+    assert (env.theta, env.b, found["steps"], len(found["agents"])) == (0.5, 0.25, 10**6, 2)
+    assert read('env = "makers:partial"', tmp_path)["env"]() == env
+    text = 'agent = "makers:bold"\n[env]\nname = "makers:tilt"\ntheta = 0.5\n[grid]\nenv.b = [0.25]'
+    found = read(text + "\nagent.cells = [2]", tmp_path)
+    assert (first_env(found["env"], found["grid"]), found["grid"]["agent.cells"]) == (env, [2])
+
+
+def test_submit_refuses_another_experiments_folder(lab, tmp_path, capsys):
+    (tmp_path / "e.toml").write_text('agent = "uccrl"')
+    words = ["submit", tmp_path / "e.toml", "--jobs", "2", "--cluster", "local", "--out", lab[1]]
+    code, _, error = command(*words, capsys=capsys)
+    assert (code, "another experiment" in error, (lab[1] / "logs").exists()) == (2, True, False)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -113,6 +152,7 @@ def test_settings_name_kernels_and_functions(tmp_path):
         ("steps = 1,000", "not TOML"),
         ('[agent]\nname = "uccrl"\nscael = 1', "did you mean 'scale'"),
         ('[agent]\nname = "uccrl"\nseeds = 4', "unknown setting of uccrl 'seeds'"),
+        ("out = true", "out must be"),
         ("[agent]\nscale = 1", "needs a name"),
         ("[grid]\nenv.thta = [1]", "did you mean 'env.theta'"),
     ],

@@ -23,8 +23,10 @@ def count(name: str, given: Any, low: int = 1, high: int = checks.MAX_STEPS) -> 
 
 def match(kind: str, text: Any, names: Iterable[str]) -> str:
     """The name that was meant, in any letter case and with - or _."""
-    spellings = {_loose(name): name for name in names}
-    return spellings.get(_loose(str(text))) or checks.choice(kind, text, spellings.values())
+    known = list(dict.fromkeys(names))
+    alike = [name for name in known if _loose(name) == _loose(str(text))]
+    # Names such as L and l must be typed exactly.
+    return alike[0] if len(alike) == 1 else checks.choice(kind, text, known)
 
 
 def shard(text: str) -> tuple[int, int]:

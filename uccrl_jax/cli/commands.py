@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import os
 import sys
 import tomllib
@@ -14,10 +15,10 @@ import typer
 
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, experiment_file, output
-from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.experiments import cluster as clusters
 from uccrl_jax.experiments import design, plots, reports, shards, storage
 from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
+from uccrl_jax.experiments.table import check_size
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -62,7 +63,7 @@ def run(
     counts = {"steps": steps, "episodes": episodes, "seeds": seeds}
     flags = {k: arguments.count(f"--{k}", v) for k, v in counts.items() if v is not None}
     part = None if shard is None else arguments.shard(shard)
-    settings, folder = _experiment(
+    settings, folder = experiment_file.experiment(
         file, out, flags | {k: v for k, v in (("env", env), ("agent", agent)) if v}
     )
     try:
@@ -86,9 +87,13 @@ def submit(
     wait: Annotated[bool, typer.Option(help="Wait for the jobs, then merge.")] = False,
 ) -> None:
     """Run a sweep as a Slurm job array."""
-    settings, folder = _experiment(file, out, {})
-    count = arguments.count("--jobs", jobs, high=len(design.seed_numbers(settings.pop("seeds"))))
-    prepare(**settings)  # so that a bad file is refused here, and not by every job
+    settings, folder = experiment_file.experiment(file, out, {})
+    seeds = len(design.seed_numbers(settings.pop("seeds")))
+    count = arguments.count("--jobs", jobs, high=seeds)
+    # Refuse here what every job would. A user's own tables may round otherwise on their devices.
+    description = prepare(**settings)[0]
+    check_size(description, seeds)
+    storage.check_same(folder, description, functions=False)
     task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count)
     name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     queued = clusters.submit(
@@ -102,7 +107,11 @@ def submit(
         return
     for job in queued:
         job.wait()
-    _finish(shards.merge(folder), folder)
+    try:
+        data = shards.merge(folder)
+    except (ValueError, FileNotFoundError) as error:
+        raise ValueError(f"{error}. The jobs' logs, in {folder / 'logs'}, say why") from error
+    _finish(data, folder)
 
 
 @app.command()
@@ -127,13 +136,7 @@ def report(
     data = storage.load(folder)
     of = of and arguments.match("measure", of, ("regret", "pseudo_regret", "reward"))
     labels = data.agent.values.tolist()
-    base = (
-        labels[0]
-        if against is None
-        else against
-        if against in labels
-        else arguments.match("learner", against, labels)
-    )
+    base = labels[0] if against is None else arguments.match("learner", against, labels)
     tables = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
     if len(labels) > 1:
         frames = {
@@ -150,10 +153,11 @@ def report(
             "Growth of final pseudo-regret with the run's length",
             reports.exponents(data),
         )
-    for name, (title, frame) in tables.items():
+    for title, frame in tables.values():  # first, since the folder may be read-only
         output.show(frame, title)
+    for name, (_, frame) in tables.items():
         reports.save_csv(frame, path := _beside(folder, f"{name}.csv"))
-        typer.echo(f"Wrote {path}\n")
+        typer.echo(f"Wrote {path}")
 
 
 @app.command()
@@ -180,6 +184,8 @@ def main(args: list[str] | None = None) -> None:
     """Bad input ends in one message and exit status 2."""
     if args is None:  # a program that calls this keeps its own settings
         _cache_compilation()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
         try:
@@ -187,31 +193,6 @@ def main(args: list[str] | None = None) -> None:
         except (ValueError, TypeError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             sys.exit(2)
-
-
-def _experiment(
-    file: Path | None, out: Path | None, flags: dict[str, Any]
-) -> tuple[dict[str, Any], Path]:
-    """The arguments of `sweep`, with defaults that suit the first environment, and its folder."""
-    entries = {} if file is None else experiment_file.read(file)
-    if flags.keys() & {"steps", "episodes"}:
-        entries = {key: value for key, value in entries.items() if key not in ("steps", "episodes")}
-    settings = experiment_file.to_sweep(entries | flags)
-    if (folder := out or entries.get("out")) is None:
-        raise ValueError("say where the results go, with --out DIR")
-    has_length = bool((settings.keys() | settings["grid"].keys()) & {"steps", "episodes"})
-    if not (has_length and settings["agents"]):
-        make = (
-            next(iter(settings["env"].values()), None)
-            if isinstance(settings["env"], dict)
-            else settings["env"]
-        )
-        first = make() if make else None
-        is_episodic = isinstance(first, Env) and spec_outline(first).horizon is not None
-        names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("uccrl-kd", "uccrl")
-        settings["agents"] = settings["agents"] or {name: agents.BY_NAME[name]() for name in names}
-        settings |= {} if has_length else {"episodes": 1000} if is_episodic else {"steps": 10**6}
-    return settings, folder.expanduser()
 
 
 def _finish(data: "xr.Dataset", folder: Path | None) -> None:

@@ -2,23 +2,39 @@
 
 import functools
 import importlib
-import inspect
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments
+from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.estimation import kernels
-from uccrl_jax.experiments.design import MAX_SEEDS, settings_of
+from uccrl_jax.experiments.design import MAX_SEEDS, changed, first_env, settings_of
 
 KEYS = ("env", "agent", "grid", "seeds", "steps", "episodes", "record", "diagnostics", "out")
+_LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel")
 _NAMED = ("confidence", "boundary", "bandwidth", "form")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre")
+
+
+def experiment(
+    file: Path | None, out: Path | None, flags: Mapping[str, Any]
+) -> tuple[dict[str, Any], Path]:
+    """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
+    entries = {} if file is None else read(file)
+    if flags.keys() & _LENGTHS:
+        entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
+        grid = _flatten(entries.get("grid", {}))
+        entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
+    settings = to_sweep(entries | dict(flags))
+    if (folder := out or entries.get("out")) is None:
+        raise ValueError("say where the results go, with --out DIR")
+    return _with_defaults(settings), folder.expanduser()
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -31,13 +47,18 @@ def read(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is empty")
     sys.path.insert(0, str(path.parent.resolve()))
     if "out" in entries:
-        entries["out"] = path.parent / Path(str(entries["out"])).expanduser()
+        if not isinstance(entries["out"], str):
+            raise ValueError(f"out must be a folder's name in quotes, got {entries['out']!r}")
+        entries["out"] = path.parent / Path(entries["out"]).expanduser()
     return entries
 
 
 def to_sweep(entries: Mapping[str, Any]) -> dict[str, Any]:
     problems = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME)
-    learners = _group("learner", entries.get("agent", []), agents.BY_NAME)
+    learners = {
+        label: make() if callable(make) else make
+        for label, make in _group("learner", entries.get("agent", []), agents.BY_NAME).items()
+    }
     known = ["steps", "episodes"]
     for kind, makers in (("env", problems), ("agent", learners or agents.BY_NAME)):
         known += [f"{kind}.{name}" for maker in makers.values() for name in settings_of(maker)]
@@ -60,16 +81,29 @@ def to_sweep(entries: Mapping[str, Any]) -> dict[str, Any]:
     }
     found |= {name: entries[name] for name in ("record", "diagnostics") if name in entries}
     found["env"] = problems if len(problems) != 1 else next(iter(problems.values()))
-    return found | {"agents": {label: make() for label, make in learners.items()}}
+    return found | {"agents": learners}
 
 
-def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
-    """Functions that make each environment or learner, by label."""
+def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Add the learners and the length that suit the first environment, if they are not given."""
+    has_length = (settings.keys() | settings["grid"].keys()) & _LENGTHS
+    if has_length and settings["agents"]:
+        return settings
+    first = first_env(settings["env"], settings["grid"])
+    is_episodic = isinstance(first, Env) and spec_outline(first).horizon is not None
+    names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("uccrl-kd", "uccrl")
+    length = {} if has_length else {"episodes": 1000} if is_episodic else {"steps": 10**6}
+    learners = settings["agents"] or {name: agents.BY_NAME[name]() for name in names}
+    return settings | length | {"agents": learners}
+
+
+def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Any]:
+    """Each environment or learner, or a function that makes it, by label."""
     if isinstance(given, dict) and given and all(isinstance(x, dict) for x in given.values()):
         pairs = list(given.items())
     else:
         pairs = [(None, item) for item in (given if isinstance(given, list) else [given])]
-    made: dict[str, Callable[..., Any]] = {}
+    made: dict[str, Any] = {}
     for heading, item in pairs:
         settings = dict(item) if isinstance(item, dict) else {"name": item}
         own = {
@@ -84,34 +118,29 @@ def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Callabl
                 ["name", "label", *(s for x in table.values() for s in settings_of(x))],
             )
             raise ValueError(f"each {kind} needs a name, such as name = {next(iter(table))!r}")
-        name = name if ":" in str(name) else arguments.match(kind, name, table)
+        name = name if isinstance(name, str) and ":" in name else arguments.match(kind, name, table)
         maker = table[name] if name in table else _import(name)
         if (label := str(own.get("label", heading or name))) in made:
             raise ValueError(f"the {kind} {label!r} is given twice: give each a label of its own")
         settings = _with_keys(f"setting of {name}", settings, settings_of(maker))
-        settings = {key: _value(key, value) for key, value in settings.items()}
+        prefix = "agent" if kind == "learner" else "env"
+        settings = {key: _value(f"{prefix}.{key}", value) for key, value in settings.items()}
         made[label] = (
-            functools.partial(maker, **settings)
-            if inspect.isroutine(maker) or inspect.isclass(maker)
-            else _constant(name, maker, settings)
+            functools.partial(maker, **settings) if callable(maker) else changed(maker, settings)
         )
     return made
 
 
-def _constant(name: str, thing: Any, settings: Mapping[str, Any]) -> Callable[..., Any]:
-    if settings:
-        raise ValueError(f"{name} is not a function or class, so it takes no settings")
-    return lambda: thing
-
-
 def _value(key: str, value: Any) -> Any:
     name = key.rpartition(".")[2]
-    if key in ("steps", "episodes"):
+    if key in _LENGTHS:
         return arguments.count(key, value)
     if not isinstance(value, str):
         return value
     if name in _FUNCTIONS and ":" in value:
         return _import(value)
+    if key.startswith("env."):  # a user's function gets its text as it was typed
+        return value
     if name == "kernel" and (call := re.fullmatch(r"\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?\s*", value)):
         return getattr(kernels, arguments.match("kernel", call[1], _KERNELS))(int(call[2] or 2))
     return value.strip().lower() if name in _NAMED else value

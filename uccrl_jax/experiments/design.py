@@ -37,6 +37,8 @@ class Design(NamedTuple):
 def design(
     agents: Any, env: Any, steps: Any, episodes: Any, grid: Mapping[str, Any] | None, record: Record
 ) -> Design:
+    if grid is not None:
+        checks.instance("grid", grid, Mapping, '{"agent.scale": [0.5, 1]}')
     by_label = _labelled(agents)
     envs = _by_label("env", env.items()) if isinstance(env, Mapping) else {"": env}
     varied = {key: _values(key, values) for key, values in (grid or {}).items()}
@@ -59,7 +61,7 @@ def design(
         own = {name: key for name in settings_of(original) if (key := f"{kind}.{name}") in chosen}
         index = kind, label, *(chosen[key] for key in own.values())
         if index not in made:
-            made[index] = _changed(
+            made[index] = changed(
                 original, {name: varied[key][chosen[key]] for name, key in own.items()}
             )
         return made[index]
@@ -90,6 +92,13 @@ def design(
         "total_episodes" if key == "episodes" else key: _labels(key, v) for key, v in varied.items()
     }
     return Design(axes, points)
+
+
+def first_env(env: Any, grid: Mapping[str, Any]) -> Any:
+    """That of the first point. A function may need the grid's values to make it."""
+    first = next(iter(env.values()), None) if isinstance(env, Mapping) else env
+    keys = {name: key for name in settings_of(first) if (key := f"env.{name}") in grid}
+    return changed(first, {name: _values(key, grid[key])[0] for name, key in keys.items()})
 
 
 def seed_numbers(seeds: Any) -> np.ndarray:
@@ -129,7 +138,8 @@ def plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float | str) else repr(value)
 
 
-def _changed(original: Any, changes: dict[str, Any]) -> Any:
+def changed(original: Any, changes: dict[str, Any]) -> Any:
+    """A learner or environment with other settings, or what a function makes of them."""
     if isinstance(original, Agent | Env):
         return dataclasses.replace(original, **changes) if changes else original
     return original(**changes) if callable(original) else original
