@@ -171,3 +171,24 @@ def test_plot_thins_a_long_record(data):
     ax = uj.plot(long)
     assert (len(x := ax.lines[0].get_xdata()), x[0], x[-1]) == (1000, 1, 3000)
     assert ax.get_legend().get_texts()[0].get_text() == "uccrl"
+
+
+def test_plot_draws_one_seed_and_has_log_axes_for_any_curves(data):
+    one = data.isel(agent=0, seed=0)
+    np.testing.assert_array_equal(uj.plot(one).lines[0].get_ydata(), one.regret)
+    for odd in (data.assign(ok=~data.ok), data.assign(regret=-abs(data.regret))):
+        ax = uj.plot(odd, log=True)
+        ax.figure.canvas.draw()
+        assert (ax.get_xscale(), ax.get_yscale()) == ("log", "linear")
+
+
+def test_what_is_not_a_whole_result_is_refused(data, folder):
+    for function in (uj.report, uj.exponents, uj.plot):
+        with pytest.raises(TypeError, match=r"load\(folder\)"):
+            function(folder)
+    with pytest.raises(ValueError, match="one step selected"):
+        uj.plot(data.isel(step=-1))
+    with pytest.raises(ValueError, match="one learner selected"):
+        uj.compare(data.sel(agent="uccrl"), "uccrl", "uccrl")
+    with pytest.raises(ValueError, match="paths is empty"):
+        uj.merge([], folder)

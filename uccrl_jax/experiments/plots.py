@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uccrl_jax.engine.recording import spaced
-from uccrl_jax.experiments.reports import LENGTHS, measure, points
+from uccrl_jax.experiments.reports import LENGTHS, check_results, measure, points
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
 from uccrl_jax.experiments.storage import whole_file
 
@@ -34,6 +34,9 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
     """
     from matplotlib.ticker import EngFormatter
 
+    check_results(data)
+    if "step" not in data.dims:
+        raise ValueError("data has one step selected, so there is no curve to draw")
     data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
     if (count := data.ok.size // data.sizes["seed"]) > MAX_LINES:
         raise ValueError(
@@ -42,7 +45,7 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
     data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
     is_regret, unit = measure(data) == "regret", "episode" if "episode" in data.coords else "t"
-    lines, labels, has_error = [], [], False
+    lines, labels, has_error, has_positive = [], [], False, False
     for point, colour, dashes in zip(
         points(data.ok), itertools.cycle(COLOURS), itertools.cycle(_DASHES)
     ):
@@ -53,12 +56,12 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
         )
         lines += ax.plot(x, mean, color=colour, linestyle=dashes)
         ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-        if is_regret and one.regret_error[-1] > 0.01 * abs(mean[-1]):  # else too close to see
+        has_positive |= bool((mean > 0).any())
+        error = one.regret_error.values.ravel()
+        if is_regret and error[-1] > 0.01 * abs(mean[-1]):  # else too close to see
             has_error = True
             for sign in (-1, 1):
-                ax.plot(
-                    x, mean + sign * one.regret_error, color=colour, linewidth=0.6, linestyle=":"
-                )
+                ax.plot(x, mean + sign * error, color=colour, linewidth=0.6, linestyle=":")
         failed = [f"{np.sum(~ok):,} failed seeds left out"] * (not ok.all())
         notes = ", ".join(filter(None, [one.notes.item(), *failed]))
         labels.append(as_text(label(point) + f" ({notes})" * bool(notes)))
@@ -80,7 +83,9 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
     per = "step" if unit == "t" else unit
     ax.set(xlabel=per.capitalize(), ylabel="Regret" if is_regret else f"Average reward per {per}")
     if log:
-        ax.set(xscale="log", yscale="log" if is_regret else "linear")
+        if not data.ok.any():  # there is no curve to take limits from
+            ax.set_xlim(1, 1 + int(data[unit].max()))
+        ax.set(xscale="log", yscale="log" if is_regret and has_positive else "linear")
     else:
         ax.set_xlim(left=0)
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -39,7 +39,9 @@ def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
 def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.DataFrame":
     """The mean of learner a's final value less b's, paired by seed, with its 95% interval."""
     values, ok = _finals(data, of)
-    labels = np.atleast_1d(data.agent.values).tolist()
+    if "agent" not in data.dims:
+        raise ValueError("data has one learner selected, so there is none to compare it with")
+    labels = data.agent.values.tolist()
     a, b = (checks.choice("agent", str(label), labels) for label in (a, b))
     (first, first_ok), (second, second_ok) = (
         [x.sel(agent=label, drop=True) for x in (values, ok)] for label in (a, b)
@@ -58,6 +60,7 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
     """
     import pandas as pd
 
+    check_results(data)
     dim = next((name for name in LENGTHS if data.sizes.get(name, 0) >= FEWEST_LENGTHS), None)
     if dim is None:
         raise ValueError(
@@ -90,6 +93,12 @@ def save_csv(frame: "pd.DataFrame", path: Path) -> None:
         file.write(safe.to_csv(index=False, lineterminator="\n").encode())
 
 
+def check_results(data: Any) -> None:
+    import xarray as xr
+
+    checks.instance("data", data, xr.Dataset, "sweep(...) or load(folder)")
+
+
 def measure(data: "xr.Dataset") -> str:
     """What results are shown as: regret if every point knows it, else reward."""
     return "regret" if data.optimal_gain.notnull().all() else "reward"
@@ -103,6 +112,7 @@ def points(array: Any, but: tuple[str, ...] = ("seed", "step")) -> Iterator[dict
 
 
 def _finals(data: "xr.Dataset", of: str | None) -> tuple["xr.DataArray", "xr.DataArray"]:
+    check_results(data)
     of = checks.choice("measure", of or measure(data), ("regret", "pseudo_regret", "reward"))
     data = data if "seed" in data.dims else data.expand_dims("seed")
     values = (data[of].isel(step=-1) if "step" in data.dims else data[of]).astype(np.float64)

@@ -43,6 +43,8 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     roots = [Path(path).expanduser() for path in given]
+    if not roots:
+        raise ValueError("paths is empty")
     if out is None and (len(roots) != 1 or not any(roots[0].glob("shard-*"))):
         raise ValueError(
             "give one folder that holds the shards, or say where the result goes with out"
