@@ -2,10 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import uccrl_jax as uj
-from uccrl_jax.cli import arguments, main
+from uccrl_jax.cli import arguments, main, output
 
 
 def test_run_leaves_results_a_picture_and_a_table(tmp_path):
@@ -52,6 +53,12 @@ def test_bad_input_is_one_message_and_exit_2(words, message, tmp_path, capsys):
     assert exit_.value.code == 2
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_tables_round_results_but_not_a_grids_values(capsys):
+    output.show(pd.DataFrame({"agent.scale": [0.12341, 0.12342, 1], "mean": 0.12341}), "")
+    printed = capsys.readouterr().out.split()
+    assert printed[-6:] == ["0.12341", "0.1234", "0.12342", "0.1234", "1", "0.1234"]
 
 
 def test_list(capsys):

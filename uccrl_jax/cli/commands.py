@@ -187,7 +187,8 @@ def main(args: list[str] | None = None) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        once = functools.cache(lambda text: typer.echo(f"Warning: {text}", err=True))
+        warnings.showwarning = lambda message, *_, **__: once(str(message))
         try:
             app(args, prog_name="uccrl")
         except (ValueError, TypeError, OSError) as error:

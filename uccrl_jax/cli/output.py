@@ -38,8 +38,10 @@ def show(frame: "pd.DataFrame", title: str) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for name, column in frame.items():
         table.add_column(Text(str(name)), justify="right" if column.dtype.kind in "if" else "left")
+    # A grid's values are labels, and rounding would make two of them read the same.
+    formats = [_label if "." in str(name) else _cell for name in frame.columns]
     for row in frame.itertuples(index=False):
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(text(value)) for text, value in zip(formats, row, strict=True)))
     console = Console(width=10_000)
     console.print(Text(title))
     console.print(table)
@@ -62,6 +64,10 @@ def show_summary(data: "xr.Dataset") -> None:
     summary["Device"], summary["Settings"] = data.attrs["device"], data.notes.values.ravel()
     title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
     show(summary, "\n".join(title + [f"Steps: {lengths[0]:,}"] * (len(set(lengths)) == 1)))
+
+
+def _label(value: Any) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _cell(value: Any) -> str:
