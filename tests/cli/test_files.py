@@ -15,8 +15,9 @@ from uccrl_jax.cli import experiment_file, main
 from uccrl_jax.experiments.design import first_env
 
 UCCRL = Path(sys.executable).with_name("uccrl")
+THREE_DEVICES = {"JAX_NUM_CPU_DEVICES": "3"}
 EXPERIMENT = """\
-steps = 6e5  # a comment, with an é
+steps = 3e5  # a comment, with an é
 seeds = 5
 out = "mes résultats"
 env = "my_lab:tilt"
@@ -65,7 +66,7 @@ def lab(tmp_path_factory):
     (folder / "e.toml").write_text(EXPERIMENT, encoding="utf-8")
     done = subprocess.run(
         [UCCRL, "run", folder / "e.toml"],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "3", "PYTHONIOENCODING": "ascii"},
+        env=os.environ | THREE_DEVICES | {"PYTHONIOENCODING": "ascii"},
         capture_output=True,
         text=True,
         check=True,
@@ -74,10 +75,16 @@ def lab(tmp_path_factory):
     return folder / "e.toml", folder / "mes résultats"
 
 
+def test_one_device_gives_the_same_results(lab):
+    agents = {"=1+1": uj.UCCRL(cells=4), "$x_1 [bold] é": uj.UCCRL(cells=4, scale=0.5)}
+    xr.testing.assert_equal(uj.sweep(agents, uj.envs.CosineTilt(), 5, 300_000), uj.load(lab[1]))
+
+
 def test_local_jobs_merge_to_the_same_results(lab, tmp_path):
     pytest.importorskip("submitit")
     words = ["submit", lab[0], "--jobs", "2", "--cluster", "local", "--wait", "--out", tmp_path]
-    subprocess.run([UCCRL, *words], check=True)
+    # With the same devices, the jobs find their programs in the command's cache.
+    subprocess.run([UCCRL, *words], env=os.environ | THREE_DEVICES, check=True)
     xr.testing.assert_equal(uj.load(tmp_path), uj.load(lab[1]))
 
 

@@ -81,20 +81,23 @@ def test_a_grid_resolves_each_point_and_compiles_once_for_leaves():
     assert (point.optimal_gain, np.float32(point.max_span)) == (env.optimal_gain, env.span)
 
 
-def test_a_function_makes_the_environments_of_a_grid():
-    def paying(pay=0.25):
-        table = jnp.float32([pay])
-        return walk(step=lambda z, s, a: (s, table[0]))
+def paying(pay=0.25, risk=0.0):
+    """Its settings are leaves, so that its tests share a compilation."""
+    table = jnp.float32([pay, risk])
 
+    def step(key, state, action):
+        return state, jnp.where(jax.random.uniform(key) < table[1], jnp.nan, table[0])
+
+    return walk(step=step, noise=None)
+
+
+def test_a_function_makes_the_environments_of_a_grid():
     data = uj.sweep(uj.UCCRL(), {"mine": paying}, 1, 100, grid={"env.pay": [0.5]})
     assert data.reward.sel(env="mine", step=100).item() == 50
 
 
 def test_failed_seeds_are_saved_then_raised(tmp_path):
-    def step(key, state, action):
-        return state, jnp.where(jax.random.uniform(key) < 0.005, jnp.nan, 0.5)
-
-    env = walk(step=step, noise=None)
+    env = paying(0.5, risk=0.005)
     with pytest.raises(uj.SweepError) as caught:
         uj.sweep(uj.UCCRL(), env, 16, 100, out=tmp_path)
     saved = uj.load(tmp_path).isel(agent=0)

@@ -4,6 +4,7 @@ They are studentised bootstrap intervals, and repeatable. Regret over seeds is s
 and there Student's interval and the plain percentile one cover too seldom.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -60,10 +61,16 @@ def _interval(
         (estimate,), (variance,) = statistic(equal[None])
         limits = np.multiply.outer(stdtrit(count - 1, tails), np.ones(np.shape(estimate)))
         if count in BOOTSTRAP_SEEDS:
-            shares = np.random.default_rng(0).multinomial(count, equal, RESAMPLES) / count
-            values, variances = statistic(shares)
+            values, variances = statistic(_resamples(count) / count)
             errors = (values - estimate) / np.sqrt(variances / (count - 1))
             found = np.quantile(errors, tails, axis=0, method="weibull")
             limits = np.where(np.isfinite(found), found, limits)  # not if most seeds are equal
         low, high = estimate - limits * np.sqrt(variance / (count - 1))
     return Interval(estimate, low, high)
+
+
+@functools.lru_cache(maxsize=1)
+def _resamples(count: int) -> np.ndarray:
+    """How often each resample draws each seed. Drawing takes longer than most statistics."""
+    drawn = np.random.default_rng(0).multinomial(count, np.ones(count) / count, RESAMPLES)
+    return drawn.astype(np.uint8)
