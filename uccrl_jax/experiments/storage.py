@@ -136,6 +136,7 @@ def read_finished(
 def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
         # No checksum covers the archive's list of names, and an array lost from it would read as 0.
+        assert arrays.zip is not None
         for entry in arrays.zip.infolist():
             arrays.zip.open(entry).close()
             if entry.comment:
