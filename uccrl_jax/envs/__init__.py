@@ -2,26 +2,32 @@
 
 from uccrl_jax.envs.cosine_tilt import CosineTilt
 from uccrl_jax.envs.gymnax import from_gymnax
+from uccrl_jax.envs.narrow_peak import NarrowPeak
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.rooms import MovingGoal, TwinRooms
 from uccrl_jax.envs.smooth_river import SmoothRiver
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Tabular
+from uccrl_jax.envs.vortex import Vortex
 
 __all__ = [
     "CosineTilt",
     "Env",
     "MovingGoal",
+    "NarrowPeak",
     "SmoothRiver",
     "Spec",
     "Tabular",
     "TwinRooms",
+    "Vortex",
     "from_gymnax",
 ]
 
 BY_NAME: dict[str, type[Env]] = {
     "cosine-tilt": CosineTilt,
     "smooth-river": SmoothRiver,
+    "narrow-peak": NarrowPeak,
+    "vortex": Vortex,
     "twin-rooms": TwinRooms,
     "moving-goal": MovingGoal,
 }

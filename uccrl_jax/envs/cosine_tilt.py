@@ -11,6 +11,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
 from uccrl_jax.envs.product import Product
+from uccrl_jax.envs.shapes import cos_turn
 
 
 class CosineTilt(Product, kw_only=True):
@@ -44,7 +45,7 @@ class CosineTilt(Product, kw_only=True):
 
     def _shock(self, *draws: jax.Array) -> Any:
         x, u = draws
-        return x, self.theta * _cos_turn(x), u - 0.5
+        return x, self.theta * cos_turn(x), u - 0.5
 
     def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
         # Keep x with probability p(x)/2. Half a turn away the density is 2 − p(x).
@@ -58,7 +59,7 @@ class CosineTilt(Product, kw_only=True):
         )
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
-        return (1 - self.b) / 2 * (1 + _cos_turn(s)) + self.b * (1 - a)
+        return (1 - self.b) / 2 * (1 + cos_turn(s)) + self.b * (1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         density = 2 ** (1 - self.alpha) * (2 * math.pi) ** (self.kappa + self.alpha) * self.theta
@@ -85,18 +86,8 @@ class CosineTilt(Product, kw_only=True):
             return up_to(1.0) - 2 * up_to(jnp.minimum(ratio, 1) ** (1 / self.alpha))
 
         base = (1 - self.b) / 4
-        g = lax.fori_loop(0, 48, lambda _, g: base + integral(g, _cos_turn), base)
+        g = lax.fori_loop(0, 48, lambda _, g: base + integral(g, cos_turn), base)
         s = jnp.linspace(0, 1, 2049, dtype=jnp.float32)
         lift = g * self.theta * self._power(s)
-        bias = 2 * base * _cos_turn(s) + jnp.maximum(lift, self.b - lift)
+        bias = 2 * base * cos_turn(s) + jnp.maximum(lift, self.b - lift)
         return 0.5 + integral(g, jnp.ones_like), jnp.ptp(bias)
-
-
-def _cos_turn(x: jax.Array) -> jax.Array:
-    """cos 2πx on [0, 1], to float32's precision, and several times faster than `jnp.cos`."""
-    angle = 2 * math.pi * (jnp.abs(x - 0.5) - 0.25)
-    square = angle * angle
-    series: Scalar = 0.0
-    for k in range(13, 0, -2):
-        series = series * square + (-1) ** (k // 2) / math.factorial(k)
-    return angle * series

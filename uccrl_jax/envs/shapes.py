@@ -1,0 +1,24 @@
+"""Functions that several benchmarks are made of."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.core.pytree import Scalar
+
+
+def cos_turn(x: jax.Array) -> jax.Array:
+    """cos 2πx on [0, 1], to float32's precision, and several times faster than `jnp.cos`."""
+    angle = 2 * math.pi * (jnp.abs(x - 0.5) - 0.25)
+    square = angle * angle
+    series: Scalar = 0.0
+    for k in range(13, 0, -2):
+        series = series * square + (-1) ** (k // 2) / math.factorial(k)
+    return angle * series
+
+
+def triangle_cdf(z: jax.Array) -> jax.Array:
+    """The distribution function of the difference of two uniform draws from (0, 1)."""
+    z = jnp.clip(z, -1, 1)
+    return 0.5 + z - z * jnp.abs(z) / 2
