@@ -4,20 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from tests.helpers import keys
 from uccrl_jax.core import random
 
 words = st.integers(0, 2**32 - 1).map(np.uint32)
 
 
-@given(words, words)
-def test_fold_in_is_jaxs(seed, count):
+@given(words)
+def test_the_bits_are_jaxs_threefry(seed):
     key = jax.random.key(seed)
-    assert random.fold_in(jax.random.key_data(key), count) == jax.random.fold_in(key, count)
+    hashed = np.array([jax.random.key_data(jax.random.fold_in(key, i)) for i in range(3)])
+    expected = ((hashed >> 9) + 0.5) / 2**23
+    np.testing.assert_array_equal(random.uniforms(key, 6), expected.ravel())
+    np.testing.assert_array_equal(random.uniform_table(key, (2,), first=1), expected[1:, 0])
 
 
-def test_uniforms_are_uniform_and_independent():
-    draws = np.array(jax.jit(jax.vmap(lambda key: random.uniforms(key, 5)))(keys(50_000)))
+def test_the_draws_of_successive_steps_are_uniform_and_independent():
+    stream = np.uint32([7, 2**32 - 1000])  # it wraps around
+    steps = jax.jit(jax.vmap(lambda t: random.uniforms(random.key_at(stream, t), 3)))(
+        np.arange(50_001)
+    )
+    draws = np.concatenate([np.array(steps)[:, :-1], np.array(steps)[:2, 1:]])
     assert draws.min() > 0
     assert draws.max() < 1
     assert min(stats.kstest(row, "uniform").pvalue for row in draws) > 1e-3

@@ -10,8 +10,9 @@ import pytest
 import uccrl_jax as uj
 from tests import numpy_reference as plain
 from tests.helpers import SCHEDULES, keys, member
+from uccrl_jax.core.random import key_at, uniform_table
 
-STEPS, SEEDS, CELLS, BINS, DELTA, SPAN = 5000, 3, 6, 48, 0.05, 1.5
+STEPS, SEEDS, CELLS, BINS, DELTA, SPAN = 7000, 3, 6, 48, 0.05, 1.5
 L_R, L_S, L_KAPPA = 0.5, 0.6, 30.0
 # Small scales, so that the estimates decide the actions within a few thousand steps.
 CASES = [
@@ -64,11 +65,9 @@ def estimate(name, mode, scale, next_states, t):
 
 @jax.jit
 def draws(streams):
-    noise, plan = (jax.random.wrap_key_data(x) for x in (streams.noise, streams.plan))
-
     def at(t):
-        ties = jax.random.fold_in(jax.random.fold_in(plan, t), 1)
-        return ENV.noise(jax.random.fold_in(noise, t)), jax.random.uniform(ties, (CELLS, 2))
+        ties = uniform_table(key_at(streams.plan, t), (CELLS, 2))
+        return ENV.noise(key_at(streams.noise, t)), ties
 
     return jax.vmap(at)(jnp.arange(STEPS))
 

@@ -57,7 +57,7 @@ def test_memory_does_not_grow_with_the_horizon_and_the_scalar_loop_is_fused():
     sizes = [compiled.memory_analysis().temp_size_in_bytes for compiled in (short, long)]
     assert sizes[1] <= 1.01 * sizes[0]
     # XLA compiles the loop over a block's steps whole only while its body is small.
-    assert re.search(r"s32\[1024\].* call\(.*xla_cpu_small_call", long.as_text())
+    assert re.search(r"s32\[1025\].* call\(.*xla_cpu_small_call", long.as_text())
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -12,6 +12,7 @@ from jax import lax
 from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Transition
 from uccrl_jax.core import checks, sums
 from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.random import uniform_table
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
@@ -119,6 +120,9 @@ class CellLearner(Learner):
             model=self.init_model(),
         )
 
+    def perceive(self, obs: jax.Array) -> jax.Array:
+        return self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
+
     def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
         return at(live.budget, self._budget_cell(live, obs)) <= 0  # line 10
 
@@ -126,7 +130,7 @@ class CellLearner(Learner):
         self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
     ) -> tuple[Live, Stats, Episode]:
         start = t.astype(jnp.float32) + 1
-        backup, model = self.backup(stats, t, jax.random.fold_in(key, 0))
+        backup, model = self.backup(stats, t, key)
         guess, tolerance = jnp.maximum(1, jnp.log(start) / 2), lax.rsqrt(start)
         told = self.agent.max_span
         plan = value_iteration(
@@ -135,19 +139,15 @@ class CellLearner(Learner):
             tol=tolerance,
             max_iter=self.agent.max_sweeps,
             max_span=guess if told is None else jnp.where(told > 0, told, guess),
-            priority=self.priorities(key),
+            priority=uniform_table(key, self.pairs),
         )
         played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
         live = Live(plan.policy, budget=jnp.maximum(played[:, 0], 1))
         episode = Episode(plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged)
         return live, stats._replace(bias=plan.bias, model=model), episode
 
-    def priorities(self, key: jax.Array) -> jax.Array:
-        """[S, A]: of tied actions, the one with the highest number is played."""
-        return jax.random.uniform(jax.random.fold_in(key, 1), self.pairs, jnp.float32)
-
     def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        return at(live.policy, self._cell(obs))
+        return at(live.policy, obs)
 
     def track(self, live: Live, transition: Transition) -> Live:
         cell = self._budget_cell(live, transition.obs)
@@ -155,7 +155,7 @@ class CellLearner(Learner):
         return live._replace(budget=lax.dynamic_update_index_in_dim(live.budget, left, cell, 0))
 
     def absorb(self, stats: Stats, live: Live, transitions: Transition, valid: jax.Array) -> Stats:
-        pair = self.grid.cell(transitions.obs) * self.spec.num_actions + transitions.action
+        pair = transitions.obs.astype(jnp.int32) * self.spec.num_actions + transitions.action
         slot = pair * math.prod(self.grid.slots) + self.grid.slot(transitions.next_obs)
 
         def add(table: jax.Array, index: jax.Array, amount: Scalar) -> jax.Array:
@@ -188,11 +188,8 @@ class CellLearner(Learner):
             policy=value_iteration(backup, stats.bias, tol=1e-5, max_iter=sweeps).policy
         )
 
-    def _cell(self, obs: jax.Array) -> jax.Array:
-        return self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
-
-    def _budget_cell(self, live: Live, obs: jax.Array) -> jax.Array:
-        return self._cell(obs)
+    def _budget_cell(self, live: Live, cell: jax.Array) -> jax.Array:
+        return cell
 
 
 def at(table: jax.Array, index: jax.Array) -> jax.Array:

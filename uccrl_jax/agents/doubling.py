@@ -80,8 +80,8 @@ class DoublingLearner(CellLearner):
     def due(self, live: Any, obs: jax.Array, t: jax.Array) -> jax.Array:
         return super().due(live, obs, t) | (t > live.last_step)
 
-    def _budget_cell(self, live: Any, obs: jax.Array) -> jax.Array:
-        return at(live.stands_for, self._cell(obs)).astype(jnp.uint32)
+    def _budget_cell(self, live: Any, cell: jax.Array) -> jax.Array:
+        return at(live.stands_for, cell).astype(jnp.uint32)
 
     def plan(
         self, live: Any, stats: Stats, t: jax.Array, key: jax.Array

@@ -12,7 +12,7 @@ from uccrl_jax.envs.spec import Spec
 class Transition(NamedTuple):
     """One step, with states and reward scaled to [0, 1]."""
 
-    obs: jax.Array  # [d]
+    obs: jax.Array  # as the learner perceives it
     action: jax.Array  # [] int32
     reward: jax.Array  # []
     next_obs: jax.Array  # [d]
@@ -62,6 +62,10 @@ class Learner:
     def init(self, key: jax.Array) -> tuple[Any, Any]:
         """`live` and `stats` before any step."""
         raise NotImplementedError
+
+    def perceive(self, obs: jax.Array) -> jax.Array:
+        """What `due`, `act` and a transition get for a state [d]. It is worked out once a step."""
+        return obs
 
     def due(self, live: Any, obs: jax.Array, t: jax.Array) -> jax.Array:
         """Whether to plan before acting at `obs`. It must be False right after a plan."""

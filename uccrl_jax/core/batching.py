@@ -100,6 +100,14 @@ def update_where(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) 
     )
 
 
+def computed_once(needed: jax.Array, compute: Callable[[], Tree]) -> Tree:
+    """`compute()`, or zeros unless `needed`. XLA would repeat it inside each of its consumers."""
+    call, consts, output = _hoist(compute)
+    shapes = jax.eval_shape(call, consts, [])
+    branches = (lambda: call(consts, []), lambda: [jnp.zeros(x.shape, x.dtype) for x in shapes])
+    return output.unflatten(lax.cond(needed, *branches))
+
+
 def on_host(function: Callable[..., Tree], *args: Any) -> Tree:
     """Evaluate on concrete arguments now, even while tracing, and return NumPy arrays."""
     with jax.core.eval_context():

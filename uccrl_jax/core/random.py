@@ -4,6 +4,8 @@ This is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the generator of `ja
 JAX loops over the rounds on a CPU; written out, they fuse into one vectorised kernel.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -11,24 +13,35 @@ from jax.typing import ArrayLike
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-def fold_in(words: jax.Array, count: ArrayLike) -> jax.Array:
-    """`jax.random.fold_in` for a key given as its two uint32 words. Returns a typed key."""
-    folded = _threefry(words[0], words[1], count)
-    return jax.random.wrap_key_data(jnp.stack(folded), impl="threefry2x32")
+def key_at(stream: jax.Array, t: ArrayLike) -> jax.Array:
+    """The typed key of step t, in a stream given by two random uint32 words.
+
+    Keys that count up are as independent as those of `jax.random.key(0)`, `key(1)` and so on,
+    and cost no hash.
+    """
+    step = jnp.arange(2, dtype=jnp.uint32) * jnp.asarray(t).astype(jnp.uint32)
+    return jax.random.wrap_key_data(stream + step, impl="threefry2x32")
 
 
 def uniforms(key: jax.Array, count: int) -> list[jax.Array]:
-    """`count` independent float32 draws from (0, 1), two for each hash.
-
-    A key from `fold_in` or `split` is itself 64 random bits, but one from `jax.random.key`
-    is not, so every draw is hashed.
-    """
-    first, second = jax.random.key_data(key)
-    words = [word for i in range((count + 1) // 2) for word in _threefry(first, second, i)]
-    return [((word >> 9).astype(jnp.float32) + 0.5) * 2.0**-23 for word in words[:count]]
+    """`count` independent float32 draws from (0, 1), two for each hash."""
+    words = [word for i in range((count + 1) // 2) for word in _threefry(key, i)]
+    return [_to_unit(word) for word in words[:count]]
 
 
-def _threefry(k0: jax.Array, k1: jax.Array, count: ArrayLike) -> tuple[jax.Array, jax.Array]:
+def uniform_table(key: jax.Array, shape: tuple[int, ...], first: int = 0) -> jax.Array:
+    """Independent float32 draws from (0, 1): those of one key that are numbered from `first`."""
+    numbers = jnp.arange(first, first + math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return _to_unit(_threefry(key, numbers)[0])
+
+
+def _to_unit(word: jax.Array) -> jax.Array:
+    return ((word >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+@jax.jit
+def _threefry(key: jax.Array, count: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    k0, k1 = jax.random.key_data(key)
     keys = (k0, k1, k0 ^ k1 ^ 0x1BD11BDA)
     x, y = k0, k1 + jnp.asarray(count).astype(jnp.uint32)
     for group in range(1, 6):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 BITS = 20
 MAX_TERMS = 1024
@@ -44,6 +45,15 @@ def digits(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     scaled = x * 2.0**BITS
     high = jnp.rint(scaled)
     return high.astype(jnp.int32), jnp.rint((scaled - high) * 2.0**BITS).astype(jnp.int32)
+
+
+def totals(columns: list[jax.Array]) -> list[list[jax.Array]]:
+    """For each column [B], the sums of its high and of its low digits, all in one pass."""
+    terms = [digit for column in columns for digit in digits(column)]
+    added = lax.reduce(
+        terms, [jnp.int32(0)] * len(terms), lambda x, y: list(map(jnp.add, x, y)), (0,)
+    )
+    return [list(added[i : i + 2]) for i in range(0, len(terms), 2)]
 
 
 def _carry(digit: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -31,13 +31,18 @@ def play_out(play: Play, progress: Progress) -> Progress:
         return least_in_batch(jnp.where(play.running(progress.state), progress.state.t, MAX_STEPS))
 
     def block(_: jax.Array, progress: Progress) -> Progress:
-        walker, halt, draws = play.start_block(progress, BLOCK)
+        (state, page), size = progress, play.block_size(BLOCK)
+        # It ends at a recorded step, so that no loop of unknown length has to look for more.
+        walker, room = play.start_block(
+            state, jnp.clip(play.ledger.next_mark(page) - state.t, 0, size)
+        )
 
         def step(walker: Walker, now: Any) -> tuple[Walker, Step]:
-            moved, taken = play.step(walker, now)
-            return select(play.may_step(walker, halt), moved, walker), taken
+            moved, step, _ = play.step(now, walker)
+            return select(walker.may_step(room), moved, walker), step
 
-        return play.end_block(progress, *lax.scan(step, walker, draws))
+        state, paid = play.end_block(state, *lax.scan(step, walker, play.draws(state, size)))
+        return Progress(state, play.ledger.record(page, paid, state))
 
     def round_(progress: Progress) -> Progress:
         state = progress.state

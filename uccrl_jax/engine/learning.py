@@ -9,7 +9,7 @@ import numpy as np
 from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
 from uccrl_jax.core import checks
 from uccrl_jax.core.functions import Traced
-from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine.state import LearnerState, Streams
 from uccrl_jax.envs.spec import Spec
@@ -41,7 +41,7 @@ def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> Learner
         )
     resolved = agent.resolve(spec, total_steps)
     streams = Streams(*jax.random.bits(key, (len(Streams._fields), 2), jnp.uint32))
-    live, stats = resolved.learner(spec).init(fold_in(streams.start, np.uint32(2**32 - 1)))
+    live, stats = resolved.learner(spec).init(key_at(streams.start, np.uint32(2**32 - 1)))
     zero = jnp.int32(0)
     state = LearnerState(
         agent=resolved,
@@ -59,7 +59,7 @@ def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> Learner
 
 
 def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
-    key = fold_in(state.streams.plan, state.t)
+    key = key_at(state.streams.plan, state.t)
     live, stats, episode = learner.plan(state.live, state.stats, state.t, key)
     is_nan = jnp.isnan(episode.gain)
     missed = ~episode.converged & ~is_nan
@@ -83,9 +83,13 @@ def absorb(
     )
 
 
-def scaled(spec: Spec, step: Step) -> Transition:
+def perceive(learner: Learner, spec: Spec, obs: jax.Array) -> jax.Array:
+    return learner.perceive(spec.states.rescale(obs))
+
+
+def scaled(learner: Learner, spec: Spec, step: Step) -> Transition:
     """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
-    obs, next_obs = spec.states.rescale(step.obs), spec.states.to_unit(step.next_obs)
+    obs, next_obs = perceive(learner, spec, step.obs), spec.states.to_unit(step.next_obs)
     return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
 
 

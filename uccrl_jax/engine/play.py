@@ -1,20 +1,19 @@
-"""The moves that both schedules are made of: plan, take a step, settle a block of steps."""
+"""The moves that both schedules are made of: plan, take a step, count a block of steps."""
 
 import dataclasses
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.protocol import Learner
-from uccrl_jax.core import sums
-from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import select
-from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.random import key_at
 from uccrl_jax.engine.diagnostics import Auditor
-from uccrl_jax.engine.learning import Step, absorb, faults, replan, scaled
-from uccrl_jax.engine.state import Curves, State
+from uccrl_jax.engine.learning import Step, absorb, faults, perceive, replan, scaled
+from uccrl_jax.engine.ledger import Block, Ledger, Page
+from uccrl_jax.engine.state import State
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Spec
 
@@ -22,24 +21,28 @@ from uccrl_jax.envs.spec import Spec
 class Walker(NamedTuple):
     """The part of the state that changes at every step."""
 
-    t: jax.Array
+    taken: jax.Array  # [] uint32, steps in this block
     env_state: Any
+    seen: jax.Array  # what the learner perceives of `env_state`
     live: Any
-    faults: jax.Array  # [] int32, the flags of the last step
+    halted: jax.Array  # [] bool, whether a plan is due or the state has left its box
+
+    def may_step(self, room: jax.Array) -> jax.Array:
+        return (self.taken < room) & ~self.halted
 
 
 class Draws(NamedTuple):
-    """The randomness of one step."""
+    """The time and the randomness of one step."""
 
-    noise: Any
+    t: jax.Array
+    noise: Any  # a list of arrays
     key: jax.Array  # the learner's
     start: Any  # where the next episode begins, should this step end one
 
 
 class Progress(NamedTuple):
     state: State
-    curves: Curves
-    slot: jax.Array  # [] int32, the next entry of `curves` to fill
+    page: Page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,18 +51,18 @@ class Play:
 
     learner: Learner
     env: Env
+    draw: Callable[[Any], list[Any]]  # what `env.step` does with its noise alone
+    move: Callable[..., tuple[Any, jax.Array]]  # and the rest of it
     spec: Spec
-    gain: jax.Array  # ρ*
-    marks: jax.Array  # [R] int32, the steps to record
     stop: jax.Array
+    ledger: Ledger
     auditor: Auditor | None
 
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
 
-    def due(self, now: State | Walker) -> jax.Array:
-        obs = self.spec.states.rescale(self.env.observe(now.env_state))
-        return self.learner.due(now.live, obs, now.t)
+    def due(self, state: State) -> jax.Array:
+        return self.learner.due(state.live, self._perceive(state.env_state), state.t)
 
     def plan(self, state: State) -> State:
         state, episode = replan(self.learner, state)
@@ -68,79 +71,63 @@ class Play:
         found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
         return state._replace(diagnostics=found)
 
-    def start_block(self, progress: Progress, size: int) -> tuple[Walker, jax.Array, Draws]:
-        """A walker, the step at which it must halt, and the draws of its next `size` steps."""
-        state, size = progress.state, min(size, self.spec.horizon or size)
-        room = jnp.minimum(self._next_mark(progress), self.stop) - state.t
-        halt = state.t + jnp.where(state.ok, jnp.clip(room, 0, size), 0)
-        times = state.t.astype(jnp.uint32) + jnp.arange(size, dtype=jnp.uint32)
-        noise = jax.vmap(lambda t: self.env.noise(fold_in(state.streams.noise, t)))(times)
-        keys = jax.vmap(lambda t: fold_in(state.streams.act, t))(times)
-        starts = None
+    def block_size(self, most: int) -> int:
+        """With a horizon, a block lies within one episode."""
+        return min(most, self.spec.horizon or most)
+
+    def start_block(self, state: State, most: Any) -> tuple[Walker, jax.Array]:
+        """A walker, and how many steps it may take."""
+        room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
+        seen = self._perceive(state.env_state)
+        return Walker(jnp.uint32(0), state.env_state, seen, state.live, self.due(state)), room
+
+    def draws(self, state: State, size: int) -> Draws:
+        """Those of the next `size` steps."""
+
+        def draws_at(t: jax.Array) -> Draws:
+            streams, is_episodic = state.streams, self.spec.horizon is not None
+            noise = self.draw(self.env.noise(key_at(streams.noise, t)))
+            start = self.env.reset(key_at(streams.start, t + 1)) if is_episodic else None
+            return Draws(t, noise, key_at(streams.act, t), start)
+
+        return jax.vmap(draws_at)(state.t + jnp.arange(size, dtype=jnp.int32))
+
+    def step(self, draws: Draws, walker: Walker) -> tuple[Walker, Step, Any]:
+        """Also returns the environment's state on arrival, before any reset."""
+        t, learner = draws.t, self.learner
+        action = learner.act(walker.live, walker.seen, t, draws.key)
+        step, arrived = self.outcome(draws, walker.env_state, action)
+        env_state = arrived
         if self.spec.horizon is not None:
-            starts = jax.vmap(lambda t: self.env.reset(fold_in(state.streams.start, t + 1)))(times)
-        walker = Walker(state.t, state.env_state, state.live, jnp.int32(0))
-        return walker, halt, Draws(noise, keys, starts)
+            env_state = select((t + 1) % self.spec.horizon == 0, draws.start, arrived)
+        transition = scaled(learner, self.spec, step)._replace(obs=walker.seen)
+        live, seen = learner.track(walker.live, transition), self._perceive(env_state)
+        halted = learner.due(live, seen, t + 1) | ~self.spec.states.contains(step.next_obs)
+        return Walker(walker.taken + 1, env_state, seen, live, halted), step, arrived
 
-    def may_step(self, walker: Walker, halt: jax.Array) -> jax.Array:
-        return (walker.t < halt) & (walker.faults == 0) & ~self.due(walker)
+    def outcome(self, draws: Draws, env_state: Any, action: jax.Array) -> tuple[Step, Any]:
+        arrived, reward = self.move(draws.noise, env_state, action, draws.t)
+        mean = self.env.mean_reward(env_state, action, draws.t)
+        obs, next_obs = self.env.observe(env_state), self.env.arrival(arrived)
+        return Step(obs, action, reward, next_obs, mean), arrived
 
-    def step(self, walker: Walker, draws: Draws) -> tuple[Walker, Step]:
-        (noise, key, start), env, t = draws, self.env, walker.t
-        obs = env.observe(walker.env_state)
-        action = self.learner.act(walker.live, self.spec.states.rescale(obs), t, key)
-        env_state, reward = env.step(noise, walker.env_state, action, t)
-        mean = env.mean_reward(walker.env_state, action, t)
-        step = Step(obs, action, reward, env.arrival(env_state), mean)
-        if self.spec.horizon is not None:
-            env_state = select((t + 1) % self.spec.horizon == 0, start, env_state)
-        live = self.learner.track(walker.live, scaled(self.spec, step))
-        return Walker(t + 1, env_state, live, faults(self.spec, step)), step
+    def end_block(self, state: State, walker: Walker, steps: Step) -> tuple[State, Block]:
+        """Count the first of `steps`: those that the walker took, up to any fault."""
+        index = jnp.arange(len(steps.action), dtype=jnp.int32)
+        flags = jax.vmap(lambda step: faults(self.spec, step))(steps)
+        end = walker.taken.astype(jnp.int32) << 8
+        first = jnp.minimum(jnp.where(flags != 0, index << 8 | flags, end).min(), end)
+        count, flags = first >> 8, first & 255  # one minimum finds both
 
-    def end_block(self, progress: Progress, walker: Walker, steps: Step) -> Progress:
-        """Count the steps that the walker took, the first of `steps`, and record if it is time."""
-        state = progress.state
-        count = walker.t - state.t - (walker.faults != 0).astype(jnp.int32)
-        valid = jnp.arange(len(steps.action), dtype=jnp.int32) < count
-        transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
-        state = absorb(self.learner, state, walker.live, transitions, valid)
-        totals = self._add(state, steps, valid, count)
-        state = state._replace(t=walker.t, env_state=walker.env_state, totals=totals).fail(
-            walker.faults
+        block = Block(state.t, state.totals, count, steps.reward, steps.mean)
+        transitions = jax.vmap(lambda step: scaled(self.learner, self.spec, step))(steps)
+        state = absorb(self.learner, state, walker.live, transitions, index < count)
+        state = state._replace(
+            t=state.t + count + (flags != 0).astype(jnp.int32),
+            env_state=walker.env_state,
+            totals=self.ledger.totals_after(block, count),
         )
+        return state.fail(flags), block
 
-        is_mark = state.ok & (state.t == self._next_mark(progress))
-        slot = jnp.where(is_mark, progress.slot, len(self.marks))
-        curves = self.record(progress.curves, slot, state)
-        return Progress(state, curves, progress.slot + is_mark.astype(jnp.int32))
-
-    def record(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
-        """Write the state's values into a slot, unless that is past the end."""
-        has_mean = self.env.mean_reward(state.env_state, jnp.int32(0), state.t) is not None
-        known = jnp.array([True, False, False]) | (
-            ~jnp.isnan(self.gain) & jnp.array([True, True, has_mean])
-        )
-        totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
-        now = Curves(totals, state.episodes, state.diagnostics)
-        return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)
-
-    def _next_mark(self, progress: Progress) -> jax.Array:
-        return self.marks.at[progress.slot].get(mode="fill", fill_value=MAX_STEPS)
-
-    @property
-    def _unit(self) -> float:
-        """A power of two, so that dividing by it is exact, that brings rewards within ±½."""
-        largest = max(abs(self.spec.rewards.low), abs(self.spec.rewards.high))
-        return 2.0 ** (math.ceil(math.log2(largest)) + 2)
-
-    def _add(self, state: State, steps: Step, valid: jax.Array, count: jax.Array) -> sums.Sum:
-        def total(values: jax.Array) -> jax.Array:
-            digits = sums.digits(jnp.where(valid, values, 0) / self._unit)
-            return jnp.stack([digit.sum(dtype=jnp.int32) for digit in digits])
-
-        now = self.env.gain_at(state.t)  # a block lies within one episode
-        gain = jnp.nan_to_num(self.gain) if now is None else now.astype(jnp.float32)
-        best = count * jnp.stack(sums.digits(gain / self._unit))
-        reward = total(steps.reward)
-        mean = best if steps.mean is None else total(steps.mean)
-        return state.totals.add(*jnp.stack([reward, best - reward, best - mean], axis=1))
+    def _perceive(self, env_state: Any) -> jax.Array:
+        return perceive(self.learner, self.spec, self.env.observe(env_state))

@@ -45,7 +45,8 @@ class Policy(Pytree):
         learner, key = self.agent.learner(self.spec), jax.random.key(0)
 
         def one(x: jax.Array) -> jax.Array:
-            return learner.act(self.live, self.spec.states.rescale(x), stage.astype(jnp.int32), key)
+            seen = learning.perceive(learner, self.spec, x)
+            return learner.act(self.live, seen, stage.astype(jnp.int32), key)
 
         return jnp.vectorize(one, signature="(d)->()")(obs)
 

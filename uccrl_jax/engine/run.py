@@ -12,13 +12,15 @@ from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.batching import one_by_one, opaque
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.staging import split_off_draws
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine import blocks, lanes, learning, recording
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
+from uccrl_jax.engine.ledger import Ledger
 from uccrl_jax.engine.play import Play, Progress
 from uccrl_jax.engine.recording import Record
-from uccrl_jax.engine.state import Curves, LearnerState, Result, State
+from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.envs.protocol import Env, spec_outline
 
 SCHEDULES = {
@@ -130,9 +132,11 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     gain, error = one_by_one(lambda env: jnp.float32([env.optimal_gain, env.gain_error]), env)
     learner: Any = agent.learner(spec)
     auditor = None if state.diagnostics is None else Auditor(learner, env, gain - error)
-    play = Play(learner, env, spec, gain, marks, stop, auditor)
-    passed = (marks <= state.t).sum(dtype=jnp.int32)
-    progress = Progress(state, Curves.blank(state, len(marks)), passed)
+    noise = jax.eval_shape(env.noise, state.noise_key)
+    draw, move = split_off_draws(env.step, noise, state.env_state, jnp.int32(0), state.t)
+    ledger = Ledger(env, spec.rewards, gain, marks)
+    play = Play(learner, env, draw, move, spec, stop, ledger, auditor)
+    progress = Progress(state, ledger.first_page(state))
 
     on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
     if schedule == "blocks":
@@ -140,9 +144,7 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     else:
         progress = lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere)
 
-    # The loop may not reach the last mark, if a traced `resume` lists the end or steps past it.
-    last = jnp.where(progress.state.ok, len(marks) - 1, len(marks))
-    curves = play.record(progress.curves, last, progress.state)
+    curves = ledger.close(progress.page, progress.state)
     reward, regret, pseudo_regret = curves.totals.T
     return Result(
         step=marks,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core.pytree import Pytree, Scalar, static
-from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import FATAL
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
@@ -16,7 +16,7 @@ from uccrl_jax.envs.spec import Spec
 
 
 class Streams(NamedTuple):
-    """Independent keys, each as two uint32 words. Step t uses `fold_in(stream, t)`.
+    """Independent keys, each as two uint32 words. Step t uses `key_at(stream, t)`.
 
     So no draw depends on the batch, the schedule or where a run was split, and two learners
     with the same seed meet the same noise.
@@ -49,12 +49,12 @@ class LearnerState(Pytree):
     @property
     def reset_key(self) -> jax.Array:
         """The key that `run` gives the environment's `reset`, for a start at this step."""
-        return jax.jit(fold_in)(self.streams.start, self.t)
+        return jax.jit(key_at)(self.streams.start, self.t)
 
     @property
     def noise_key(self) -> jax.Array:
         """The key from which `run` draws the noise of the next step."""
-        return jax.jit(fold_in)(self.streams.noise, self.t)
+        return jax.jit(key_at)(self.streams.noise, self.t)
 
     def fail(self, flags: Scalar) -> Self:
         """Stop at the present step, if any flag is set."""

@@ -16,7 +16,7 @@ from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.batching import one_by_one, opaque, update_where
 from uccrl_jax.core.pytree import select
-from uccrl_jax.core.random import fold_in
+from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.state import LearnerState
@@ -97,8 +97,8 @@ def act_unchecked(
     state: LearnerState, obs: jax.Array, may_plan: Any = True
 ) -> tuple[jax.Array, LearnerState]:
     state = _plan_if_due(state.fail(learning.bad_state(state.spec, obs)), obs, may_plan)
-    learner, key = state.agent.learner(state.spec), fold_in(state.streams.act, state.t)
-    return learner.act(state.live, state.spec.states.rescale(obs), state.t, key), state
+    learner, key = state.agent.learner(state.spec), key_at(state.streams.act, state.t)
+    return learner.act(state.live, learning.perceive(learner, state.spec, obs), state.t, key), state
 
 
 @jax.jit
@@ -113,7 +113,7 @@ def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
     is_last = state.t == checks.MAX_STEPS
     state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
     state = state.fail(flags | flag(Status.TOO_LONG, is_last))
-    transition = learning.scaled(spec, step)
+    transition = learning.scaled(learner, spec, step)
     live = select(state.ok, learner.track(state.live, transition), state.live)
     batch = jax.tree.map(lambda x: x[None], transition)
     return learning.absorb(learner, state, live, batch, state.ok[None])
@@ -124,7 +124,8 @@ def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: Any) -> LearnerSt
         # Asked for again in here, so that its tables are built only when they are needed.
         return learning.replan(state.agent.learner(state.spec), state)[0]
 
-    due = state.agent.learner(state.spec).due(state.live, state.spec.states.rescale(obs), state.t)
+    learner = state.agent.learner(state.spec)
+    due = learner.due(state.live, learning.perceive(learner, state.spec, obs), state.t)
     return update_where(allowed & state.ok & due, plan, state)
 
 

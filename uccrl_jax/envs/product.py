@@ -74,7 +74,9 @@ class Product(Env):
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
-        return self._move(shock, state, self._bits(action)), reward
+        # Both moves can be worked out while the action is still being looked up.
+        off, on = (self._move(shock, state, a) for a in (0.0, 1.0))
+        return off + self._bits(action) * (on - off), reward
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         return self._reward(state, self._bits(action)).mean()

@@ -69,7 +69,7 @@ def default_bins(cells: tuple[int, ...]) -> tuple[int, ...]:
 
 def _interval(x: jax.Array, count: int) -> jax.Array:
     just_under = np.nextafter(np.float32(count), np.float32(0))  # an edge goes to the left
-    return jnp.clip((x * just_under).astype(jnp.int32), 0, count - 1)
+    return jnp.minimum((x * just_under).astype(jnp.uint32), count - 1).astype(jnp.int32)
 
 
 def _flatten(indices: list[jax.Array], shape: tuple[int, ...]) -> jax.Array:

@@ -105,7 +105,7 @@ def _agent_step(agent: Agent, env: Env, steps: int) -> Any:
     state = learning.begin(agent, env.spec, jax.random.key(0), steps)
     learner, obs = state.agent.learner(state.spec), jnp.zeros(state.spec.dim, jnp.float32)
     state = learning.replan(learner, state)[0]
-    action = learner.act(state.live, obs, state.t, state.noise_key)
-    step = Transition(obs, action, obs[0], obs)
+    action = learner.act(state.live, learner.perceive(obs), state.t, state.noise_key)
+    step = Transition(learner.perceive(obs), action, obs[0], obs)
     live, batch = learner.track(state.live, step), jax.tree.map(lambda x: x[None], step)
     return jax.tree.leaves(learning.absorb(learner, state, live, batch, state.ok[None]))

@@ -1,0 +1,93 @@
+"""Taking the random draws out of a function, so that many calls' draws can be made at once."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal, primitives
+
+MOST_NUMBERS = 256
+"""A larger draw stays where it is: a block of them would not fit the cache."""
+
+
+def split_off_draws(
+    function: Callable[..., Any], noise: Any, *rest: Any
+) -> tuple[Callable[[Any], list[Any]], Callable[..., Any]]:
+    """`draw` and `finish`, such that `function(noise, *rest) == finish(draw(noise), *rest)`.
+
+    `draw` does all that depends only on the keys in `noise`. The arguments here only give shapes.
+    """
+    nested, shapes = jax.make_jaxpr(function, return_shape=True)(noise, *rest)
+    program = jax.make_jaxpr(lambda *xs: _call(nested, xs))(*jax.tree.leaves((noise, rest)))
+    jaxpr, count = program.jaxpr, len(jax.tree.leaves(noise))
+    given, others = jaxpr.invars[:count], jaxpr.invars[count:]
+    constants = dict(zip(jaxpr.constvars, program.consts, strict=True))
+
+    fixed = set(constants)
+    random = {v for v in given if jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key)}
+    early, late = [], []
+    for equation in jaxpr.eqns:
+        varying = set(_variables(equation.invars)) - fixed
+        if equation.effects or not varying <= random:
+            late.append(equation)
+        elif not varying:
+            fixed.update(equation.outvars)
+            early.append(equation)
+            late.append(equation)
+        elif all(v.aval.size <= MOST_NUMBERS for v in equation.outvars):
+            random.update(equation.outvars)
+            early.append(equation)
+        else:
+            late.append(equation)
+    late, needed = _without_dead(late, jaxpr.outvars)
+    handed_over = [v for v in needed if v in random or v in given]
+
+    def draw(noise: Any) -> list[Any]:
+        known = constants | dict(zip(given, jax.tree.leaves(noise), strict=True))
+        return _evaluate(early, known, handed_over)
+
+    def finish(drawn: list[Any], *rest: Any) -> Any:
+        inputs = zip([*handed_over, *others], [*drawn, *jax.tree.leaves(rest)], strict=True)
+        outputs = _evaluate(late, constants | dict(inputs), jaxpr.outvars)
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return draw, finish
+
+
+def _without_dead(equations: list[Any], wanted: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The equations that lead to `wanted` or have effects, and the variables that they read."""
+    kept, needed = [], dict.fromkeys(_variables(wanted))
+    for equation in reversed(equations):
+        if equation.effects or any(v in needed for v in equation.outvars):
+            kept.append(equation)
+            needed |= dict.fromkeys(_variables(equation.invars))
+    return kept[::-1], list(needed)
+
+
+def _variables(atoms: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(atom for atom in atoms if not isinstance(atom, Literal)))
+
+
+def _call(program: Any, args: Iterable[Any]) -> list[Any]:
+    jaxpr = program.jaxpr
+    inputs = zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *args], strict=True)
+    return _evaluate(jaxpr.eqns, dict(inputs), jaxpr.outvars)
+
+
+def _evaluate(equations: Iterable[Any], values: dict[Any, Any], wanted: Any) -> list[Any]:
+    """It opens inner `jit`s, since only half of one such as `bernoulli(key, p)` needs p."""
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in equations:
+        primitive, args = equation.primitive, map(read, equation.invars)
+        if primitive is primitives.jit_p:
+            results = _call(equation.params["jaxpr"], args)
+        else:
+            with equation.ctx.manager:
+                result = primitive.bind(*args, **primitive.get_bind_params(equation.params))
+            results = result if primitive.multiple_results else [result]
+        values.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, wanted))
