@@ -1,7 +1,7 @@
 """Optimistic reinforcement learning in continuous state spaces, in JAX."""
 
 from uccrl_jax import envs
-from uccrl_jax.agents import UCBVI, UCCRL, UCCRLKD, KernelUCBVI, KeRNS
+from uccrl_jax.agents import PSRL, UCBVI, UCCRL, UCCRLKD, KernelUCBVI, KernelUCRL, KeRNS, SCCALPlus
 from uccrl_jax.agents.kbrl import fit_kbrl, fit_kbsf
 from uccrl_jax.core import theory
 from uccrl_jax.core.smoothness import Smoothness
@@ -26,12 +26,15 @@ from uccrl_jax.experiments.sweep import SweepError, sweep
 from uccrl_jax.planning.extended import extended_value_iteration
 
 __all__ = [
+    "PSRL",
     "UCBVI",
     "UCCRL",
     "UCCRLKD",
     "KeRNS",
     "KernelUCBVI",
+    "KernelUCRL",
     "Result",
+    "SCCALPlus",
     "Smoothness",
     "Status",
     "SweepError",

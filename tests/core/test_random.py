@@ -15,7 +15,7 @@ def test_the_bits_are_jaxs_threefry(seed):
     hashed = np.array([jax.random.key_data(jax.random.fold_in(key, i)) for i in range(3)])
     expected = ((hashed >> 9) + 0.5) / 2**23
     np.testing.assert_array_equal(random.uniforms(key, 6), expected.ravel())
-    np.testing.assert_array_equal(random.uniform_table(key, (2,), first=1), expected[1:, 0])
+    np.testing.assert_array_equal(random.uniform_table(key, (1,), page=2), expected[2:, 0])
 
 
 def test_the_draws_of_successive_steps_are_uniform_and_independent():

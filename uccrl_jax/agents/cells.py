@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Transition
-from uccrl_jax.core import checks, sums
+from uccrl_jax.core import checks, sums, theory
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniform_table
 from uccrl_jax.envs.spec import Spec
@@ -35,6 +35,27 @@ class CellAgent(Agent, kw_only=True):
             self._set(max_span=checks.number("max_span", self.max_span, "(0, inf]"))
         self._set(max_sweeps=checks.integer("max_sweeps", self.max_sweeps))
 
+    @property
+    def needs_total_steps(self) -> bool:
+        return self.cells is None
+
+    @property
+    def needs_squares(self) -> bool:
+        """Whether to add up squared rewards too."""
+        return False
+
+    @property
+    def histogram_grid(self) -> Grid:
+        """The resolved cells, with one bin each."""
+        cells: Any = self.cells
+        return Grid(cells, cells)
+
+    def _with_histogram(self, spec: Spec, total_steps: int) -> Self:
+        """Resolve the span, and UCCRL's cells."""
+        agent = self._with_cells(spec, histogram_cells(spec, total_steps))
+        check_memory(agent.histogram_grid, spec.num_actions)
+        return agent
+
     def _with_cells(self, spec: Spec, default: int) -> Self:
         """Resolve the cells and the span. A span of None or 0 stands for max(1, ½·ln t)."""
         cells = resolve_cells(self.cells, spec, default)
@@ -42,6 +63,11 @@ class CellAgent(Agent, kw_only=True):
         if self.max_span is not None or spec.span is None:
             return self._replace(cells=cells)
         return self._replace(cells=cells, max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
+
+
+def histogram_cells(spec: Spec, steps: int) -> int:
+    alpha = spec.smoothness.alpha if spec.smoothness else 1.0
+    return theory.uccrl_cells(steps, alpha=alpha, dim=spec.dim)
 
 
 def resolve_cells(given: Any, spec: Spec, default: int) -> tuple[int, ...]:
@@ -78,13 +104,30 @@ class Live(NamedTuple):
 class Stats(NamedTuple):
     visits: jax.Array  # [S, A] int32
     rewards: sums.Sum  # [S, A]
+    squares: sums.Sum | None  # [S, A], of the rewards
     counts: jax.Array  # [S, A, *slots] int32, of next states
     bias: jax.Array  # [S], of the last plan, where the next one starts
     model: Any  # what `CellLearner.backup` keeps between plans
 
     @property
+    def samples(self) -> jax.Array:
+        """N, which is at least 1, in float32."""
+        return jnp.maximum(self.visits, 1).astype(jnp.float32)
+
+    @property
     def mean_rewards(self) -> jax.Array:
-        return self.rewards.value() / jnp.maximum(self.visits, 1).astype(jnp.float32)
+        return self.rewards.value() / self.samples
+
+    @property
+    def mean_squares(self) -> jax.Array:
+        assert self.squares is not None
+        return self.squares.value() / self.samples
+
+    @property
+    def histogram(self) -> jax.Array:
+        """[S, A, bins]: the share of each pair's next states in each bin."""
+        counts = self.counts.reshape(*self.visits.shape, -1)
+        return counts.astype(jnp.float32) / self.samples[..., None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,8 +146,25 @@ class CellLearner(Learner):
         raise NotImplementedError
 
     def confidence_set(self, stats: Stats, t: jax.Array) -> ConfidenceSet:
-        """What is plausible after t steps."""
-        raise NotImplementedError
+        """What is plausible after t steps. A learner without L1 balls has radii of NaN."""
+        none, cells = (
+            jnp.full(self.pairs, math.nan, jnp.float32),
+            jnp.arange(self.grid.size, dtype=jnp.int32),
+        )
+        return ConfidenceSet(stats.visits, stats.mean_rewards, none, stats.histogram, none, cells)
+
+    def span_bound(self, t: jax.Array) -> Scalar:
+        """H after t steps."""
+        guess, told = jnp.maximum(1, jnp.log(t.astype(jnp.float32) + 1) / 2), self.agent.max_span
+        return guess if told is None else jnp.where(told > 0, told, guess)
+
+    def anchor(self, stats: Stats) -> jax.Array | None:
+        """What H counts from: see `value_iteration`."""
+        return None
+
+    def allowance(self, visits: jax.Array) -> jax.Array:
+        """How often a pair may be played in an episode, given its visits before it."""
+        return visits
 
     @property
     def pairs(self) -> tuple[int, int]:
@@ -115,6 +175,7 @@ class CellLearner(Learner):
         return Live(nothing, nothing), Stats(
             visits=jnp.zeros(self.pairs, jnp.int32),
             rewards=sums.Sum.zeros(self.pairs),
+            squares=sums.Sum.zeros(self.pairs) if self.agent.needs_squares else None,
             counts=jnp.zeros((*self.pairs, *self.grid.slots), jnp.int32),
             bias=jnp.zeros(self.grid.size, jnp.float32),
             model=self.init_model(),
@@ -129,20 +190,19 @@ class CellLearner(Learner):
     def plan(
         self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
     ) -> tuple[Live, Stats, Episode]:
-        start = t.astype(jnp.float32) + 1
         backup, model = self.backup(stats, t, key)
-        guess, tolerance = jnp.maximum(1, jnp.log(start) / 2), lax.rsqrt(start)
-        told = self.agent.max_span
+        tolerance = lax.rsqrt(t.astype(jnp.float32) + 1)
         plan = value_iteration(
             backup,
             stats.bias,
             tol=tolerance,
             max_iter=self.agent.max_sweeps,
-            max_span=guess if told is None else jnp.where(told > 0, told, guess),
+            max_span=self.span_bound(t),
+            anchor=self.anchor(stats),
             priority=uniform_table(key, self.pairs),
         )
         played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
-        live = Live(plan.policy, budget=jnp.maximum(played[:, 0], 1))
+        live = Live(plan.policy, budget=jnp.maximum(self.allowance(played[:, 0]), 1))
         episode = Episode(plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged)
         return live, stats._replace(bias=plan.bias, model=model), episode
 
@@ -162,11 +222,14 @@ class CellLearner(Learner):
             amount = jnp.where(valid, amount, 0).astype(jnp.int32)
             return table.ravel().at[index].add(amount, mode="clip").reshape(table.shape)
 
-        # One digit is precise to 10^-6, far inside any radius.
-        rewards = add(jnp.zeros_like(stats.visits), pair, sums.digits(transitions.reward)[0])
+        def add_up(total: sums.Sum, terms: jax.Array) -> sums.Sum:
+            # One digit is precise to 10^-6, far inside any radius.
+            return total.add(add(jnp.zeros_like(stats.visits), pair, sums.digits(terms)[0]))
+
         return stats._replace(
             visits=add(stats.visits, pair, 1),
-            rewards=stats.rewards.add(rewards),
+            rewards=add_up(stats.rewards, transitions.reward),
+            squares=stats.squares and add_up(stats.squares, transitions.reward**2),
             counts=add(stats.counts, slot, 1),
         )
 

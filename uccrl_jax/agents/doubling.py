@@ -144,6 +144,7 @@ class DoublingLearner(CellLearner):
         return Stats(
             visits=pool(stats.visits),
             rewards=jax.tree.map(pool, stats.rewards),
+            squares=jax.tree.map(pool, stats.squares),
             counts=pool(stats.counts, coarse.grid.slots),
             bias=stats.bias[self._groups(coarse)[1]],
             model=coarse.init_model(),

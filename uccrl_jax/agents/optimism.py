@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ from uccrl_jax.planning.value_iteration import Backup
 class OptimisticAgent(CellAgent, kw_only=True):
     """Settings of the confidence sets."""
 
+    modes: ClassVar[tuple[str, ...]] = radii.MODES
+
     confidence: str = static(default="tight")
     scale: Scalar = 1.0
     delta: Scalar = 0.05
@@ -34,7 +36,7 @@ class OptimisticAgent(CellAgent, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(
-            confidence=checks.choice("confidence", self.confidence, radii.MODES),
+            confidence=checks.choice("confidence", self.confidence, self.modes),
             scale=checks.number("scale", self.scale, "[0, inf)"),
             delta=checks.number("delta", self.delta, "(0, 1)"),
             doubling=checks.flag("doubling", self.doubling),
@@ -45,13 +47,13 @@ class OptimisticAgent(CellAgent, kw_only=True):
 
     @property
     def needs_total_steps(self) -> bool:
-        return not self.doubling
+        return self.cells is None and not self.doubling
 
     def cells_for(self, spec: Spec, steps: int) -> int:
         """The paper's cells per axis for a horizon."""
         raise NotImplementedError
 
-    def on_grid(self, spec: Spec) -> "OptimisticLearner":
+    def on_grid(self, spec: Spec) -> CellLearner:
         """The learner that keeps these cells for good."""
         raise NotImplementedError
 
@@ -65,7 +67,7 @@ class OptimisticAgent(CellAgent, kw_only=True):
 
     def _resolve_cells(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", "delta")
-        if self.confidence != "tight" and spec.smoothness is None:
+        if self.confidence in ("certified", "paper") and spec.smoothness is None:
             raise ValueError(
                 f"confidence={self.confidence!r} needs the environment's smoothness: pass "
                 'smoothness=(alpha, kappa, L_r, L_s, L_kappa) to make_env, or use "tight"'

@@ -1,16 +1,15 @@
 """UCCRL (Ortner and Ryabko, 2012)."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 
-from uccrl_jax.agents.cells import Stats, check_memory
+from uccrl_jax.agents.bernstein import BernsteinLearner
+from uccrl_jax.agents.cells import CellLearner, Stats, check_memory, histogram_cells
 from uccrl_jax.agents.optimism import Estimate, OptimisticAgent, OptimisticLearner
-from uccrl_jax.core import theory
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import radii
-from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.radii import Context
 
 
@@ -19,7 +18,7 @@ class UCCRL(OptimisticAgent, kw_only=True):
 
     Attributes:
         cells: per axis; one count, or one for each. By default T^(1/(2d+2α)).
-        confidence: "tight", "certified" or "paper".
+        confidence: "tight", "certified" or "paper", which are L1 balls; or "bernstein".
         scale: multiplies both radii. Below 1 it voids the guarantee.
         delta: the probability with which the confidence sets may fail.
         max_span: H, with rewards scaled to [0, 1]. By default what the environment declares,
@@ -30,29 +29,40 @@ class UCCRL(OptimisticAgent, kw_only=True):
         estimator: your own `estimator(counts, context) -> (masses, transition_radius)`.
     """
 
+    modes = (*radii.MODES, "bernstein")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.confidence == "bernstein" and (self.radius or self.estimator):
+            raise ValueError(
+                'radius and estimator give L1 balls, which confidence="bernstein" lacks'
+            )
+
+    @property
+    def needs_squares(self) -> bool:
+        return self.confidence == "bernstein"
+
     def cells_for(self, spec: Spec, steps: int) -> int:
-        alpha = spec.smoothness.alpha if spec.smoothness else 1.0
-        return theory.uccrl_cells(steps, alpha=alpha, dim=spec.dim)
+        return histogram_cells(spec, steps)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         agent = self._resolve_cells(spec, total_steps)
-        check_memory(agent.on_grid(spec).grid, spec.num_actions)
+        check_memory(agent.histogram_grid, spec.num_actions)
         return agent
 
-    def on_grid(self, spec: Spec) -> "HistogramLearner":
-        cells: Any = self.cells
-        return HistogramLearner(self, spec, Grid(cells, cells))
+    def on_grid(self, spec: Spec) -> CellLearner:
+        kind = BernsteinLearner if self.confidence == "bernstein" else HistogramLearner
+        return kind(self, spec, self.histogram_grid)
 
 
 @dataclasses.dataclass(frozen=True)
 class HistogramLearner(OptimisticLearner):
     def estimate(self, stats: Stats, context: Context) -> tuple[Estimate, Context]:
-        counts = stats.counts.reshape(*self.pairs, -1).astype(jnp.float32)
         known = context.smoothness
         constant = None if known is None else jnp.maximum(known.reward, known.transition)
         estimate = stats.model._replace(
             visits=stats.visits,
-            masses=counts / context.samples[..., None],
+            masses=stats.histogram,
             reward_radius=radii.reward(context, constant),
             transition_radius=radii.histogram(context, constant),
         )

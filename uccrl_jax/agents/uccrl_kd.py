@@ -73,7 +73,7 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         known, kappa = spec.smoothness, (spec.smoothness or _ASSUMED).kappa
         if spec.num_states:
             # Every state is an atom, so there is nothing to smooth.
-            check_memory(Grid(agent.cells, agent.cells), spec.num_actions)
+            check_memory(agent.histogram_grid, spec.num_actions)
             return agent._replace(kernel=None, bandwidth=None, boundary=None, atoms=None, bins=None)
 
         kernel = self.kernel or kernels.epanechnikov(kernels.order_for(kappa))
@@ -93,7 +93,7 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
     def on_grid(self, spec: Spec) -> OptimisticLearner:
         agent: Any = self
         if spec.num_states:
-            return HistogramLearner(self, spec, Grid(agent.cells, agent.cells))
+            return HistogramLearner(self, spec, agent.histogram_grid)
         grid, known = Grid(agent.cells, agent.bins, agent.atoms), spec.smoothness or _ASSUMED
         holder = (known.kappa, known.alpha) if self.bandwidth == "bound" else None
         ladder = tuple(_ladder(agent.bandwidth, grid, known.beta).tolist())

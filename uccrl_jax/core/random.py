@@ -4,10 +4,13 @@ This is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the generator of `ja
 JAX loops over the rounds on a CPU; written out, they fuse into one vectorised kernel.
 """
 
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -29,10 +32,32 @@ def uniforms(key: jax.Array, count: int) -> list[jax.Array]:
     return [_to_unit(word) for word in words[:count]]
 
 
-def uniform_table(key: jax.Array, shape: tuple[int, ...], first: int = 0) -> jax.Array:
-    """Independent float32 draws from (0, 1): those of one key that are numbered from `first`."""
-    numbers = jnp.arange(first, first + math.prod(shape), dtype=jnp.uint32).reshape(shape)
+def uniform_table(key: jax.Array, shape: tuple[int, ...], page: Any = 0) -> jax.Array:
+    """Independent float32 draws from (0, 1). Each `page` [] uint32 of a key has other ones."""
+    size = math.prod(shape)
+    numbers = jnp.arange(size, dtype=jnp.uint32).reshape(shape) + size * jnp.uint32(page)
     return _to_unit(_threefry(key, numbers)[0])
+
+
+def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
+    """The logarithms of Gamma draws (Marsaglia and Tsang, 2000), from the key's pages 1 and up.
+
+    `jax.random.loggamma` loops over the entries on a CPU. This loops over the rare rejections.
+    """
+    d = concentration + 2 / 3  # a draw for concentration + 1, which is then shrunk
+    uniform = functools.partial(uniform_table, key, d.shape)
+
+    def propose(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        page, found = carry
+        x = math.sqrt(2) * lax.erf_inv(2 * uniform(page) - 1)
+        w = x * lax.rsqrt(9 * d)
+        log_ratio = x**2 / 6 + d * (3 * (jnp.log1p(w) - w) - w**3)  # NaN below w = −1
+        accepted = (found == -math.inf) & (jnp.log(uniform(page + 1)) < log_ratio)
+        return page + 2, jnp.where(accepted, jnp.log(d) + 3 * jnp.log1p(w), found)
+
+    first = jnp.uint32(2), jnp.full_like(d, -math.inf)
+    found = lax.while_loop(lambda c: (c[1] == -math.inf).any() & (c[0] < 64), propose, first)[1]
+    return found + jnp.log(uniform(1)) / concentration
 
 
 def _to_unit(word: jax.Array) -> jax.Array:

@@ -55,6 +55,7 @@ class Auditor:
         uncovered = jnp.int32(-1)
         if truth.has_model(self.env):
             uncovered = last.uncovered + (~self._covers(sets)).astype(jnp.int32)
+            uncovered = jnp.where(jnp.isnan(sets.transition_radius).all(), -1, uncovered)
         return Diagnostics(
             start=t + 1,
             gain=rewards.low + height * plan.gain,

@@ -19,7 +19,7 @@ class Block(NamedTuple):
 
     t: jax.Array  # the steps before it
     totals: sums.Sum  # [3], before it
-    count: jax.Array  # how many of the B entries are steps
+    length: jax.Array  # how many of the B entries are steps
     rewards: jax.Array  # [B]
     means: jax.Array | None  # [B]
 
@@ -60,7 +60,7 @@ class Ledger:
         )
 
     def is_due(self, page: Page, block: Block) -> jax.Array:
-        return (page.slot < len(self.marks)) & (self.next_mark(page) <= block.t + block.count)
+        return (page.slot < len(self.marks)) & (self.next_mark(page) <= block.t + block.length)
 
     def record(self, page: Page, block: Block, state: State) -> Page:
         """Fill the next slot, if its step lies in the block that `state` has just ended."""

@@ -33,13 +33,15 @@ def init(
         agent: settings such as `UCCRLKD()`.
         env: an environment, or its description from `make_spec`.
         key: for breaking ties.
-        total_steps: the horizon T from which defaults are chosen. Not needed with `doubling`.
+        total_steps: the horizon T from which defaults are chosen. Not needed with `cells` or
+            `doubling`.
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     if not isinstance(env, Spec):
         checks.instance("env", env, Env, "make_spec(...) or make_env(...)")
     if total_steps is None and agent.needs_total_steps:
-        hint = "" if agent.is_episodic else ", or if that is unknown doubling=True"
+        hint = "" if agent.is_episodic else ", or if that is unknown cells"
+        hint += " or doubling=True" * hasattr(agent, "doubling")
         raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
     return _init(agent, env, learning.typed_key(key), total)

@@ -66,8 +66,8 @@ class Product(Env):
 
     def noise(self, key: jax.Array) -> tuple[jax.Array, Any]:
         coin, *draws = uniforms(key, 1 + self.dim * self._draws)
-        per_draw = [jnp.stack(draws[i :: self._draws]) for i in range(self._draws)]
-        return coin, self._shock(*per_draw)
+        shocks = [self._shock(*draws[i :: self.dim]) for i in range(self.dim)]
+        return coin, jax.tree.map(lambda *axes: jnp.stack(axes), *shocks)
 
     def step(
         self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
@@ -75,7 +75,7 @@ class Product(Env):
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
         # Both moves can be worked out while the action is still being looked up.
-        off, on = (self._move(shock, state, a) for a in (0.0, 1.0))
+        off, on = (self._move(shock, state, jnp.float32(a)) for a in (0, 1))
         return off + self._bits(action) * (on - off), reward
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:

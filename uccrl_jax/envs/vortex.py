@@ -16,7 +16,7 @@ from uccrl_jax.envs.spec import Box, Spec
 
 GAIN, SPAN = 0.7, 2.0
 STRIDE, CURRENT = 0.1, 0.06
-GOAL = np.float32([0.7, 0.3])
+GOAL = np.array([0.7, 0.3], np.float32)
 
 _BLUR = float(np.sinc(STRIDE)) ** 2  # E cos(2π·noise)
 
@@ -55,7 +55,7 @@ class Vortex(Env):
 
     def noise(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         coin, *draws = uniforms(key, 5)
-        return coin, STRIDE * (jnp.stack(draws[:2]) - jnp.stack(draws[2:]))
+        return coin, jnp.stack([STRIDE * (draws[i] - draws[i + 2]) for i in range(2)])
 
     def step(
         self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
@@ -79,7 +79,7 @@ class Vortex(Env):
 
 
 def _aim(s: jax.Array, action: jax.Array) -> jax.Array:
-    current = cos_turn(_wrap(s[::-1] - np.float32([0.25, 0.75])))
+    current = cos_turn(_wrap(s[::-1] - np.array([0.25, 0.75], np.float32)))
     stroke = STRIDE * (1 - 2 * (action & 1)).astype(jnp.float32)
     axis = (action >> 1 == jnp.arange(2, dtype=jnp.int32)).astype(jnp.float32)
     return s + CURRENT * current + stroke * axis

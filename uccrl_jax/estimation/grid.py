@@ -39,6 +39,13 @@ class Grid(NamedTuple):
         """Counters along each axis: the bins, between the two atoms if there are any."""
         return tuple(b + 2 * self.atoms for b in self.bins)
 
+    def squared_distances(self) -> jax.Array:
+        """[S, S], between the centres of cells."""
+        axes = zip(
+            jnp.indices(self.cells, jnp.float32).reshape(self.dim, -1), self.cells, strict=True
+        )
+        return jnp.asarray(sum(((x[:, None] - x[None]) / m) ** 2 for x, m in axes))
+
     def cell(self, x: jax.Array) -> jax.Array:
         """The flat index of the cell of x [..., d]."""
         return _flatten([_interval(x[..., i], m) for i, m in enumerate(self.cells)], self.cells)

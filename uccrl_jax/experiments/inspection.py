@@ -50,7 +50,8 @@ def plot_density(
         sets.masses[cell, action][sets.stands_for] / np.bincount(sets.stands_for)[sets.stands_for]
     )
     label = f"learned from {sets.visits[cell, action]:,} visits"
-    label += f", L1 radius {sets.transition_radius[cell, action]:.2g}"
+    if not np.isnan(radius := sets.transition_radius[cell, action]):
+        label += f", L1 radius {radius:.2g}"
     draw(shared, grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
     fine = tuple(spec.num_states or (512 if i == axis else 1) for i in range(spec.dim))
     exact = env and truth.masses_at(
@@ -121,7 +122,7 @@ def _grid(state: LearnerState) -> Grid:
     agent: Any = state.agent
     if agent.is_episodic:
         raise ValueError(f"these plots are for continuing learners, not {type(agent).__name__}")
-    return Grid(agent.cells, agent.cells)
+    return agent.histogram_grid
 
 
 @jax.jit

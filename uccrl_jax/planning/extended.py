@@ -86,6 +86,28 @@ def optimistic_backup(rewards: jax.Array, transitions: jax.Array, radius: jax.Ar
     return backup
 
 
+def interval_backup(rewards: jax.Array, lower: jax.Array, upper: jax.Array) -> Backup:
+    """The backup that takes the best transition whose masses [S, A, S] lie between two bounds.
+
+    Every state gets its lower bound, and what is left fills the best states first.
+    """
+    by_next_state, left = jnp.moveaxis(upper - lower, -1, 0), 1 - lower.sum(axis=-1)
+
+    def descend(carry: Any, rung: Any) -> Any:
+        (unplaced, loss), (state, drop) = carry, rung
+        unplaced -= lax.dynamic_index_in_dim(by_next_state, state, keepdims=False)
+        return (unplaced, loss + jnp.maximum(unplaced, 0) * drop), None
+
+    def backup(values: jax.Array) -> jax.Array:
+        shortfall = values.max() - values
+        ascending, order = lax.sort_key_val(shortfall, jnp.arange(len(values), dtype=jnp.uint32))
+        first = left, jnp.matmul(lower, shortfall, precision="highest")
+        (_, loss), _ = lax.scan(descend, first, (order[:-1], jnp.diff(ascending)))
+        return rewards + (values.max() - loss)
+
+    return backup
+
+
 @jax.jit
 def _solve(
     rewards: jax.Array,

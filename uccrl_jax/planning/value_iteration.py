@@ -45,10 +45,12 @@ def value_iteration(
     tol: Scalar,
     max_iter: Scalar,
     max_span: Scalar = math.inf,
+    anchor: jax.Array | None = None,
     priority: jax.Array | None = None,
 ) -> Plan:
     """Iterate T_H v = min(Tv, min Tv + H) (Fruit et al., 2018) until span(T_H v − v) ≤ tol.
 
+    With `anchor` [S], a distribution over states, H counts from the mean of Tv and not its least.
     Among tied actions the policy takes the one of highest `priority` [S, A], or the first.
     """
 
@@ -57,7 +59,8 @@ def value_iteration(
         values -= values.min()
         q = backup(values)
         best = q.max(axis=1)
-        best = jnp.minimum(best, best.min() + max_span)
+        base = best.min() if anchor is None else (anchor * best).sum()
+        best = jnp.minimum(best, base + max_span)
         change = best - values
         reachable = jnp.maximum(tol, RESOLUTION * jnp.abs(best).max())
         return _Sweep(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
