@@ -25,7 +25,9 @@ LEARNERS = {
 }
 
 
-def walk(aim: Callable[..., jax.Array], deviation: float, pay: Callable[..., jax.Array]) -> uj.envs.Env:
+def walk(
+    aim: Callable[..., jax.Array], deviation: float, pay: Callable[..., jax.Array]
+) -> uj.envs.Env:
     """s' = aim(s, a) plus Gaussian noise, clipped to [0, 1]. Rewards are Bernoulli."""
 
     def mean_reward(state: jax.Array, action: jax.Array) -> jax.Array:

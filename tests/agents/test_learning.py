@@ -73,3 +73,15 @@ def test_learns_a_clipped_walk_that_declares_nothing(problem, units, settings):
 
 def test_smoothing_does_not_blur_narrow_dynamics():
     assert second_half(uj.UCCRLKD(), lattice_river(jitter=0.05), 32, 10**6).min() > 0.85
+
+
+def test_kernel_ucrl_leaves_the_rivers_trap_in_every_seed():
+    result = many(uj.KernelUCRL(), uj.envs.SmoothRiver(), 32, 10**6)
+    assert not result.status.any()
+    assert result.pseudo_regret[:, -1].mean() < 1000
+    assert result.pseudo_regret[:, -1].max() < 2211  # UCCRL's is about 52,000
+
+
+def test_kernel_ucrl_climbs_a_walk_whose_span_is_above_its_bound():
+    earned = second_half(uj.KernelUCRL(max_span=10), SLOW.env(), 16, 400_000)
+    assert earned.min() > 0.99 * SLOW.gain()

@@ -28,3 +28,12 @@ def test_the_draws_of_successive_steps_are_uniform_and_independent():
     assert draws.max() < 1
     assert min(stats.kstest(row, "uniform").pvalue for row in draws) > 1e-3
     np.testing.assert_allclose(np.corrcoef(draws), np.eye(5), atol=0.02)
+
+
+def test_log_gamma_follows_its_law():
+    shapes = np.float32([0.002, 0.3, 1, 7, 1e6])
+    draws = np.array(
+        jax.jit(random.log_gamma)(jax.random.key(0), np.tile(shapes, (20_000, 1))), float
+    )
+    for shape, column in zip(shapes.astype(float), draws.T, strict=True):
+        assert stats.kstest(column, stats.loggamma(shape).cdf).pvalue > 1e-3

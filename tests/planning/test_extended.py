@@ -9,8 +9,9 @@ from scipy.optimize import linprog
 
 import uccrl_jax as uj
 from tests.helpers import reference
+from uccrl_jax.planning import tables
 from uccrl_jax.planning.extended import optimistic_backup
-from uccrl_jax.planning.value_iteration import greedy
+from uccrl_jax.planning.value_iteration import greedy, value_iteration
 
 CASES = reference("evi_cases")["cases"] + reference("scopt_cases")["cases"]
 
@@ -132,3 +133,14 @@ def test_refuses(change, message):
     given = {"rewards": [[0.0], [1.0]], "transitions": [[[0, 1]], [[1, 0]]]}
     with pytest.raises(ValueError, match=message):
         uj.extended_value_iteration(**given | {"reward_radius": 0, "transition_radius": 0} | change)
+
+
+def test_an_anchor_bounds_the_good_states_and_leaves_the_bad():
+    """State 0 leads slowly to state 1, which pays ½. State 2 pays 1, but cannot be reached."""
+    p, r = np.float32([[[0.99, 0.01, 0]], [[0, 1, 0]], [[0, 0, 1]]]), np.float32([[0], [0.5], [1]])
+    start, anchor = jax.numpy.zeros(3), np.float32([0, 1, 0])
+    plan = value_iteration(
+        tables.backup(p, r), start, tol=1e-5, max_iter=5000, max_span=2, anchor=anchor
+    )
+    assert plan.gain == pytest.approx(0.5, abs=1e-4)
+    np.testing.assert_allclose(plan.bias, [0, 50, 52], atol=0.01)

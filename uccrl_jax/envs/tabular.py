@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
@@ -73,13 +74,22 @@ class Tabular(Env):
     def step(
         self, noise: jax.Array, state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
-        below = jnp.cumsum(self.transitions, axis=-1)[state[0].astype(jnp.int32), action]
-        # Scaled by the row's own sum, so that rounding never leads to a state of probability 0.
-        following = (below[:-1] < noise * below[-1]).sum(dtype=jnp.int32, keepdims=True)
+        below = jnp.cumsum(self.transitions, axis=-1)
+        # Exactly 1 after the last possible state, so that rounding never leads past it.
+        below = jnp.where(below < below[..., -1:], below / below[..., -1:], 1)[..., :-1]
+        following = (_entry(below, state, action) < noise).sum(dtype=jnp.int32, keepdims=True)
         return following.astype(jnp.float32), self.mean_reward(state, action)
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
-        return jnp.asarray(self.rewards)[state[0].astype(jnp.int32), action]
+        return _entry(self.rewards, state, action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
-        return jnp.asarray(self.transitions)[obs[0].astype(jnp.int32), action]
+        return _entry(self.transitions, obs, action)
+
+
+def _entry(table: Any, state: jax.Array, action: jax.Array) -> jax.Array:
+    """table[state, action], by one unsigned index, which needs the fewest checks."""
+    states, actions, *rest = table.shape
+    pair = state[0].astype(jnp.int32) * actions + action
+    rows = jnp.reshape(table, (states * actions, *rest))
+    return lax.dynamic_index_in_dim(rows, pair.astype(jnp.uint32), keepdims=False)
