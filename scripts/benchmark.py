@@ -1,30 +1,137 @@
-"""Time the engine beside the C floor, on one core: `.venv/bin/python scripts/benchmark.py`.
+"""Every figure of docs/performance.md on speed: `.venv/bin/python scripts/benchmark.py [PART...]`.
 
-The floor is timed next to every repeat, so that a noisy machine moves both. Needs Linux and `cc`.
+The parts are engine, growth, lanes, cores and start; all take about 12 minutes. A yardstick is
+timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
 """
 
+import collections
+import json
+import multiprocessing
 import os
+import resource
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
+from uccrl_jax.engine import lanes
+from uccrl_jax.engine.play import Play
 
-REPEATS = 3
-SEEDS, STEPS = 32, 10**6
+ROOT = Path(__file__).parents[1]
+TOOLS, RIVER = ROOT / "runs" / "benchmark", ROOT / "tests" / "data" / "riverswim6.json"
+PEER = ["statisticalrl-learners==2.2507", "statisticalrl-environments==2.2507"]
+WHOLE_LOOP = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=8192"
+REPEATS = 5
 
 
-def build_floor(folder: str) -> Callable[[], float]:
-    """Compile the floor. Returns a function that measures its steps a second."""
-    source, program = Path(__file__).with_name("floor.c"), Path(folder, "floor")
-    subprocess.run(["cc", "-O3", "-march=native", source, "-lm", "-o", program], check=True)
-    return lambda: float(subprocess.check_output([program]).split()[0])
+def own(step: Callable[..., Any], noise: Any = None) -> uj.envs.Env:
+    return uj.make_env(
+        reset=lambda key: [0.1], step=step, noise=noise, num_actions=2, low=0, high=1
+    )
+
+
+def keyed() -> uj.envs.Env:
+    def step(key: jax.Array, s: jax.Array, a: jax.Array) -> Any:
+        shock, coin = jax.random.split(key)
+        reward = jax.random.bernoulli(coin, 0.75 * s[0] ** 4 + 0.25 * (1 - s[0]) * (1 - a))
+        return jnp.clip(s + 0.1 * (2 * a - 1) + 0.1 * jax.random.normal(shock), 0, 1), reward
+
+    return own(step)
+
+
+def network() -> uj.envs.Env:
+    inner, outer = np.split(np.random.default_rng(0).standard_normal((4, 32), np.float32), [3])
+
+    def step(z: jax.Array, s: jax.Array, a: jax.Array) -> Any:
+        return jax.nn.sigmoid(outer @ jnp.tanh(jnp.stack([s[0], 1.0 * a, z]) @ inner) / 3), s[0]
+
+    return own(step, jax.random.normal)
+
+
+def search() -> uj.envs.Env:
+    below = jnp.asarray(np.random.default_rng(0).dirichlet(np.ones(400), 2).cumsum(axis=1))
+
+    def step(u: jax.Array, s: jax.Array, a: jax.Array) -> Any:
+        return jnp.clip(s / 2 + (below[a] < u).sum() / 800, 0, 1), s[0] * (1 - a / 5)
+
+    return own(step, jax.random.uniform)
+
+
+def riverswim() -> uj.envs.Env:
+    tables = json.loads(RIVER.read_text())
+    return uj.envs.Tabular(tables["P"], tables["R"])
+
+
+def floor() -> float:
+    if not (TOOLS / "floor").exists():
+        source = Path(__file__).with_name("floor.c")
+        subprocess.check_call(["cc", "-O3", "-march=native", source, "-lm", "-o", TOOLS / "floor"])
+    return float(subprocess.check_output([TOOLS / "floor"]).split()[0])
+
+
+def peer() -> float:
+    python = TOOLS / "peer" / "bin" / "python"
+    if not (TOOLS / "peer" / "ready").exists():
+        subprocess.check_call([sys.executable, "-m", "venv", TOOLS / "peer"])
+        subprocess.check_call([python, "-m", "pip", "install", "-q", "--only-binary=:all:", *PEER])
+        (TOOLS / "peer" / "ready").touch()
+    return float(subprocess.check_output([python, Path(__file__).with_name("peer.py"), RIVER]))
+
+
+class Work(NamedTuple):
+    name: str
+    seeds: int
+    steps: int
+    agent: Any = uj.UCCRLKD(cells=32)
+    env: Callable[[], uj.envs.Env] = uj.envs.CosineTilt
+    schedule: str = "auto"
+    yardstick: Callable[[], float] = floor
+    flags: str = ""
+    repeats: int = REPEATS
+
+
+ENGINE = [
+    Work("The tilt", 16, 10**7),
+    Work("The tilt", 256, 10**5),
+    Work("The tilt, 152 cells", 4, 10**8, uj.UCCRLKD(cells=152), repeats=3),
+    Work("The tilt, KernelUCRL", 16, 10**7, uj.KernelUCRL(cells=32), repeats=3),
+    *(
+        Work(
+            name + ", lanes" * (schedule == "lanes"),
+            8,
+            10**6,
+            env=env,
+            schedule=schedule,
+            repeats=3,
+        )
+        for name, env in [
+            ("`step` takes the key", keyed),
+            ("A network", network),
+            ("A search", search),
+        ]
+        for schedule in ("auto", "lanes")
+    ),
+    Work("A search, with the flag", 8, 10**6, env=search, flags=WHOLE_LOOP, repeats=3),
+    Work("UCCRL, six-state river", 4, 10**7, uj.UCCRL(), riverswim, yardstick=peer, repeats=3),
+    Work("Kernel-UCBVI, twin rooms", 1, 260_000, uj.KernelUCBVI(), uj.envs.TwinRooms, repeats=2),
+]
+GROWTH = [
+    Work("To start from", 8, 10**6, repeats=3),
+    Work("Ten times the steps", 8, 10**7, repeats=3),
+    Work("Ten times the seeds", 80, 10**6, repeats=3),
+    Work("Ten times the cells", 8, 10**6, uj.UCCRLKD(cells=320), repeats=3),
+]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -33,48 +140,123 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def report(name: str, work: Callable[[], object], floor: Callable[[], float]) -> None:
-    """The first call, less the median of the later ones, is tracing and compilation."""
-    jax.clear_caches()
-    first = seconds(work)
-    times, floors = zip(*((seconds(work), floor()) for _ in range(REPEATS)), strict=True)
-    typical = statistics.median(times)
-    shares = sorted(SEEDS * STEPS / t / f for t, f in zip(times, floors, strict=True))
-    print(
-        f"| {name} | {SEEDS * STEPS / typical / 1e6:.1f} | {statistics.median(floors) / 1e6:.1f} "
-        f"| {statistics.median(shares):.0%} ({shares[0]:.0%} to {shares[-1]:.0%}) "
-        f"| {first - typical:.1f} s |",
-        flush=True,
+def keys(count: int) -> jax.Array:
+    return jax.vmap(jax.random.key)(np.arange(count))
+
+
+def measure(work: Work) -> str:
+    """A row of the table. Compilation includes tracing, and building the smoothing matrices."""
+    env, batch = work.env(), keys(work.seeds)
+    run = jax.jit(
+        jax.vmap(lambda k: uj.run(work.agent, env, k, work.steps, schedule=work.schedule))
+    )
+    began = time.perf_counter()
+    compiled = run.lower(batch).compile()
+    compiling, size = time.perf_counter() - began, compiled.memory_analysis()
+    pairs = [(seconds(lambda: compiled(batch)), work.yardstick()) for _ in range(work.repeats)]
+    taken, yardstick = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(work.seeds * work.steps / time / speed for time, speed in pairs)
+    form = ".1%" if work.yardstick is floor else ".0f"
+    return (
+        f"| {work.name} | {work.seeds} × {work.steps:,} | {taken:.2f} "
+        f"| {work.seeds * work.steps / taken / 1e6:.3g} | {work.yardstick.__name__} {yardstick / 1e6:.3g} "
+        f"| {statistics.median(ratios):{form}} ({ratios[0]:{form}} to {ratios[-1]:{form}}) "
+        f"| {compiling:.1f} | {(size.temp_size_in_bytes + size.output_size_in_bytes) / 1e6:.1f} "
+        f"| {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} |"
     )
 
 
-def main() -> None:
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before JAX starts its threads
-    jax.config.update("jax_platforms", "cpu")
-    agent, env = uj.UCCRLKD(cells=32), uj.envs.CosineTilt()
-    keys = jax.vmap(jax.random.key)(np.arange(SEEDS))
+def apart(function: Callable[..., Any], *args: Any, cores: int = 1, flags: str = "") -> Any:
+    """Call it in a fresh process, on so many cores."""
+    usable = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, usable[:cores])
+    try:
+        with (
+            mock.patch.dict(os.environ, XLA_FLAGS=flags, JAX_PLATFORMS="cpu"),
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            return pool.submit(function, *args).result()
+    finally:
+        os.sched_setaffinity(0, usable)
 
-    def vmapped(steps: int, schedule: str = "auto") -> jax.stages.Wrapped:
-        return jax.jit(jax.vmap(lambda key: uj.run(agent, env, key, steps, schedule=schedule)))
 
+def table(works: list[Work]) -> None:
     print(
-        f"UCCRL-KD on the tilt, {SEEDS} seeds × {STEPS:,} steps, 32 cells; jax {jax.__version__}\n"
+        "| Work | Seeds × steps | Seconds | Million steps a second | Yardstick | Ratio "
+        "| Compilation, s | Arrays, MB | Process, MB |\n" + "|---" * 9 + "|"
     )
-    print("| Through | Million steps a second | Floor | Share of the floor | Compilation |")
-    print("|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        floor = build_floor(folder)
-        own, lanes = vmapped(STEPS), vmapped(STEPS, "lanes")
-        report("`sweep`", lambda: uj.sweep(agent, env, SEEDS, STEPS), floor)
-        report("`jax.jit(jax.vmap(run))`", lambda: own(keys), floor)
-        report("the same, with lanes forced", lambda: lanes(keys), floor)
+    for work in works:
+        print(apart(measure, work, flags=work.flags), flush=True)
 
-    print("\n| Steps | Working memory, MB |\n|---|---|")
-    for steps in (10**4, 10**6, 10**9):
-        memory = vmapped(steps).lower(keys).compile().memory_analysis()
-        size = memory.temp_size_in_bytes + memory.output_size_in_bytes
-        print(f"| {steps:,} | {size / 1e6:.2f} |")
 
+def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
+    """Run the accelerator's program on a CPU, and count the trips of its loops."""
+    trips: collections.Counter[str] = collections.Counter()
+
+    def counted(owner: Any, name: str) -> Any:
+        original = getattr(owner, name)
+
+        def call(*args: Any) -> Any:
+            jax.debug.callback(lambda: trips.update([name]))
+            return original(*args)
+
+        return mock.patch.object(owner, name, call)
+
+    with (
+        mock.patch.dict(sys.modules[uj.run.__module__].SCHEDULES, lanes=(lanes.play_out,) * 2),
+        counted(Play, "end_block"),
+        counted(Play, "plan"),
+        counted(lanes, "update_where"),
+    ):
+        agent, env = uj.UCCRLKD(cells=32), uj.envs.CosineTilt()
+        seconds(
+            lambda: jax.vmap(lambda k: uj.run(agent, env, k, steps, schedule="lanes"))(keys(seeds))
+        )
+        jax.effects_barrier()
+    return (
+        f"{seeds} lanes of {steps:,} steps: {steps / (trips['end_block'] * lanes.BLOCK):.1%} busy, in "
+        f"{trips['end_block']:,} blocks and {trips['update_where']:,} rounds, {trips['plan']:,} with a plan."
+    )
+
+
+def time_sweep() -> float:
+    def sweep() -> Any:
+        return uj.sweep(uj.UCCRLKD(cells=32), uj.envs.CosineTilt(), 16, 10**7).ok.values
+
+    sweep()
+    return statistics.median(seconds(sweep) for _ in range(3))
+
+
+def cores() -> None:
+    one, two = (apart(time_sweep, cores=count) for count in (1, 2))
+    print(
+        f"`sweep` of 16 × 10^7 steps: {one:.2f} s on one core, {two:.2f} s on two: × {one / two:.2f}."
+    )
+
+
+def time_commands() -> str:
+    command = [Path(sys.executable).with_name("uccrl"), "run", "--agent", "uccrl-kd"]
+    imports = [sys.executable, "-c", "import jax, xarray, h5py, scipy.special, matplotlib.figure"]
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, XDG_CACHE_HOME=home):
+        small = [[*command, "--steps=1e4", "--seeds=2", f"--out={home}/{i}"] for i in range(4)]
+        first, *later = (seconds(lambda w=words: subprocess.check_output(w)) for words in small)
+    return (
+        f"`uccrl run` of 2 × 10^4 steps: {first:.1f} s at first, then {statistics.median(later):.1f} s. "
+        f"Importing its libraries takes {seconds(lambda: subprocess.check_output(imports)):.1f} s."
+    )
+
+
+PARTS = {
+    "engine": lambda: table(ENGINE),
+    "growth": lambda: table(GROWTH),
+    "lanes": lambda: print(apart(count_lanes)),
+    "cores": cores,
+    "start": lambda: print(apart(time_commands)),
+}
 
 if __name__ == "__main__":
-    main()
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    print(f"jax {jax.__version__}")
+    for part in sys.argv[1:] or PARTS:
+        print(flush=True)
+        PARTS[part]()

@@ -38,7 +38,7 @@ def saved(out: Path) -> dict[int, int]:
     return {int(seed): part.about["t"] for part in parts for seed in part.seeds}
 
 
-def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 100_000_000) -> None:
+def kills(root: Path, times: int = 20, seeds: int = 7, steps: int = 300_000_000) -> None:
     run(command(root / "whole", seeds, steps))
     out, rng, lost = root / "killed", random.Random(0), []
     for _ in range(times):
