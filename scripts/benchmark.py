@@ -159,7 +159,8 @@ def measure(work: Work) -> str:
     form = ".1%" if work.yardstick is floor else ".0f"
     return (
         f"| {work.name} | {work.seeds} × {work.steps:,} | {taken:.2f} "
-        f"| {work.seeds * work.steps / taken / 1e6:.3g} | {work.yardstick.__name__} {yardstick / 1e6:.3g} "
+        f"| {work.seeds * work.steps / taken / 1e6:.3g} "
+        f"| {work.yardstick.__name__} {yardstick / 1e6:.3g} "
         f"| {statistics.median(ratios):{form}} ({ratios[0]:{form}} to {ratios[-1]:{form}}) "
         f"| {compiling:.1f} | {(size.temp_size_in_bytes + size.output_size_in_bytes) / 1e6:.1f} "
         f"| {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} |"
@@ -213,9 +214,10 @@ def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
             lambda: jax.vmap(lambda k: uj.run(agent, env, k, steps, schedule="lanes"))(keys(seeds))
         )
         jax.effects_barrier()
+    blocks, rounds, plans = trips["end_block"], trips["update_where"], trips["plan"]
     return (
-        f"{seeds} lanes of {steps:,} steps: {steps / (trips['end_block'] * lanes.BLOCK):.1%} busy, in "
-        f"{trips['end_block']:,} blocks and {trips['update_where']:,} rounds, {trips['plan']:,} with a plan."
+        f"{seeds} lanes of {steps:,} steps: {steps / (blocks * lanes.BLOCK):.1%} busy, "
+        f"in {blocks:,} blocks and {rounds:,} rounds, {plans:,} with a plan."
     )
 
 
@@ -229,9 +231,7 @@ def time_sweep() -> float:
 
 def cores() -> None:
     one, two = (apart(time_sweep, cores=count) for count in (1, 2))
-    print(
-        f"`sweep` of 16 × 10^7 steps: {one:.2f} s on one core, {two:.2f} s on two: × {one / two:.2f}."
-    )
+    print(f"`sweep`, 16 × 10^7: {one:.2f} s on one core, {two:.2f} s on two: × {one / two:.2f}.")
 
 
 def time_commands() -> str:
@@ -241,7 +241,7 @@ def time_commands() -> str:
         small = [[*command, "--steps=1e4", "--seeds=2", f"--out={home}/{i}"] for i in range(4)]
         first, *later = (seconds(lambda w=words: subprocess.check_output(w)) for words in small)
     return (
-        f"`uccrl run` of 2 × 10^4 steps: {first:.1f} s at first, then {statistics.median(later):.1f} s. "
+        f"`uccrl run`, 2 × 10^4: {first:.1f} s, then {statistics.median(later):.1f} s. "
         f"Importing its libraries takes {seconds(lambda: subprocess.check_output(imports)):.1f} s."
     )
 

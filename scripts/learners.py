@@ -32,8 +32,8 @@ DEFAULTS = {
     "UCCRL-KD": uj.UCCRLKD(),
 }
 TUNED = {  # the scale, and the cells in 1-D, that scripts/tune.py chose
-    "PSRL": (1, 16),
-    "SCCAL+": (1 / 16, 16),
+    "PSRL": (2**0.5, 32),
+    "SCCAL+": (1 / 4, 16),
     "UCCRL": (1 / 2, 16),
     "UCCRL, Bernstein": (1 / 16, 16),
     "UCCRL-KD": (1 / 2, 16),

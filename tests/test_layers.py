@@ -8,8 +8,9 @@ LAYERS = ["core", "estimation", "planning", "envs", "agents", "engine", "experim
 
 def test_imports_point_down():
     upward = []
-    for path in Path(uccrl_jax.__file__).parent.glob("*/*.py"):
-        above = LAYERS[LAYERS.index(path.parent.name) + 1 :]
+    package = Path(uccrl_jax.__file__).parent
+    for path in package.glob("*/**/*.py"):
+        above = LAYERS[LAYERS.index(path.relative_to(package).parts[0]) + 1 :]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("uccrl_jax"):
                 names = [f"{node.module}.{alias.name}".split(".")[1] for alias in node.names]

@@ -43,6 +43,21 @@ def test_a_bad_step_stops_its_own_seed_only(schedule):
     assert result.state.stats.visits[1].sum() == 149
 
 
+def test_step_is_never_called_on_a_state_out_of_bounds():
+    """It might loop for ever there."""
+    calls = []
+
+    def step(noise, s, a):
+        seen = jax.pure_callback(
+            lambda s: calls.append(np.max(s)) or s, jax.typeof(s), s, vmap_method="expand_dims"
+        )
+        return seen + 1, seen[0] / 10
+
+    env = walk(reset=lambda key: [0.0], step=step, high=5)
+    assert uj.run(uj.UCCRL(cells=1), env, KEY, 100, schedule="blocks").failed_at == 6
+    assert max(calls) == 5
+
+
 def test_a_bad_start_fails_at_step_0_and_stays_failed():
     env = walk(reset=lambda key: [2.0])
     result = uj.run(uj.UCCRL(cells=2), env, KEY, 10, schedule="blocks")

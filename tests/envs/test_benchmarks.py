@@ -5,7 +5,7 @@ import pytest
 from scipy import signal, stats
 
 from tests.helpers import keys
-from uccrl_jax.envs import CosineTilt, SmoothRiver
+from uccrl_jax.envs import Bumps, CosineTilt, SmoothRiver
 
 CELLS = 1000
 EDGES = np.linspace(0, 1, CELLS + 1)
@@ -163,3 +163,18 @@ def test_the_rivers_constant_comes_from_its_noises_peak(alpha, kappa):
 def test_a_traced_river_with_another_optimum_claims_no_gain():
     gains = jax.vmap(lambda b: SmoothRiver(b=b).optimal_gain)(jnp.float32([0.1, 0.6]))
     np.testing.assert_allclose(gains, [0.2872786, np.nan], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "alpha"), [(1, 1), (2, 1), (8, 1), (25, 0.5), (3, 0.2)])
+def test_bumps_declare_what_their_definition_gives(n, alpha):
+    env, s, h = Bumps(n=n, alpha=alpha), np.linspace(0, 1, 4801), n**-alpha
+    rewards = (1 - h) * s + h * np.array([0 * s + 0.25, 1 - abs(2 * (n * s % 1) - 1)])
+    for action in (0, 1):
+        got = jax.vmap(env.mean_reward, (0, None))(jnp.float32(s[:, None]), jnp.int32(action))
+        np.testing.assert_allclose(got, rewards[action], atol=2e-6)
+    best = rewards.max(axis=0)  # the next state is uniform, so this is the bias too
+    assert float(env.optimal_gain) == pytest.approx(np.trapezoid(best, s), abs=1e-6)
+    assert float(env.span) == pytest.approx(np.ptp(best), abs=1e-6)
+    for lag in (1, 2400 // n, 4800):
+        change = abs(rewards[:, lag:] - rewards[:, :-lag]).max()
+        assert change <= env.smoothness.reward * (lag / 4800) ** alpha * 1.00001

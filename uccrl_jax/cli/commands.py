@@ -17,6 +17,9 @@ from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, experiment_file, output
 from uccrl_jax.experiments import cluster as clusters
 from uccrl_jax.experiments import design, plots, reports, shards, storage
+from uccrl_jax.experiments.figures import BY_NAME as FIGURES
+from uccrl_jax.experiments.figures import chart
+from uccrl_jax.experiments.figures.job import Job
 from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
 from uccrl_jax.experiments.table import check_size
 
@@ -66,12 +69,8 @@ def run(
     settings, folder = experiment_file.experiment(
         file, out, flags | {k: v for k, v in (("env", env), ("agent", agent)) if v}
     )
-    try:
-        with output.progress_bar() as progress:
-            data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
-    except (KeyboardInterrupt, SystemExit) as stop:
-        typer.echo(f"Stopped. The work so far is in {folder}: the same command goes on.", err=True)
-        raise SystemExit(getattr(stop, "code", 130)) from None
+    with output.resumable_work(folder) as progress:
+        data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
     _finish(data, None if part else folder)
 
 
@@ -170,10 +169,33 @@ def plot(
     typer.echo(f"Wrote {paths[0]} and {paths[1]}")
 
 
+@app.command()
+def figures(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="See `uccrl list`; all if none.")
+    ] = None,
+    out: Annotated[Path, _option("DIR", "The folder for the figures.")] = Path("figures"),
+    quick: Annotated[bool, typer.Option(help="Make small versions, in a few minutes.")] = False,
+) -> None:
+    """Rebuild the manual's figures as PNG, PDF and CSV, or go on with those that stopped."""
+    chosen = [arguments.match("figure", name, FIGURES) for name in names or FIGURES]
+    folder = out.expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in dict.fromkeys(chosen):
+        with output.resumable_work(folder) as progress:
+            job = Job(folder, quick, progress)
+            picture, *_ = chart.save(FIGURES[name](job), job.path(name), quick)
+        typer.echo(f"Wrote {picture}, with its PDF and CSV")
+
+
 @app.command("list")
 def list_names() -> None:
-    """List the environments and learners."""
-    tables: dict[str, dict[str, Any]] = {"Environments": envs.BY_NAME, "Learners": agents.BY_NAME}
+    """List the environments, learners and figures."""
+    tables: dict[str, dict[str, Any]] = {
+        "Environments": envs.BY_NAME,
+        "Learners": agents.BY_NAME,
+        "Figures": FIGURES,
+    }
     for heading, table in tables.items():
         typer.echo(f"{heading}:")
         for name, kind in table.items():
@@ -235,4 +257,4 @@ def _cache_compilation() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "uccrl-jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

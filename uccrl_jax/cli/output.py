@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import typer
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
@@ -20,8 +22,19 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """A callback for `sweep`, with the time left. It draws only on a terminal."""
+def resumable_work(folder: Path) -> Iterator[Callable[[int, int], None]]:
+    """Yields a `progress` for `sweep`. After Ctrl-C or SIGTERM, it says how to go on."""
+    try:
+        with _progress_bar() as progress:
+            yield progress
+    except (KeyboardInterrupt, SystemExit) as stop:
+        typer.echo(f"Stopped. The work so far is in {folder}: the same command goes on.", err=True)
+        raise SystemExit(getattr(stop, "code", 130)) from None
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """It has the time left, and draws only on a terminal."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(

@@ -1,5 +1,6 @@
 """Environments: the benchmarks, finite models, and users' own problems."""
 
+from uccrl_jax.envs.bumps import Bumps
 from uccrl_jax.envs.cosine_tilt import CosineTilt
 from uccrl_jax.envs.gymnax import from_gymnax
 from uccrl_jax.envs.narrow_peak import NarrowPeak
@@ -11,6 +12,7 @@ from uccrl_jax.envs.tabular import Tabular
 from uccrl_jax.envs.vortex import Vortex
 
 __all__ = [
+    "Bumps",
     "CosineTilt",
     "Env",
     "MovingGoal",
@@ -28,6 +30,7 @@ BY_NAME: dict[str, type[Env]] = {
     "smooth-river": SmoothRiver,
     "narrow-peak": NarrowPeak,
     "vortex": Vortex,
+    "bumps": Bumps,
     "twin-rooms": TwinRooms,
     "moving-goal": MovingGoal,
 }

@@ -101,6 +101,6 @@ class _Gymnax(Env):
         )
         obs, final = map(self.interface.observe, (raw, info["final_observation"]))
         # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
-        arrival = jnp.where(terminated | ~self.spec.states.contains(obs), obs, final)
-        bonus = jnp.where(terminated, self.interface.terminal_reward, 0)
-        return _State(inner, obs, arrival), (reward.astype(jnp.float32) + bonus).reshape(())
+        final = jnp.where(self.spec.states.contains(obs), final, obs)
+        reward, arrival = self.interface.outcome(reward.astype(jnp.float32), terminated, final, obs)
+        return _State(inner, obs, arrival), reward.reshape(())

@@ -29,6 +29,15 @@ class Interface(Pytree):
         bounds = (xp.asarray(x, xp.float32) for x in (self.spec.states.low, self.spec.states.high))
         return xp.clip(obs, *bounds) if self.clips else obs
 
+    def outcome(self, reward: Any, terminated: Any, final: Any, following: Any) -> tuple[Any, Any]:
+        """The reward and the next state to learn from. `following` is where the run goes on.
+
+        Termination is a jump to a fresh start. A time limit is no part of the problem.
+        """
+        xp = namespace(terminated, final)
+        bonus = xp.where(terminated, self.terminal_reward, 0)
+        return reward + bonus, xp.where(terminated, following, final)
+
 
 def interface(
     observations: Any,

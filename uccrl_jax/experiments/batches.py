@@ -29,7 +29,7 @@ CHUNK_SECONDS = {"blocks": 0.5, "lanes": 10.0}
 """A chunk cannot be interrupted. Lanes wait for one another at its end, so theirs are longer."""
 
 LEAST_CHUNK = 2**10
-_compiling = threading.Lock()
+_compiling: dict[int, threading.Lock] = {}
 
 
 class Recipe(NamedTuple):
@@ -87,7 +87,9 @@ class Batch:
         self.t: int = 0 if saved is None else saved.about["t"]
         self.seconds: float = 0.0 if saved is None else saved.about["seconds"]
         self.values = {} if saved is None else saved.values
-        with _compiling:  # or each worker would compile the same program
+        # Workers wait for one another only if they may need the same program.
+        program = hash(jax.tree.structure((recipe.outline, env)))
+        with _compiling.setdefault(program, threading.Lock()):
             if saved is None:
                 padded = jax.device_put(np.resize(seeds, recipe.size), device)
                 self.state = _start(agent, env, padded, count, self.end, recipe.diagnostics)

@@ -1,5 +1,6 @@
 """Run what a sweep still lacks."""
 
+import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -88,16 +89,16 @@ class Execution:
             tasks.append(
                 _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
             )
+        by_point = []
         for key, seeds in left.items():
             recipe, each = self.recipes[key], math.ceil(len(self.seeds) / len(self.devices))
             size = recipe.size or batches.batch_size(
                 recipe.point, recipe.outline, self.devices[0], each
             )
-            tasks += [
-                _Task(recipe._replace(size=size), seeds[i : i + size], None)
-                for i in range(0, len(seeds), size)
-            ]
-        return tasks
+            recipe, starts = recipe._replace(size=size), range(0, len(seeds), size)
+            by_point.append([_Task(recipe, seeds[i : i + size], None) for i in starts])
+        # The points take turns, so that workers compile different programs at the same time.
+        return tasks + [task for turn in itertools.zip_longest(*by_point) for task in turn if task]
 
     def _keep_shape(self, part: Part) -> None:
         """On an accelerator rounding may depend on the batch's size, so that stays as it began."""

@@ -66,11 +66,9 @@ def run_gymnasium(
     for t in range(1, steps + 1 if action >= 0 else 0):
         chosen = sides.actions[action]
         raw, paid, terminated, truncated, _ = env.step(chosen if chosen.ndim else chosen.item())
-        reward = float(paid) + (float(sides.terminal_reward) if terminated else 0)
-        arrival = following = sides.observe(raw)
-        if terminated or truncated:
-            following = sides.observe(env.reset()[0])
-            arrival = following if terminated else arrival
+        final = sides.observe(raw)
+        following = sides.observe(env.reset()[0]) if terminated or truncated else final
+        reward, arrival = sides.outcome(np.float64(paid), terminated, final, following)
         message = np.concatenate(
             [obs, arrival, following, [action, reward, t < steps]], dtype=np.float32
         )

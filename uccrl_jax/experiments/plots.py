@@ -95,7 +95,6 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
 
 def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
     """Write one panel for each environment, of the longest runs. It opens no window."""
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     data = data.sel({dim: data[dim].max() for dim in LENGTHS if dim in data.dims})
@@ -111,6 +110,12 @@ def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
         ax = plot(data.sel(panel), figure.add_subplot(rows, columns, i + 1), log=log)
         if panel:
             ax.set_title(f"{as_text(label(panel))}\n{ax.get_title()}", fontsize="medium")
+    save_figure(figure, *paths)
+
+
+def save_figure(figure: "Figure", *paths: Path) -> None:
+    from matplotlib import rc_context
+
     for path in paths:
         # Publishers refuse matplotlib's default Type 3 fonts.
         with rc_context({"pdf.fonttype": 42}), whole_file(path) as file:

@@ -50,6 +50,15 @@ def slope_interval(lengths: np.ndarray, values: np.ndarray) -> Interval:
     return _interval(slope, len(values))
 
 
+def share_interval(hits: np.ndarray, count: int) -> Interval:
+    """The share of `count` seeds that did something, with Clopper and Pearson's interval."""
+    from scipy.special import betaincinv
+
+    low = np.where(hits > 0, betaincinv(hits, count - hits + 1, (1 - LEVEL) / 2), 0)
+    high = np.where(hits < count, betaincinv(hits + 1, count - hits, (1 + LEVEL) / 2), 1)
+    return Interval(hits / count, low, high)
+
+
 def _interval(
     statistic: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int
 ) -> Interval:
