@@ -143,9 +143,10 @@ def fit_kbrl(
         metric: `metric(x, y)`; Euclidean by default.
         profile: g, which must not be negative; exp(−z²/2) by default.
     """
-    samples = _samples(states, actions, rewards, next_states, terminals, num_actions)
+    transitions = states, actions, rewards, next_states, terminals
+    samples = _samples(transitions, num_actions, _similarity(bandwidth, metric, profile), beta)
     _check_size(len(samples.rewards), samples, "use fit_kbsf, or fewer samples")
-    return _fit(_weighted(samples, bandwidth, beta, metric, profile), None, None)
+    return _fit(samples, None, None)
 
 
 def fit_kbsf(
@@ -169,7 +170,8 @@ def fit_kbsf(
         spread: the bandwidth with which a next state is shared among the representatives. It is
             `bandwidth` by default. The other arguments are those of `fit_kbrl`.
     """
-    samples = _samples(states, actions, rewards, next_states, terminals, num_actions)
+    transitions = states, actions, rewards, next_states, terminals
+    samples = _samples(transitions, num_actions, _similarity(bandwidth, metric, profile))
     points = _finite("representatives", representatives)
     if points.ndim != 2 or points.size == 0 or points.shape[1] != samples.states.shape[1]:
         raise ValueError(
@@ -177,7 +179,7 @@ def fit_kbsf(
         )
     _check_size(len(points), samples, "use fewer representatives or samples")
     spread = checks.number("spread", bandwidth if spread is None else spread, "(0, inf)")
-    return _fit(_weighted(samples, bandwidth, 0.0, metric, profile), points, spread)
+    return _fit(samples, points, spread)
 
 
 @jax.jit
@@ -230,54 +232,40 @@ def _normalised(logs: jax.Array, beta: Scalar) -> jax.Array:
 
 
 def _samples(
-    states: Any, actions: Any, rewards: Any, next_states: Any, terminals: Any, num_actions: int
+    transitions: tuple[Any, ...], num_actions: int, similarity: Similarity, beta: Scalar = 0.0
 ) -> Samples:
+    states, actions, rewards, next_states, terminals = transitions
     num_actions = checks.integer("num_actions", num_actions, high=256)
     states = _finite("states", states)
     if states.ndim != 2 or states.size == 0:
         raise ValueError(f"states must have shape [N, d] with N, d ≥ 1, got {states.shape}")
-    count = len(states)
-    actions, rewards = _finite("actions", actions, (count,)), _finite("rewards", rewards, (count,))
-    ends = (
-        np.zeros(count, np.float32)
-        if terminals is None
-        else _finite("terminals", terminals, (count,))
-    )
+    each = (len(states),)
+    actions, rewards = _finite("actions", actions, each), _finite("rewards", rewards, each)
+    ends = _finite("terminals", np.zeros(each) if terminals is None else terminals, each)
     is_action = (actions >= 0) & (actions < num_actions) & (actions % 1 == 0)
     if checks.is_traced(is_action):
         rewards = jnp.where(is_action.all(), rewards, math.nan)
     elif not is_action.all():
-        checks.integer(
-            f"actions[{np.argmin(is_action)}]",
-            actions[np.argmin(is_action)].item(),
-            0,
-            num_actions - 1,
-        )
-    following, continues = (
-        _finite("next_states", next_states, states.shape),
-        (ends == 0).astype(np.float32),
-    )
+        wrong = np.argmin(is_action)
+        checks.integer(f"actions[{wrong}]", actions[wrong].item(), 0, num_actions - 1)
     return Samples(
         states,
         actions.astype(np.int32),
         rewards,
-        following,
-        continues,
-        Similarity(1.0),
-        0.0,
+        _finite("next_states", next_states, states.shape),
+        (ends == 0).astype(np.float32),
+        similarity,
+        checks.number("beta", beta, "[0, inf)"),
         num_actions,
     )
 
 
-def _weighted(
-    samples: Samples, bandwidth: Scalar, beta: Scalar, metric: Any, profile: Any
-) -> Samples:
-    similarity = Similarity(
+def _similarity(bandwidth: Scalar, metric: Any, profile: Any) -> Similarity:
+    return Similarity(
         checks.number("bandwidth", bandwidth, "(0, inf)"),
         None if metric is None else as_pytree("metric", metric),
         None if profile is None else as_pytree("profile", profile),
     )
-    return samples._replace(similarity=similarity, beta=checks.number("beta", beta, "[0, inf)"))
 
 
 def _finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
