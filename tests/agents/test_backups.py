@@ -72,7 +72,7 @@ def test_kernel_ucrl(settings):
         kernel = np.maximum(1 - ((points[CELL] - points[s]) ** 2).sum(axis=1) / h**2, 0)
         w = (a == ACTION) * kernel * np.minimum(1, N[s, a] / np.maximum(N[CELL, a], 1))
         pooled = bound(w, np.log1p(STEPS / w.sum())) + max(LAST[s] - w @ LAST[CELL] / w.sum(), 0)
-        own = bound(1.0 * OF[s, a], np.sqrt(N[s].sum() / N[s, a]) / 8)
+        own = bound(1.0 * OF[s, a], np.sqrt(N[s].sum() / N[s, a]) / 4)
         expected[s, a] = min(max(own, pooled), 1 + top)
     assert 5 < (expected < 1 + top).sum() < 23
     np.testing.assert_allclose(backed_up(agent), expected, atol=2e-4)

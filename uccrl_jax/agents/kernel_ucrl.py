@@ -86,7 +86,7 @@ class PooledLearner(CellLearner):
         by_next_state = self._masses(stats).reshape(-1, self.grid.size).T
         pool, pooled_visits = self._pooling(stats)
         in_cell = stats.visits.sum(1, jnp.int32, keepdims=True).astype(jnp.float32)
-        own_rate = jnp.sqrt(in_cell / stats.samples) / 8 / stats.samples
+        own_rate = jnp.sqrt(in_cell / stats.samples) / 4 / stats.samples
         pooled_rate = jnp.log1p(t.astype(jnp.float32) / pooled_visits) / pooled_visits
 
         worth = jnp.broadcast_to(stats.bias[:, None], self.pairs)
