@@ -43,19 +43,16 @@ def test_a_bad_step_stops_its_own_seed_only(schedule):
     assert result.state.stats.visits[1].sum() == 149
 
 
-def test_step_is_never_called_on_a_state_out_of_bounds():
-    """It might loop for ever there."""
+def test_a_step_that_calls_the_host_runs_once_and_never_out_of_bounds():
     calls = []
 
     def step(noise, s, a):
-        seen = jax.pure_callback(
-            lambda s: calls.append(np.max(s)) or s, jax.typeof(s), s, vmap_method="expand_dims"
-        )
-        return seen + 1, seen[0] / 10
+        return jax.pure_callback(lambda s: calls.append(s[0]) or s, jax.typeof(s), s) + 1, s[0] / 8
 
     env = walk(reset=lambda key: [0.0], step=step, high=5)
-    assert uj.run(uj.UCCRL(cells=1), env, KEY, 100, schedule="blocks").failed_at == 6
-    assert max(calls) == 5
+    result = uj.run(uj.UCCRL(cells=1), env, KEY, 100, record=[5], schedule="blocks")
+    assert (result.failed_at, result.reward[0]) == (6, 10 / 8)
+    assert calls == [0, 1, 2, 3, 4, 5]
 
 
 def test_a_bad_start_fails_at_step_0_and_stays_failed():

@@ -53,3 +53,22 @@ def test_plots_show_the_learners_beliefs(states):
     np.testing.assert_array_equal(action, uj.policy(state).live.policy)
     np.testing.assert_array_equal(bias, state.stats.bias)
     assert visits.sum() == 300_000
+
+
+def test_evaluate_pays_the_start_of_episodes_longer_than_a_block():
+    class Once(uj.envs.Env):
+        """Only an episode's first step pays. Its state starts as an integer."""
+
+        spec = uj.make_spec(num_actions=1, low=0, high=1, horizon=1500)
+
+        def reset(self, key):
+            return 0
+
+        def observe(self, state):
+            return jax.numpy.float32([state])
+
+        def step(self, noise, state, action, t=0):
+            return jax.numpy.float32(1), 1 - jax.numpy.float32(state)
+
+    average = uj.evaluate(lambda obs, stage: 0, Once(), jax.random.key(0), 15_000)
+    assert average == pytest.approx(1 / 1500)

@@ -124,6 +124,12 @@ class Stats(NamedTuple):
         return self.squares.value() / self.samples
 
     @property
+    def occupancy(self) -> jax.Array:
+        """[S]: the share of the time spent in each cell; equal shares before any step."""
+        spent = self.visits.sum(axis=1, dtype=jnp.int32).astype(jnp.float32) + 1e-6
+        return spent / spent.sum()
+
+    @property
     def histogram(self) -> jax.Array:
         """[S, A, bins]: the share of each pair's next states in each bin."""
         counts = self.counts.reshape(*self.visits.shape, -1)
@@ -240,11 +246,9 @@ class CellLearner(Learner):
         probability 1/(N + 1), to where the learner has spent its time.
         """
         sets = self.confidence_set(stats, t)
-        spent = stats.visits.sum(axis=1, dtype=jnp.int32).astype(jnp.float32)
-        spent = (spent + 1e-6) / (spent + 1e-6).sum()
         seen = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
         leak = 1 / (seen.astype(jnp.float32)[..., None] + 1)
-        masses = (1 - leak) * sets.masses + leak * spent[None, None]
+        masses = (1 - leak) * sets.masses + leak * stats.occupancy[None, None]
         rewards = jnp.where((sets.visits > 0) | (seen == 0), sets.rewards, -math.inf)
         backup, sweeps = tables.backup(masses, rewards), 10 * self.agent.max_sweeps
         return live._replace(

@@ -109,8 +109,7 @@ class PooledLearner(CellLearner):
         return 2 * jnp.log(t.astype(jnp.float32) + 2) if told is None else told
 
     def anchor(self, stats: Stats) -> jax.Array:
-        spent = stats.visits.sum(axis=1, dtype=jnp.int32).astype(jnp.float32) + 1e-6
-        return spent / spent.sum()
+        return stats.occupancy
 
     def allowance(self, visits: jax.Array) -> jax.Array:
         return visits >> 1

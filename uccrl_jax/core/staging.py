@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal, primitives
+from jax.extend.core import Literal, primitives, subjaxprs
 
 MOST_NUMBERS = 256
 """A larger draw stays where it is: a block of them would not fit the cache."""
@@ -53,6 +53,17 @@ def split_off_draws(
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return draw, finish
+
+
+def is_arithmetic(function: Callable[[], Any]) -> bool:
+    """Whether it has no effects, calls to the host, branches, or loops of unknown length."""
+
+    def check(jaxpr: Any) -> bool:
+        names = {equation.primitive.name for equation in jaxpr.eqns}
+        is_plain = not names & {"cond", "while", "pure_callback", "ffi_call"}
+        return is_plain and not jaxpr.effects and all(map(check, subjaxprs(jaxpr)))
+
+    return check(jax.make_jaxpr(function)().jaxpr)
 
 
 def _without_dead(equations: list[Any], wanted: list[Any]) -> tuple[list[Any], list[Any]]:

@@ -5,6 +5,7 @@ code. In between, a small scalar loop moves the state and watches for the episod
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,13 +14,14 @@ from jax import lax
 
 from uccrl_jax.core import sums
 from uccrl_jax.core.batching import computed_once, one_by_one
-from uccrl_jax.core.pytree import select
 from uccrl_jax.core.rows import Rows
+from uccrl_jax.core.staging import is_arithmetic
 from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.play import Draws, Play, Progress, Walker
 from uccrl_jax.engine.state import State
 
 BLOCK = sums.MAX_TERMS
+LARGEST_LOGGED_STATE = 64
 
 
 def play_out(play: Play, progress: Progress) -> Progress:
@@ -28,10 +30,10 @@ def play_out(play: Play, progress: Progress) -> Progress:
     def block(progress: Progress) -> Progress:
         state = _plan_if_due(play, progress.state)
         start, room = play.start_block(state, size)
-        draws = play.draws(state, size)._replace(noise=None)
         noise = computed_once(room > 0, lambda: Rows.of(play.draws(state, size).noise))
-        walker, actions, states = _walk(play, start, room, draws, noise)
-        steps = _replay(play, walker.taken, draws._replace(noise=noise), actions, states)
+        draws = play.draws(state, size)._replace(noise=noise)
+        walk = _walk_then_pay if _may_replay(play, start, draws) else _walk_and_pay
+        walker, steps = walk(play, start, room, draws)
         ended, paid = play.end_block(state, walker, steps)
         page = lax.while_loop(
             lambda page: play.ledger.is_due(page, paid),
@@ -52,39 +54,59 @@ def _plan_if_due(play: Play, state: State) -> State:
 
 
 def _walk(
-    play: Play, start: Walker, room: jax.Array, draws: Draws, noise: Rows
-) -> tuple[Walker, jax.Array, Any]:
-    """Returns the walker, its actions [B], and the environment's states [B + 1] around them."""
+    play: Play, start: Walker, room: jax.Array, draws: Draws, keep: Callable[..., Any], first: Any
+) -> tuple[Walker, Any]:
+    """Returns the walker, and a log [B + 1] of `first` and then each `keep(step, arrived)`."""
 
     def step(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
         walker, log = carry
-        now = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, walker.taken, 0, False), draws)
-        walker, taken, arrived = play.step(now._replace(noise=noise.at(walker.taken)), walker)
+        walker, taken, arrived = play.step(_row(draws, walker.taken), walker)
         put = functools.partial(lax.dynamic_update_index_in_dim, index=walker.taken, axis=0)
-        return walker, jax.tree.map(put, log, (taken.action, arrived))
+        return walker, jax.tree.map(put, log, keep(taken, arrived))
 
-    first = jnp.int32(0), start.env_state
     blank = jax.tree.map(lambda x: lax.broadcast(x, (len(draws.t) + 1,)), first)
-    walker, log = lax.while_loop(lambda carry: carry[0].may_step(room), step, (start, blank))
-    return walker, log[0][1:], log[1]
+    return lax.while_loop(lambda carry: carry[0].may_step(room), step, (start, blank))
 
 
-def _replay(play: Play, taken: jax.Array, draws: Draws, actions: jax.Array, states: Any) -> Step:
-    """The steps of a walk, with their rewards."""
-    first, sources, arrivals = (
-        jax.tree.map(lambda x, part=part: x[part], states)
-        for part in (0, slice(-1), slice(1, None))
-    )
+def _walk_and_pay(play: Play, start: Walker, room: jax.Array, draws: Draws) -> tuple[Walker, Step]:
+    shapes = jax.eval_shape(lambda: play.step(_row(draws, start.taken), start)[1])
+    blank = jax.tree.map(jnp.zeros_like, shapes)
+    walker, log = _walk(play, start, room, draws, lambda step, _: step, blank)
+    return walker, _part(log, slice(1, None))
 
-    def pay(i: jax.Array, now: Draws, source: Any, action: jax.Array) -> Any:
-        # The last state may be out of bounds, and `step` need not be safe there.
-        step, _ = play.outcome(now, select(i < taken, source, first), action)
+
+def _walk_then_pay(play: Play, start: Walker, room: jax.Array, draws: Draws) -> tuple[Walker, Step]:
+    """The loop keeps only states and actions. Vector code takes the steps again, for rewards."""
+    first = start.seen, jnp.int32(0), start.env_state
+    walker, log = _walk(play, start, room, draws, lambda s, state: (s.seen, s.action, state), first)
+    (seen, actions, arrivals), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
+
+    def pay(now: Draws, source: Any, action: jax.Array) -> Any:
+        step, _ = play.outcome(now, source, action)
         return step.reward, step.mean
 
-    def pay_all() -> Any:
-        index = jnp.arange(len(actions), dtype=jnp.uint32)
-        return jax.vmap(pay)(index, draws._replace(noise=draws.noise.all()), sources, actions)
-
-    rewards, means = computed_once(taken > 0, pay_all)
+    rewards, means = computed_once(
+        walker.taken > 0,
+        lambda: jax.vmap(pay)(draws._replace(noise=draws.noise.all()), sources, actions),
+    )
     obs, next_obs = jax.vmap(play.env.observe)(sources), jax.vmap(play.env.arrival)(arrivals)
-    return Step(obs, actions, rewards, next_obs, means)
+    return walker, Step(obs, actions, rewards, next_obs, means, seen)
+
+
+def _may_replay(play: Play, start: Walker, draws: Draws) -> bool:
+    """Whether the state is small, and a step only does arithmetic, which is safe on any state."""
+    if sum(x.size for x in jax.tree.leaves(start.env_state)) > LARGEST_LOGGED_STATE:
+        return False
+    return is_arithmetic(
+        lambda: play.outcome(_row(draws, start.taken), start.env_state, jnp.int32(0))
+    )
+
+
+def _row(draws: Draws, i: jax.Array) -> Draws:
+    others = draws._replace(noise=None)
+    row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), others)
+    return row._replace(noise=draws.noise.at(i))
+
+
+def _part(log: Any, part: slice) -> Any:
+    return jax.tree.map(lambda x: x[part], log)

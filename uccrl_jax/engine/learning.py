@@ -25,6 +25,7 @@ class Step(NamedTuple):
     reward: jax.Array
     next_obs: jax.Array
     mean: jax.Array | None = None
+    seen: jax.Array | None = None  # what the learner made of `obs`, if it has acted on it
 
 
 def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> LearnerState:
@@ -89,7 +90,8 @@ def perceive(learner: Learner, spec: Spec, obs: jax.Array) -> jax.Array:
 
 def scaled(learner: Learner, spec: Spec, step: Step) -> Transition:
     """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
-    obs, next_obs = perceive(learner, spec, step.obs), spec.states.to_unit(step.next_obs)
+    obs = perceive(learner, spec, step.obs) if step.seen is None else step.seen
+    next_obs = spec.states.to_unit(step.next_obs)
     return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
 
 

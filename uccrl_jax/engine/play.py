@@ -77,6 +77,8 @@ class Play:
 
     def start_block(self, state: State, most: Any) -> tuple[Walker, jax.Array]:
         """A walker, and how many steps it may take."""
+        if (horizon := self.spec.horizon) is not None:
+            most = jnp.minimum(most, horizon - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self._perceive(state.env_state)
         return Walker(jnp.uint32(0), state.env_state, seen, state.live, self.due(state)), room
@@ -97,10 +99,10 @@ class Play:
         t, learner = draws.t, self.learner
         action = learner.act(walker.live, walker.seen, t, draws.key)
         step, arrived = self.outcome(draws, walker.env_state, action)
-        env_state = arrived
+        step, env_state = step._replace(seen=walker.seen), arrived
         if self.spec.horizon is not None:
             env_state = select((t + 1) % self.spec.horizon == 0, draws.start, arrived)
-        transition = scaled(learner, self.spec, step)._replace(obs=walker.seen)
+        transition = scaled(learner, self.spec, step)
         live, seen = learner.track(walker.live, transition), self._perceive(env_state)
         halted = learner.due(live, seen, t + 1) | ~self.spec.states.contains(step.next_obs)
         return Walker(walker.taken + 1, env_state, seen, live, halted), step, arrived

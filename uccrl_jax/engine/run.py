@@ -113,6 +113,11 @@ def start(
     spec = one_by_one(lambda env: env.spec, env)
     learner = learning.begin(agent, spec, key, total_steps)
     env_state = env.reset(learner.reset_key)
+    # A start written as 0 takes the type of what follows it.
+    following, _ = jax.eval_shape(
+        lambda: env.step(env.noise(learner.noise_key), env_state, jnp.int32(0), learner.t)
+    )
+    env_state = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), env_state, following)
     blank = Diagnostics.blank(learner.agent.learner(spec)) if diagnostics else None
     state = State(
         **vars(learner),

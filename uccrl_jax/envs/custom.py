@@ -44,8 +44,7 @@ def make_env(
         num_actions: actions are the integers from 0 to `num_actions − 1`.
         low, high: the box that holds every state; one number, or one for each axis.
         reward_range: bounds on every reward.
-        noise: `noise(key)` draws one step's randomness, which is faster than drawing it in
-            `step`. Without it `step` gets the key itself.
+        noise: `noise(key)` draws one step's randomness. Without it `step` gets the key itself.
         mean_reward: `mean_reward(state, action)`, for pseudo-regret.
         masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
             the cells' edges along each axis. Diagnostics use it.
