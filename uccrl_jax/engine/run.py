@@ -63,7 +63,7 @@ def run(
     state = start(
         agent, env, learning.typed_key(key), total, checks.flag("diagnostics", diagnostics)
     )
-    return advance(state, env, marks, np.int32(steps), schedule)
+    return advance(state, env, marks, np.int32(steps), _settled(schedule, state))
 
 
 def resume(
@@ -85,9 +85,8 @@ def resume(
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
-        return advance(
-            state, env, recording.marks(record, now, end, horizon), np.int32(end), schedule
-        )
+        marks: Any = recording.marks(record, now, end, horizon)
+        return advance(state, env, marks, np.int32(end), _settled(schedule, state))
 
     state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.t)
@@ -97,6 +96,13 @@ def resume(
         recording.check_whole_episodes("record", recording.listed(record), horizon)
         marks = jnp.append(recording.listed(record), stop)
     return advance(state, env, marks, stop, schedule)
+
+
+def _settled(schedule: str, state: State) -> str:
+    """Outside `jit` the device is known, which saves tracing the other schedule."""
+    t = state.t
+    is_known = schedule == "auto" and isinstance(t, jax.Array) and not checks.is_traced(state)
+    return "blocks" if is_known and {d.platform for d in t.devices()} == {"cpu"} else schedule
 
 
 def check_pair(agent: Agent, env: Env) -> None:
