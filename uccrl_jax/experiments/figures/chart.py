@@ -120,7 +120,8 @@ def _draw_panel(ax: "Axes", panel: Panel) -> None:
     for series in panel.series:
         if isinstance(series, Map):
             dots = ax.scatter(series.x, series.y, 22, series.value, norm="log", linewidths=0)
-            ax.figure.colorbar(dots, label=series.label, location="bottom", shrink=0.7, aspect=35)
+            bar = ax.figure.colorbar(dots, label=series.label, location="bottom", aspect=50)
+            bar.minorticks_off()
             ax.set_aspect("equal")
             return
         colour, is_interval = COLOURS[series.style], isinstance(series.y, Interval)
@@ -135,13 +136,12 @@ def _draw_panel(ax: "Axes", panel: Panel) -> None:
             label=series.label,
         )
         if is_interval:
-            # A band that reaches 0 would stretch a logarithmic axis, so only lines set the limits.
+            # Only lines set the limits: a band may reach 0, or far past one outlying seed.
             limits = ax.dataLim.frozen()
             ax.fill_between(
                 series.x, series.y.low, series.y.high, color=colour, alpha=0.2, linewidth=0
             )
-            if "y" in panel.log:
-                ax.dataLim = limits
+            ax.dataLim = limits
     # Underneath, where it hides no curve.
     ax.legend(
         loc="upper center", bbox_to_anchor=(0.45, -0.27), ncols=2, columnspacing=1, borderaxespad=0

@@ -61,7 +61,7 @@ def twin_rooms(job: Job) -> Chart:
 
 def moving_goal(job: Job) -> Chart:
     """KeRNS, which forgets, against Kernel-UCBVI when the goal moves."""
-    seeds, moves_at = job.size((16, 10_000), (2, 1000))
+    seeds, moves_at = job.size((16, 10_000), (4, 1000))
     env = MovingGoal(moves_at=moves_at)
     agents = {"Kernel-UCBVI": KernelUCBVI(), "KeRNS, η = 0.9999": KeRNS()}
     horizon, window = env.walk.horizon, moves_at // 20
