@@ -16,7 +16,7 @@ def step(noise, state):
 
 def test_the_halves_make_the_whole_and_the_second_draws_only_what_is_large():
     noise, state = {"key": keys(1)[0], "shift": jnp.float32(1), "unused": keys(2)}, jnp.ones(2) / 2
-    draw, finish = split_off_draws(step, noise, state)
+    draw, finish, *_ = split_off_draws(step, noise, state)
     for seed in range(1, 5):
         noise["key"] = jax.random.key(seed)
         for got, wanted in zip(

@@ -13,6 +13,7 @@ from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Tr
 from uccrl_jax.core import checks, sums, theory
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniform_table
+from uccrl_jax.core.rows import at
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
@@ -257,7 +258,3 @@ class CellLearner(Learner):
 
     def _budget_cell(self, live: Live, cell: jax.Array) -> jax.Array:
         return cell
-
-
-def at(table: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_index_in_dim(table, index, keepdims=False)

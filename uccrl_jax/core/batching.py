@@ -18,7 +18,7 @@ from uccrl_jax.core.pytree import Tree, select
 
 def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
     """Call `function`. Under `vmap`, however nested, loop over the batch."""
-    call, consts, output = _hoist(function, *args)
+    call, consts, shapes = _hoist(function, *args)
 
     @sequential_vmap
     def looped(consts: list[Any], leaves: list[Any]) -> list[Any]:
@@ -28,7 +28,7 @@ def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
         inputs = [next(tied) if jnp.ndim(x) == 0 else x for x in inputs]
         return call(inputs[: len(consts)], inputs[len(consts) :])
 
-    return output.unflatten(looped(consts, jax.tree.leaves(args)))
+    return jax.tree.structure(shapes).unflatten(looped(consts, jax.tree.leaves(args)))
 
 
 def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
@@ -37,7 +37,7 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
     def repeat(x: jax.Array, count: int = width) -> jax.Array:
         return jnp.broadcast_to(x, (count, *jnp.shape(x)))
 
-    call, consts, output = _hoist(jax.vmap(function), jax.tree.map(repeat, tree))
+    call, consts, shapes = _hoist(jax.vmap(function), jax.tree.map(repeat, tree))
 
     def alone(consts: list[Any], leaves: list[Any]) -> list[Any]:
         return [x[0] for x in one_by_one(call, consts, [repeat(x) for x in leaves])]
@@ -54,11 +54,11 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
 
     grouped = custom_vmap(alone)
     grouped.def_vmap(together)
-    return output.unflatten(grouped(consts, jax.tree.leaves(tree)))
+    return jax.tree.structure(shapes).unflatten(grouped(consts, jax.tree.leaves(tree)))
 
 
 def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], list[Any], Any]:
-    """A flat function of what `function` closes over and of its arguments.
+    """A flat function of what `function` closes over and of its arguments, and its shapes.
 
     `custom_vmap` fails on a closure over a batched value.
     """
@@ -67,7 +67,7 @@ def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any]
     def call(consts: list[Any], leaves: list[Any]) -> list[Any]:
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves)
 
-    return call, list(closed.consts), jax.tree.structure(shapes)
+    return call, list(closed.consts), shapes
 
 
 def opaque(tree: Tree) -> Tree:
@@ -102,10 +102,15 @@ def update_where(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) 
 
 def computed_once(needed: jax.Array, compute: Callable[[], Tree]) -> Tree:
     """`compute()`, or zeros unless `needed`. XLA would repeat it inside each of its consumers."""
-    call, consts, output = _hoist(compute)
-    shapes = jax.eval_shape(call, consts, [])
-    branches = (lambda: call(consts, []), lambda: [jnp.zeros(x.shape, x.dtype) for x in shapes])
+    call, consts, shapes = _hoist(compute)
+    leaves, output = jax.tree.flatten(shapes)
+    branches = lambda: call(consts, []), lambda: [jnp.zeros_like(x) for x in leaves]
     return output.unflatten(lax.cond(needed, *branches))
+
+
+def as_one_kernel(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`update(tree)` if `needed`, in a loop that runs once: XLA compiles a small loop whole."""
+    return lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), (needed, tree))[1]
 
 
 def on_host(function: Callable[..., Tree], *args: Any) -> Tree:

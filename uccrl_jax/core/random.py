@@ -4,7 +4,6 @@ This is Threefry-2x32 with 20 rounds (Salmon et al., 2011), the generator of `ja
 JAX loops over the rounds on a CPU; written out, they fuse into one vectorised kernel.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -32,11 +31,14 @@ def uniforms(key: jax.Array, count: int) -> list[jax.Array]:
     return [_to_unit(word) for word in words[:count]]
 
 
-def uniform_table(key: jax.Array, shape: tuple[int, ...], page: Any = 0) -> jax.Array:
-    """Independent float32 draws from (0, 1). Each `page` [] uint32 of a key has other ones."""
-    size = math.prod(shape)
-    numbers = jnp.arange(size, dtype=jnp.uint32).reshape(shape) + size * jnp.uint32(page)
-    return _to_unit(_threefry(key, numbers)[0])
+def uniform_table(key: jax.Array, shape: tuple[int, ...], page: int = 0) -> jax.Array:
+    """Independent float32 draws from (0, 1). Each `page` of a key has other ones.
+
+    It keeps JAX's loop. LLVM takes minutes over written-out rounds that XLA has fused into an
+    `argmax` of 8, 16, 24… entries, which it tries to recognise as a checksum.
+    """
+    hashes = jax.vmap(jax.random.fold_in, (None, 0))(key, _counts(shape, page).ravel())
+    return _to_unit(jax.random.key_data(hashes)[:, 0].reshape(shape))
 
 
 def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
@@ -45,7 +47,9 @@ def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
     `jax.random.loggamma` loops over the entries on a CPU. This loops over the rare rejections.
     """
     d = concentration + 2 / 3  # a draw for concentration + 1, which is then shrunk
-    uniform = functools.partial(uniform_table, key, d.shape)
+
+    def uniform(page: jax.Array) -> jax.Array:
+        return _to_unit(_threefry(key, _counts(d.shape, page))[0])
 
     def propose(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         page, found = carry
@@ -57,7 +61,12 @@ def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
 
     first = jnp.uint32(2), jnp.full_like(d, -math.inf)
     found = lax.while_loop(lambda c: (c[1] == -math.inf).any() & (c[0] < 64), propose, first)[1]
-    return found + jnp.log(uniform(1)) / concentration
+    return found + jnp.log(uniform_table(key, d.shape, 1)) / concentration
+
+
+def _counts(shape: tuple[int, ...], page: Any) -> jax.Array:
+    size = math.prod(shape)
+    return jnp.arange(size, dtype=jnp.uint32).reshape(shape) + size * jnp.uint32(page)
 
 
 def _to_unit(word: jax.Array) -> jax.Array:

@@ -13,6 +13,11 @@ from uccrl_jax.core.pytree import Pytree, static
 WIDEST = 8
 
 
+def at(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]`, as a plain read that XLA can keep inside a scalar loop."""
+    return lax.dynamic_index_in_dim(table, index, keepdims=False)
+
+
 class Rows(Pytree):
     """Arrays with a common first axis, whose small float32 members are stored side by side.
 

@@ -1,23 +1,27 @@
 """Taking the random draws out of a function, so that many calls' draws can be made at once."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal, primitives, subjaxprs
+from jax.extend.core import Literal, jaxprs_in_params, primitives
 
 MOST_NUMBERS = 256
 """A larger draw stays where it is: a block of them would not fit the cache."""
 
 
-def split_off_draws(
-    function: Callable[..., Any], noise: Any, *rest: Any
-) -> tuple[Callable[[Any], list[Any]], Callable[..., Any]]:
-    """`draw` and `finish`, such that `function(noise, *rest) == finish(draw(noise), *rest)`.
+class Staged(NamedTuple):
+    """A function in two halves: `function(noise, *rest) == finish(draw(noise), *rest)`."""
 
-    `draw` does all that depends only on the keys in `noise`. The arguments here only give shapes.
-    """
+    draw: Callable[[Any], list[Any]]  # all that depends only on the keys in `noise`
+    finish: Callable[..., Any]
+    is_arithmetic: bool  # `finish` has no effects, host calls, branches or loops of unknown length
+    widest: int  # the most numbers in a value that `finish` works out from its arguments
+
+
+def split_off_draws(function: Callable[..., Any], noise: Any, *rest: Any) -> Staged:
+    """The arguments only give shapes."""
     nested, shapes = jax.make_jaxpr(function, return_shape=True)(noise, *rest)
     program = jax.make_jaxpr(lambda *xs: _call(nested, xs))(*jax.tree.leaves((noise, rest)))
     jaxpr, count = program.jaxpr, len(jax.tree.leaves(noise))
@@ -52,18 +56,17 @@ def split_off_draws(
         outputs = _evaluate(late, constants | dict(inputs), jaxpr.outvars)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    return draw, finish
+    sizes = [v.aval.size for equation in late for v in equation.outvars if v not in fixed]
+    return Staged(draw, finish, _is_arithmetic(late), max(sizes, default=0))
 
 
-def is_arithmetic(function: Callable[[], Any]) -> bool:
-    """Whether it has no effects, calls to the host, branches, or loops of unknown length."""
-
-    def check(jaxpr: Any) -> bool:
-        names = {equation.primitive.name for equation in jaxpr.eqns}
-        is_plain = not names & {"cond", "while", "pure_callback", "ffi_call"}
-        return is_plain and not jaxpr.effects and all(map(check, subjaxprs(jaxpr)))
-
-    return check(jax.make_jaxpr(function)().jaxpr)
+def _is_arithmetic(equations: Iterable[Any]) -> bool:
+    return all(
+        equation.primitive.name not in {"cond", "while", "pure_callback", "ffi_call"}
+        and not equation.effects
+        and all(_is_arithmetic(inner.eqns) for inner in jaxprs_in_params(equation.params))
+        for equation in equations
+    )
 
 
 def _without_dead(equations: list[Any], wanted: list[Any]) -> tuple[list[Any], list[Any]]:

@@ -13,27 +13,29 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.core import sums
-from uccrl_jax.core.batching import computed_once, one_by_one
-from uccrl_jax.core.rows import Rows
-from uccrl_jax.core.staging import is_arithmetic
+from uccrl_jax.core.batching import as_one_kernel, computed_once, one_by_one
+from uccrl_jax.core.rows import Rows, at
 from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.play import Draws, Play, Progress, Walker
 from uccrl_jax.engine.state import State
 
 BLOCK = sums.MAX_TERMS
 LARGEST_LOGGED_STATE = 64
+WIDEST_IN_ONE_KERNEL = 16
+"""XLA compiles a loop whole only if it is small. Past this, the learner's half gets its own."""
 
 
 def play_out(play: Play, progress: Progress) -> Progress:
-    size = play.block_size(BLOCK)
+    # Only arithmetic is safe to do again, and on the entries of a log that no step filled.
+    numbers = sum(x.size for x in jax.tree.leaves(progress.state.env_state))
+    may_replay = play.move.is_arithmetic and numbers <= LARGEST_LOGGED_STATE
+    walk = _walk_then_pay if may_replay else _walk_and_pay
 
     def block(progress: Progress) -> Progress:
         state = _plan_if_due(play, progress.state)
-        start, room = play.start_block(state, size)
-        noise = computed_once(room > 0, lambda: Rows.of(play.draws(state, size).noise))
-        draws = play.draws(state, size)._replace(noise=noise)
-        walk = _walk_then_pay if _may_replay(play, start, draws) else _walk_and_pay
-        walker, steps = walk(play, start, room, draws)
+        start, draws = play.start_block(state, BLOCK), play.draws(state, BLOCK)
+        noise = computed_once(start.room > 0, lambda: Rows.of(play.noise(state, draws.t)))
+        walker, steps = walk(play, start, draws._replace(noise=noise))
         ended, paid = play.end_block(state, walker, steps)
         page = lax.while_loop(
             lambda page: play.ledger.is_due(page, paid),
@@ -54,57 +56,56 @@ def _plan_if_due(play: Play, state: State) -> State:
 
 
 def _walk(
-    play: Play, start: Walker, room: jax.Array, draws: Draws, keep: Callable[..., Any], first: Any
+    play: Play, start: Walker, draws: Draws, keep: Callable[..., Any], first: Any
 ) -> tuple[Walker, Any]:
     """Returns the walker, and a log [B + 1] of `first` and then each `keep(step, arrived)`."""
 
-    def step(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
-        walker, log = carry
-        walker, taken, arrived = play.step(_row(draws, walker.taken), walker)
-        put = functools.partial(lax.dynamic_update_index_in_dim, index=walker.taken, axis=0)
-        return walker, jax.tree.map(put, log, keep(taken, arrived))
+    def advance(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
+        now = _row(draws, carry[0].taken)
+        step, arrived = play.act(now, carry[0])
+
+        def arrive(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
+            walker, log = carry
+            own = step._replace(seen=walker.seen)  # or XLA would keep a copy of it
+            walker = play.arrive(now, walker, own, arrived)
+            put = functools.partial(lax.dynamic_update_index_in_dim, index=walker.taken, axis=0)
+            return walker, jax.tree.map(put, log, keep(own, arrived))
+
+        if play.move.widest <= WIDEST_IN_ONE_KERNEL:
+            return arrive(carry)
+        return as_one_kernel(carry[0].may_step, arrive, carry)
 
     blank = jax.tree.map(lambda x: lax.broadcast(x, (len(draws.t) + 1,)), first)
-    return lax.while_loop(lambda carry: carry[0].may_step(room), step, (start, blank))
+    return lax.while_loop(lambda carry: carry[0].may_step, advance, (start, blank))
 
 
-def _walk_and_pay(play: Play, start: Walker, room: jax.Array, draws: Draws) -> tuple[Walker, Step]:
-    shapes = jax.eval_shape(lambda: play.step(_row(draws, start.taken), start)[1])
+def _walk_and_pay(play: Play, start: Walker, draws: Draws) -> tuple[Walker, Step]:
+    shapes = jax.eval_shape(lambda: play.act(_row(draws, start.taken), start)[0])
     blank = jax.tree.map(jnp.zeros_like, shapes)
-    walker, log = _walk(play, start, room, draws, lambda step, _: step, blank)
+    walker, log = _walk(play, start, draws, lambda step, _: step, blank)
     return walker, _part(log, slice(1, None))
 
 
-def _walk_then_pay(play: Play, start: Walker, room: jax.Array, draws: Draws) -> tuple[Walker, Step]:
+def _walk_then_pay(play: Play, start: Walker, draws: Draws) -> tuple[Walker, Step]:
     """The loop keeps only states and actions. Vector code takes the steps again, for rewards."""
     first = start.seen, jnp.int32(0), start.env_state
-    walker, log = _walk(play, start, room, draws, lambda s, state: (s.seen, s.action, state), first)
+    walker, log = _walk(play, start, draws, lambda s, state: (s.seen, s.action, state), first)
     (seen, actions, arrivals), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
 
-    def pay(now: Draws, source: Any, action: jax.Array) -> Any:
-        step, _ = play.outcome(now, source, action)
+    def pay(*args: Any) -> Any:
+        step, _ = play.outcome(*args)
         return step.reward, step.mean
 
     rewards, means = computed_once(
         walker.taken > 0,
-        lambda: jax.vmap(pay)(draws._replace(noise=draws.noise.all()), sources, actions),
+        lambda: jax.vmap(pay)(draws._replace(noise=draws.noise.all()), sources, seen, actions),
     )
     obs, next_obs = jax.vmap(play.env.observe)(sources), jax.vmap(play.env.arrival)(arrivals)
-    return walker, Step(obs, actions, rewards, next_obs, means, seen)
-
-
-def _may_replay(play: Play, start: Walker, draws: Draws) -> bool:
-    """Whether the state is small, and a step only does arithmetic, which is safe on any state."""
-    if sum(x.size for x in jax.tree.leaves(start.env_state)) > LARGEST_LOGGED_STATE:
-        return False
-    return is_arithmetic(
-        lambda: play.outcome(_row(draws, start.taken), start.env_state, jnp.int32(0))
-    )
+    return walker, Step(obs, seen, actions, rewards, next_obs, means)
 
 
 def _row(draws: Draws, i: jax.Array) -> Draws:
-    others = draws._replace(noise=None)
-    row = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, keepdims=False), others)
+    row = jax.tree.map(lambda x: at(x, i), draws._replace(noise=None))
     return row._replace(noise=draws.noise.at(i))
 
 

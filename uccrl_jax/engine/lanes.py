@@ -8,7 +8,6 @@ keeps the loops common to all of them under `vmap`.
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from uccrl_jax.core.batching import in_groups, least_in_batch, update_where
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import select
 from uccrl_jax.engine.learning import Step
-from uccrl_jax.engine.play import Play, Progress, Walker
+from uccrl_jax.engine.play import Draws, Play, Progress, Walker
 
 BLOCK = 128
 CPU_LANES = 8
@@ -31,17 +30,16 @@ def play_out(play: Play, progress: Progress) -> Progress:
         return least_in_batch(jnp.where(play.running(progress.state), progress.state.t, MAX_STEPS))
 
     def block(_: jax.Array, progress: Progress) -> Progress:
-        (state, page), size = progress, play.block_size(BLOCK)
+        def step(walker: Walker, now: Draws) -> tuple[Walker, Step]:
+            step, arrived = play.act(now, walker)
+            return select(walker.may_step, play.arrive(now, walker, step, arrived), walker), step
+
         # It ends at a recorded step, so that no loop of unknown length has to look for more.
-        walker, room = play.start_block(
-            state, jnp.clip(play.ledger.next_mark(page) - state.t, 0, size)
-        )
-
-        def step(walker: Walker, now: Any) -> tuple[Walker, Step]:
-            moved, step, _ = play.step(now, walker)
-            return select(walker.may_step(room), moved, walker), step
-
-        state, paid = play.end_block(state, *lax.scan(step, walker, play.draws(state, size)))
+        state, page = progress
+        walker = play.start_block(state, jnp.clip(play.ledger.next_mark(page) - state.t, 0, BLOCK))
+        draws = play.draws(state, BLOCK)
+        draws = draws._replace(noise=play.noise(state, draws.t))
+        state, paid = play.end_block(state, *lax.scan(step, walker, draws))
         return Progress(state, play.ledger.record(page, paid, state))
 
     def round_(progress: Progress) -> Progress:

@@ -21,11 +21,11 @@ class Step(NamedTuple):
     """One step, in the environment's units."""
 
     obs: jax.Array
+    seen: jax.Array  # what the learner made of `obs`
     action: jax.Array
     reward: jax.Array
     next_obs: jax.Array
     mean: jax.Array | None = None
-    seen: jax.Array | None = None  # what the learner made of `obs`, if it has acted on it
 
 
 def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> LearnerState:
@@ -88,11 +88,10 @@ def perceive(learner: Learner, spec: Spec, obs: jax.Array) -> jax.Array:
     return learner.perceive(spec.states.rescale(obs))
 
 
-def scaled(learner: Learner, spec: Spec, step: Step) -> Transition:
-    """What the learner sees of a step. It finds `obs` in the very cell where it acted."""
-    obs = perceive(learner, spec, step.obs) if step.seen is None else step.seen
+def scaled(spec: Spec, step: Step) -> Transition:
+    """What the learner sees of a step."""
     next_obs = spec.states.to_unit(step.next_obs)
-    return Transition(obs, step.action, spec.rewards.to_unit(step.reward), next_obs)
+    return Transition(step.seen, step.action, spec.rewards.to_unit(step.reward), next_obs)
 
 
 def faults(spec: Spec, step: Step) -> jax.Array:

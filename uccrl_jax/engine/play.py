@@ -1,7 +1,6 @@
 """The moves that both schedules are made of: plan, take a step, count a block of steps."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from uccrl_jax.agents.protocol import Learner
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import key_at
+from uccrl_jax.core.staging import Staged, split_off_draws
 from uccrl_jax.engine.diagnostics import Auditor
 from uccrl_jax.engine.learning import Step, absorb, faults, perceive, replan, scaled
 from uccrl_jax.engine.ledger import Block, Ledger, Page
@@ -22,27 +22,37 @@ class Walker(NamedTuple):
     """The part of the state that changes at every step."""
 
     taken: jax.Array  # [] uint32, steps in this block
+    room: jax.Array  # [] uint32, the most that it may take
     env_state: Any
     seen: jax.Array  # what the learner perceives of `env_state`
     live: Any
-    halted: jax.Array  # [] bool, whether a plan is due or the state has left its box
-
-    def may_step(self, room: jax.Array) -> jax.Array:
-        return (self.taken < room) & ~self.halted
+    may_step: jax.Array  # [] bool: there is room, no plan is due, and the state is in its box
 
 
 class Draws(NamedTuple):
     """The time and the randomness of one step."""
 
     t: jax.Array
-    noise: Any  # a list of arrays
     key: jax.Array  # the learner's
     start: Any  # where the next episode begins, should this step end one
+    noise: Any = None  # the environment's: a list of arrays
 
 
 class Progress(NamedTuple):
     state: State
     page: Page
+
+
+def stage(env: Env, state: State) -> Staged:
+    """The environment's part of a step, traced once, with its draws split off."""
+
+    def move(noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
+        arrived, reward = env.step(noise, env_state, action, t)
+        obs, mean = env.observe(env_state), env.mean_reward(env_state, action, t)
+        return Step(obs, obs, action, reward, env.arrival(arrived), mean), arrived
+
+    noise = jax.eval_shape(env.noise, state.noise_key)
+    return split_off_draws(move, noise, state.env_state, jnp.int32(0), state.t)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +61,7 @@ class Play:
 
     learner: Learner
     env: Env
-    draw: Callable[[Any], list[Any]]  # what `env.step` does with its noise alone
-    move: Callable[..., tuple[Any, jax.Array]]  # and the rest of it
+    move: Staged  # from `stage`
     spec: Spec
     stop: jax.Array
     ledger: Ledger
@@ -71,47 +80,49 @@ class Play:
         found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
         return state._replace(diagnostics=found)
 
-    def block_size(self, most: int) -> int:
-        """With a horizon, a block lies within one episode."""
-        return min(most, self.spec.horizon or most)
-
-    def start_block(self, state: State, most: Any) -> tuple[Walker, jax.Array]:
-        """A walker, and how many steps it may take."""
+    def start_block(self, state: State, most: Any) -> Walker:
+        """With a horizon, a block ends with its episode."""
         if (horizon := self.spec.horizon) is not None:
             most = jnp.minimum(most, horizon - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self._perceive(state.env_state)
-        return Walker(jnp.uint32(0), state.env_state, seen, state.live, self.due(state)), room
+        may_step = (room > 0) & ~self.learner.due(state.live, seen, state.t)
+        return Walker(jnp.uint32(0), room, state.env_state, seen, state.live, may_step)
 
-    def draws(self, state: State, size: int) -> Draws:
-        """Those of the next `size` steps."""
+    def draws(self, state: State, most: int) -> Draws:
+        """Those of the next block, of at most so many steps, but for the `noise`."""
+        streams, horizon = state.streams, self.spec.horizon
 
         def draws_at(t: jax.Array) -> Draws:
-            streams, is_episodic = state.streams, self.spec.horizon is not None
-            noise = self.draw(self.env.noise(key_at(streams.noise, t)))
-            start = self.env.reset(key_at(streams.start, t + 1)) if is_episodic else None
-            return Draws(t, noise, key_at(streams.act, t), start)
+            start = None if horizon is None else self.env.reset(key_at(streams.start, t + 1))
+            return Draws(t, key_at(streams.act, t), start)
 
-        return jax.vmap(draws_at)(state.t + jnp.arange(size, dtype=jnp.int32))
+        return jax.vmap(draws_at)(state.t + jnp.arange(min(most, horizon or most), dtype=jnp.int32))
 
-    def step(self, draws: Draws, walker: Walker) -> tuple[Walker, Step, Any]:
-        """Also returns the environment's state on arrival, before any reset."""
-        t, learner = draws.t, self.learner
-        action = learner.act(walker.live, walker.seen, t, draws.key)
-        step, arrived = self.outcome(draws, walker.env_state, action)
-        step, env_state = step._replace(seen=walker.seen), arrived
+    def noise(self, state: State, times: jax.Array) -> list[Any]:
+        stream = state.streams.noise
+        return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
+
+    def act(self, draws: Draws, walker: Walker) -> tuple[Step, Any]:
+        """The first half of a step. Also returns the environment's new state, before any reset."""
+        action = self.learner.act(walker.live, walker.seen, draws.t, draws.key)
+        return self.outcome(draws, walker.env_state, walker.seen, action)
+
+    def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> Walker:
+        """The second half, in which the learner takes note."""
+        t, taken, env_state = draws.t + 1, walker.taken + 1, arrived
         if self.spec.horizon is not None:
-            env_state = select((t + 1) % self.spec.horizon == 0, draws.start, arrived)
-        transition = scaled(learner, self.spec, step)
-        live, seen = learner.track(walker.live, transition), self._perceive(env_state)
-        halted = learner.due(live, seen, t + 1) | ~self.spec.states.contains(step.next_obs)
-        return Walker(walker.taken + 1, env_state, seen, live, halted), step, arrived
+            env_state = select(t % self.spec.horizon == 0, draws.start, arrived)
+        live = self.learner.track(walker.live, scaled(self.spec, step))
+        seen = self._perceive(env_state)
+        is_free = self.spec.states.contains(step.next_obs) & ~self.learner.due(live, seen, t)
+        return Walker(taken, walker.room, env_state, seen, live, is_free & (taken < walker.room))
 
-    def outcome(self, draws: Draws, env_state: Any, action: jax.Array) -> tuple[Step, Any]:
-        arrived, reward = self.move(draws.noise, env_state, action, draws.t)
-        mean = self.env.mean_reward(env_state, action, draws.t)
-        obs, next_obs = self.env.observe(env_state), self.env.arrival(arrived)
-        return Step(obs, action, reward, next_obs, mean), arrived
+    def outcome(
+        self, draws: Draws, env_state: Any, seen: jax.Array, action: jax.Array
+    ) -> tuple[Step, Any]:
+        step, arrived = self.move.finish(draws.noise, env_state, action, draws.t)
+        return step._replace(seen=seen), arrived
 
     def end_block(self, state: State, walker: Walker, steps: Step) -> tuple[State, Block]:
         """Count the first of `steps`: those that the walker took, up to any fault."""
@@ -122,7 +133,7 @@ class Play:
         count, flags = first >> 8, first & 255  # one minimum finds both
 
         block = Block(state.t, state.totals, count, steps.reward, steps.mean)
-        transitions = jax.vmap(lambda step: scaled(self.learner, self.spec, step))(steps)
+        transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
         state = absorb(self.learner, state, walker.live, transitions, index < count)
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),

@@ -12,13 +12,12 @@ from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.batching import one_by_one, opaque
 from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.core.staging import split_off_draws
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine import blocks, lanes, learning, recording
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
 from uccrl_jax.engine.ledger import Ledger
-from uccrl_jax.engine.play import Play, Progress
+from uccrl_jax.engine.play import Play, Progress, stage
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.envs.protocol import Env, spec_outline
@@ -143,10 +142,8 @@ def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: st
     gain, error = one_by_one(lambda env: jnp.float32([env.optimal_gain, env.gain_error]), env)
     learner: Any = agent.learner(spec)
     auditor = None if state.diagnostics is None else Auditor(learner, env, gain - error)
-    noise = jax.eval_shape(env.noise, state.noise_key)
-    draw, move = split_off_draws(env.step, noise, state.env_state, jnp.int32(0), state.t)
     ledger = Ledger(env, spec.rewards, gain, marks)
-    play = Play(learner, env, draw, move, spec, stop, ledger, auditor)
+    play = Play(learner, env, stage(env, state), spec, stop, ledger, auditor)
     progress = Progress(state, ledger.first_page(state))
 
     on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])

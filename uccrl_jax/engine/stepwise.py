@@ -67,13 +67,13 @@ def update(
             raise ValueError("action must be one integer")
     else:
         action = np.int32(checks.integer("action", action, 0, spec.num_actions - 1))
-    step = learning.Step(
+    return update_unchecked(
+        state,
         checked("obs", obs, spec.states),
-        action,  # type: ignore[arg-type]
+        action,
         checked("reward", reward, spec.rewards),
         checked("next_obs", next_obs, spec.states),
     )
-    return update_unchecked(state, step)
 
 
 def checked(name: str, value: Any, box: Box) -> Any:
@@ -104,9 +104,12 @@ def act_unchecked(
 
 
 @jax.jit
-def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
+def update_unchecked(
+    state: LearnerState, obs: jax.Array, action: jax.Array, reward: jax.Array, next_obs: jax.Array
+) -> LearnerState:
     spec, learner = state.spec, state.agent.learner(state.spec)
-    step = step._replace(action=step.action.astype(jnp.int32))
+    seen = learning.perceive(learner, spec, obs)
+    step = learning.Step(obs, seen, action.astype(jnp.int32), reward, next_obs)
     if spec.horizon is not None:
         # Without a call to `act`, the last episode's log would be written over.
         state = _plan_if_due(state, step.obs, True)
@@ -115,7 +118,7 @@ def update_unchecked(state: LearnerState, step: learning.Step) -> LearnerState:
     is_last = state.t == checks.MAX_STEPS
     state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
     state = state.fail(flags | flag(Status.TOO_LONG, is_last))
-    transition = learning.scaled(learner, spec, step)
+    transition = learning.scaled(spec, step)
     live = select(state.ok, learner.track(state.live, transition), state.live)
     batch = jax.tree.map(lambda x: x[None], transition)
     return learning.absorb(learner, state, live, batch, state.ok[None])

@@ -11,7 +11,6 @@ import numpy as np
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.engine import recording, stepwise
-from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import Result
 from uccrl_jax.envs.spaces import interface
@@ -103,6 +102,6 @@ def _learn_and_act(
     """
     obs, arrival, following = jnp.split(message[:-3], 3)
     action, reward, goes_on = message[-3:]
-    state = stepwise.update_unchecked(outline.unflatten(leaves), Step(obs, action, reward, arrival))
+    state = stepwise.update_unchecked(outline.unflatten(leaves), obs, action, reward, arrival)
     action, state = stepwise.act_unchecked(state, following, goes_on > 0)
     return jax.tree.leaves(state), jnp.stack([jnp.where(state.ok, action, -1), state.episodes])
