@@ -80,9 +80,6 @@ class Compensated(NamedTuple):
         return Compensated(value, term - (value - self.value))
 
     def add_at(self, index: jax.Array, terms: jax.Array) -> "Compensated":
-        """Add at distinct flat indices. Those past the end are skipped."""
-        old = Compensated(*(x.ravel().at[index].get(mode="clip") for x in self))
-        pairs = zip(self, old.add(terms), strict=True)
-        return Compensated(
-            *(x.ravel().at[index].set(new, mode="drop").reshape(x.shape) for x, new in pairs)
-        )
+        """Add at distinct flat indices."""
+        new = Compensated(*(x.ravel().at[index].get(mode="clip") for x in self)).add(terms)
+        return jax.tree.map(lambda x, y: x.ravel().at[index].set(y).reshape(x.shape), self, new)

@@ -12,7 +12,7 @@ from jax import lax
 from uccrl_jax.core.batching import least_in_batch
 from uccrl_jax.core.sums import Compensated
 
-_UNROLL = 4
+_UNROLL = 8
 _PREFIXES = 8
 
 
@@ -23,7 +23,7 @@ class Arrivals(NamedTuple):
     """
 
     weights: Compensated  # [slots, A, M]
-    successor: jax.Array  # [slots, M] uint32, the place in each slot
+    successor: jax.Array  # [slots, M] uint16, the place in each slot; memory limits M further
     slot: jax.Array  # [M, M] int32, the inverse, by successor first; -1 where there is none
     used: jax.Array  # [M] int32
 
@@ -32,31 +32,44 @@ class Arrivals(NamedTuple):
         slots = places + -places % _UNROLL
         return cls(
             Compensated.zeros((slots, actions, places)),
-            jnp.zeros((slots, places), jnp.uint32),
+            jnp.zeros((slots, places), jnp.uint16),
             jnp.full((places, places), -1, jnp.int32),
             jnp.zeros(places, jnp.int32),
         )
 
     def add(self, actions: jax.Array, arrivals: jax.Array, weights: jax.Array) -> "Arrivals":
         """Count B transitions, each with a weight at every place: shapes [B], [B] and [B, M]."""
-        nowhere, width, size = self.weights.value.shape
+        _, width, size = self.weights.value.shape
+        listed = self._listed(arrivals, weights > 0)
+        slots = jnp.where(weights > 0, listed.slot[arrivals], 0)  # a weight of 0 can go anywhere
+        index = (slots * width + actions[:, None]) * size + jnp.arange(size, dtype=jnp.int32)[None]
+        rows = index.astype(jnp.uint32), weights
+        added, _ = lax.scan(lambda sums, row: (sums.add_at(*row), None), self.weights, rows)
+        return listed._replace(weights=added)
+
+    def _listed(self, arrivals: jax.Array, reached: jax.Array) -> "Arrivals":
+        """Give each of the arrivals [B] a slot at the places [B, M] that it was reached from."""
+        nowhere, size = self.successor.shape
         places = jnp.arange(size, dtype=jnp.int32)
 
-        def add_one(i: jax.Array, carry: tuple[Arrivals, jax.Array]) -> tuple[Arrivals, jax.Array]:
-            old, known = carry
-            is_new = (weights[i] > 0) & (known < 0)
-            slot = jnp.where(is_new, old.used, known)
-            index = jnp.where(weights[i] > 0, slot, nowhere)
-            new = Arrivals(
-                old.weights.add_at((index * width + actions[i]) * size + places, weights[i]),
-                old.successor.at[index, places].set(arrivals[i].astype(jnp.uint32), mode="drop"),
-                old.slot.at[arrivals[i]].set(slot),
-                old.used + is_new.astype(jnp.int32),
-            )
-            # Read after writing: XLA copies a table that is read before it is written.
-            return new, new.slot[arrivals.at[i + 1].get(mode="clip")]
+        def missing(slot: jax.Array) -> jax.Array:
+            return reached & (slot[arrivals] < 0)
 
-        return lax.fori_loop(0, len(actions), add_one, (self, self.slot[arrivals[0]]))[0]
+        def list_first(carry: tuple[Arrivals, jax.Array]) -> tuple[Arrivals, jax.Array]:
+            old, unlisted = carry
+            i = lax.argmax(unlisted.any(axis=1), 0, jnp.int32)
+            is_new, arrival = unlisted[i], arrivals[i]
+            entry = old.successor.at[jnp.where(is_new, old.used, nowhere), places]
+            new = old._replace(
+                successor=entry.set(arrival.astype(jnp.uint16), mode="drop"),
+                slot=old.slot.at[arrival].set(jnp.where(is_new, old.used, old.slot[arrival])),
+                used=old.used + is_new.astype(jnp.int32),
+            )
+            return new, missing(new.slot)
+
+        first = self._replace(weights=None), missing(self.slot)
+        listed, _ = lax.while_loop(lambda c: ~least_in_batch(~c[1].any()), list_first, first)
+        return listed._replace(weights=self.weights)
 
     def scaled(self, factor: jax.Array) -> "Arrivals":
         def scale(slot: jax.Array, weights: Compensated) -> Compensated:
@@ -76,10 +89,14 @@ class Arrivals(NamedTuple):
             -least_in_batch(-x) for x in (last // stride, -(-self.used.max() // _UNROLL))
         )
 
+        mask = 2 ** (places - 1).bit_length() - 1  # quicker than XLA's clamp of each index
+
         def on_prefix(size: int, values: jax.Array) -> jax.Array:
+            values = jnp.pad(values, (0, mask + 1 - places))
+
             def add_slots(group: jax.Array, total: jax.Array) -> jax.Array:
                 successors = _rows(self.successor, _UNROLL * group, _UNROLL, size)
-                ahead = values.at[successors].get(mode="promise_in_bounds")
+                ahead = values.at[successors & mask].get(mode="promise_in_bounds")
                 for i in range(_UNROLL):
                     total += (
                         ahead[i][None] * _rows(self.weights.value, _UNROLL * group + i, 1, size)[0]
