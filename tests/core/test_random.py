@@ -37,3 +37,12 @@ def test_log_gamma_follows_its_law():
     )
     for shape, column in zip(shapes.astype(float), draws.T, strict=True):
         assert stats.kstest(column, stats.loggamma(shape).cdf).pvalue > 1e-3
+
+
+def test_a_tables_hash_is_not_fused_into_a_reduction():
+    """With 8 columns in place of these 4, such a kernel takes minutes to compile."""
+    best = jax.jit(lambda key: random.uniform_table(key, (32, 4)).argmax(axis=1))
+    kernels = best.lower(jax.random.key(0)).compile().as_text().split("\n\n")
+    reductions = [text for text in kernels if text.startswith("%") and " reduce(" in text]
+    assert reductions
+    assert all(text.count(" xor(") < 10 for text in reductions)

@@ -60,6 +60,30 @@ def test_memory_does_not_grow_with_the_horizon_and_the_scalar_loop_is_fused():
     assert re.search(r"s32\[1025\].* call\(.*xla_cpu_small_call", long.as_text())
 
 
+@pytest.mark.rounding
+def test_a_heavy_step_gives_the_same_run_and_the_learners_half_is_fused():
+    def search(u, state, action):
+        return state / 2 + (np.arange(512, dtype=np.float32) < 512 * u).sum() / 1024, pay(
+            state, action
+        )
+
+    def formula(u, state, action):
+        return state / 2 + jnp.ceil(512 * u) / 1024, pay(state, action)
+
+    def pay(state, action):
+        return jnp.where(action == 1, state[0], 0.5)
+
+    def compiled(step):
+        env = walk(step=step, noise=jax.random.uniform)
+        run = jax.jit(lambda key: uj.run(uj.UCCRL(cells=4), env, key, 5000, schedule="blocks"))
+        return run.lower(keys(1)[0]).compile()
+
+    with jax.numpy_dtype_promotion("standard"):
+        heavy, light = compiled(search), compiled(formula)
+    assert_same_bits(heavy(keys(1)[0]), light(keys(1)[0]))
+    assert re.search(r"s32\[1025\].* call\(.*xla_cpu_small_call", heavy.as_text())
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_accelerator_schedule_lowers(platform):
     text = jax.export.export(program(10**6), platforms=[platform])(keys(7)).mlir_module()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests import numpy_reference as plain
 from uccrl_jax import kernels
 from uccrl_jax.estimation.grid import Grid
-from uccrl_jax.estimation.smoothing import Smoother, smoother
+from uccrl_jax.estimation.smoothing import Smoother, smooth, smoother
 
 KERNEL, LADDER = kernels.epanechnikov(4), (0.0, 0.02, 0.1, 0.5, 1.0)
 
@@ -32,7 +32,7 @@ def test_atoms_stay_on_their_edge():
     tables = smoother(KERNEL, Grid((8,), (64,), atoms=True), "reflect", LADDER)
     counts = np.zeros((1, 66), np.int32)
     counts[0, [0, -1]] = 1, 3
-    np.testing.assert_array_equal(tables.masses(counts, 3)[0], [0.25, 0, 0, 0, 0, 0, 0, 0.75])
+    np.testing.assert_array_equal(smooth(counts, tables.matrices(3))[0], [1, 0, 0, 0, 0, 0, 0, 3])
 
 
 def test_smooths_axis_by_axis():
@@ -40,7 +40,9 @@ def test_smooths_axis_by_axis():
     counts = np.random.default_rng(0).integers(0, 5, (8, 16), np.int32)
     product = np.kron(plain.smoothing_matrix(2, 8, 0.5), plain.smoothing_matrix(4, 16, 0.5))
     expected = counts.ravel() @ product / counts.sum()
-    np.testing.assert_allclose(tables.masses(counts[None], 3)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(
+        smooth(counts[None], tables.matrices(3))[0] / int(counts.sum()), expected, atol=1e-6
+    )
     assert tables.variance[3] + 1 == pytest.approx(8 * (product**2).sum(axis=1).max(), rel=1e-4)
 
 
@@ -52,7 +54,9 @@ def test_refresh_recomputes_just_the_stale_rows(seed, share):
     level, stale = rng.integers(0, 3, 30, np.int32), rng.random(30) < share
     fresh = np.einsum("rb,rbc->rc", counts, np.asarray(tables.weights[0])[level])
     expected = np.where(stale[:, None], fresh / counts.sum(axis=1, keepdims=True), old)
-    got = jax.jit(Smoother.refresh)(tables, old, counts, level, stale)
+    got = jax.jit(Smoother.refresh)(
+        tables, old, counts, np.float32(counts.sum(axis=1)), level, stale
+    )
     np.testing.assert_allclose(got, expected, atol=1e-6)
 
 

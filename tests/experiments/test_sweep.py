@@ -6,7 +6,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import compilations, riverswim, walk
-from uccrl_jax.experiments import batches, storage
+from uccrl_jax.experiments import batches, execution, storage
 
 TILT, AGENTS, SEEDS = uj.envs.CosineTilt(), [uj.UCCRLKD(), uj.UCCRL()], [5, 0, 2**32 - 1]
 
@@ -53,7 +53,8 @@ def test_other_seeds_and_leaves_do_not_compile(data):
 
 
 def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_path):
-    monkeypatch.setattr(batches, "schedule_for", lambda device: "lanes")
+    for module in (batches, execution):
+        monkeypatch.setattr(module, "schedule_for", lambda device: "lanes")
     seen = []
     uj.sweep(AGENTS[1], TILT, SEEDS, 3000, out=tmp_path, progress=lambda *done: seen.append(done))
     more = uj.sweep(AGENTS[1], TILT, [*SEEDS, *range(10, 20)], 3000, out=tmp_path)

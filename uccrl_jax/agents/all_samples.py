@@ -58,7 +58,7 @@ class AllSamplesLearner(Learner):
         samples = Transition(states, numbers.astype(jnp.int32), numbers, states)
         return Live(jnp.int32(0), jnp.int32(-1), samples, numbers + math.inf, jnp.float32(1)), None
 
-    def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
+    def due(self, live: Live, seen: jax.Array, t: jax.Array) -> jax.Array:
         return (live.taken % self.shape[0] == 0) & (live.planned != live.taken)
 
     def out_of_room(self, live: Live) -> jax.Array:
@@ -70,9 +70,9 @@ class AllSamplesLearner(Learner):
         live = live._replace(planned=live.taken, q=self._induction(live))
         return live, None, Episode.exact(live.q.min())
 
-    def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+    def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         stage = t % self.shape[0]
-        q = self._interpolate(live, live.q[stage], stage, obs)
+        q = self._interpolate(live, live.q[stage], stage, seen)
         return greedy(q, jnp.stack(uniforms(key, len(q))))
 
     def track(self, live: Live, transition: Transition) -> Live:
@@ -115,7 +115,7 @@ class AllSamplesLearner(Learner):
 
         Without optimism it is the lowest Lipschitz function over the samples, and at least 0.
         """
-        slack = self._slope(stage) * self.similarity.distances(x, live.samples.obs[stage])
+        slack = self._slope(stage) * self.similarity.distances(x, live.samples.seen[stage])
         q, most = jnp.broadcast_to(q, slack.shape), (self.shape[0] - stage).astype(jnp.float32)
 
         def of(action: int) -> jax.Array:

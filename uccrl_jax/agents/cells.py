@@ -13,7 +13,7 @@ from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Tr
 from uccrl_jax.core import checks, sums, theory
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniform_table
-from uccrl_jax.core.rows import at
+from uccrl_jax.core.rows import at, side_by_side
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
@@ -51,24 +51,25 @@ class CellAgent(Agent, kw_only=True):
         cells: Any = self.cells
         return Grid(cells, cells)
 
-    def _with_histogram(self, spec: Spec, total_steps: int) -> Self:
-        """Resolve the span, and UCCRL's cells."""
-        agent = self._with_cells(spec, histogram_cells(spec, total_steps))
+    def cells_for(self, spec: Spec, steps: int) -> int:
+        """The default cells per axis for a horizon: here, UCCRL's."""
+        alpha = spec.smoothness.alpha if spec.smoothness else 1.0
+        return theory.uccrl_cells(steps, alpha=alpha, dim=spec.dim)
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        return self._with_cells(spec, self.cells_for(spec, total_steps))._with_span(spec)
+
+    def _with_cells(self, spec: Spec, default: int) -> Self:
+        agent = self._replace(cells=resolve_cells(self.cells, spec, default))
         check_memory(agent.histogram_grid, spec.num_actions)
         return agent
 
-    def _with_cells(self, spec: Spec, default: int) -> Self:
-        """Resolve the cells and the span. A span of None or 0 stands for max(1, ½·ln t)."""
-        cells = resolve_cells(self.cells, spec, default)
+    def _with_span(self, spec: Spec) -> Self:
+        """Take the span that is declared. None or 0 stands for max(1, ½·ln t)."""
         checks.unbatched(self, "max_span")
         if self.max_span is not None or spec.span is None:
-            return self._replace(cells=cells)
-        return self._replace(cells=cells, max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
-
-
-def histogram_cells(spec: Spec, steps: int) -> int:
-    alpha = spec.smoothness.alpha if spec.smoothness else 1.0
-    return theory.uccrl_cells(steps, alpha=alpha, dim=spec.dim)
+            return self
+        return self._replace(max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
 
 
 def resolve_cells(given: Any, spec: Spec, default: int) -> tuple[int, ...]:
@@ -154,10 +155,8 @@ class CellLearner(Learner):
 
     def confidence_set(self, stats: Stats, t: jax.Array) -> ConfidenceSet:
         """What is plausible after t steps. A learner without L1 balls has radii of NaN."""
-        none, cells = (
-            jnp.full(self.pairs, math.nan, jnp.float32),
-            jnp.arange(self.grid.size, dtype=jnp.int32),
-        )
+        none = jnp.full(self.pairs, math.nan, jnp.float32)
+        cells = jnp.arange(self.grid.size, dtype=jnp.int32)
         return ConfidenceSet(stats.visits, stats.mean_rewards, none, stats.histogram, none, cells)
 
     def span_bound(self, t: jax.Array) -> Scalar:
@@ -191,8 +190,8 @@ class CellLearner(Learner):
     def perceive(self, obs: jax.Array) -> jax.Array:
         return self.grid.cell(obs).astype(jnp.uint32)  # unsigned: no test for a negative index
 
-    def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
-        return at(live.budget, self._budget_cell(live, obs)) <= 0  # line 10
+    def due(self, live: Live, seen: jax.Array, t: jax.Array) -> jax.Array:
+        return at(live.budget, self._budget_cell(live, seen)) <= 0  # line 10
 
     def plan(
         self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
@@ -213,31 +212,32 @@ class CellLearner(Learner):
         episode = Episode(plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged)
         return live, stats._replace(bias=plan.bias, model=model), episode
 
-    def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        return at(live.policy, obs)
+    def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+        return at(live.policy, seen)
 
     def track(self, live: Live, transition: Transition) -> Live:
-        cell = self._budget_cell(live, transition.obs)
+        cell = self._budget_cell(live, transition.seen)
         left = at(live.budget, cell) - 1
         return live._replace(budget=lax.dynamic_update_index_in_dim(live.budget, left, cell, 0))
 
     def absorb(self, stats: Stats, live: Live, transitions: Transition, valid: jax.Array) -> Stats:
-        pair = transitions.obs.astype(jnp.int32) * self.spec.num_actions + transitions.action
+        pair = transitions.seen.astype(jnp.int32) * self.spec.num_actions + transitions.action
         slot = pair * math.prod(self.grid.slots) + self.grid.slot(transitions.next_obs)
 
-        def add(table: jax.Array, index: jax.Array, amount: Scalar) -> jax.Array:
-            amount = jnp.where(valid, amount, 0).astype(jnp.int32)
-            return table.ravel().at[index].add(amount, mode="clip").reshape(table.shape)
+        def add(table: jax.Array, index: jax.Array, amounts: Scalar) -> jax.Array:
+            index = jnp.where(valid, index, len(table)).astype(jnp.uint32)
+            return table.at[index].add(amounts, mode="drop")
 
-        def add_up(total: sums.Sum, terms: jax.Array) -> sums.Sum:
-            # One digit is precise to 10^-6, far inside any radius.
-            return total.add(add(jnp.zeros_like(stats.visits), pair, sums.digits(terms)[0]))
-
+        # One digit is precise to 10^-6, far inside any radius.
+        powers = [transitions.reward, transitions.reward**2][: 1 + self.agent.needs_squares]
+        terms = side_by_side([jnp.ones_like(pair), *(sums.digits(x)[0] for x in powers)])
+        blank = jnp.zeros((stats.visits.size, terms.shape[1]), jnp.int32)
+        visits, rewards, *squares = add(blank, pair, terms).T.reshape(-1, *self.pairs)
         return stats._replace(
-            visits=add(stats.visits, pair, 1),
-            rewards=add_up(stats.rewards, transitions.reward),
-            squares=stats.squares and add_up(stats.squares, transitions.reward**2),
-            counts=add(stats.counts, slot, 1),
+            visits=stats.visits + visits,
+            rewards=stats.rewards.add(rewards),
+            squares=stats.squares and stats.squares.add(*squares),
+            counts=add(stats.counts.ravel(), slot, 1).reshape(stats.counts.shape),
         )
 
     def exploit(self, live: Live, stats: Stats, t: jax.Array) -> Live:

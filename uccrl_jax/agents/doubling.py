@@ -78,8 +78,8 @@ class DoublingLearner(CellLearner):
         live, stats = super().init(key)
         return PhasedLive(*live, live.policy, jnp.int32(-1)), stats
 
-    def due(self, live: Any, obs: jax.Array, t: jax.Array) -> jax.Array:
-        return super().due(live, obs, t) | (t > live.last_step)
+    def due(self, live: Any, seen: jax.Array, t: jax.Array) -> jax.Array:
+        return super().due(live, seen, t) | (t > live.last_step)
 
     def _budget_cell(self, live: Any, cell: jax.Array) -> jax.Array:
         return at(live.stands_for, cell).astype(jnp.uint32)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
+from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition, scale_note
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
@@ -39,8 +39,7 @@ class EpisodicAgent(Agent, kw_only=True):
         )
 
     def notes(self) -> list[str]:
-        found = ["as published"] if self.as_published else []
-        return found if self.scale == 1 else [*found, f"bonus × {self.scale:g}"]
+        return ["as published"] * self.as_published + scale_note("bonus", self.scale)
 
 
 def check_model_size(places: int, spec: Spec, setting: str) -> None:
@@ -134,7 +133,7 @@ class EpisodicLearner(Learner):
             table = jnp.broadcast_to(most[:, None], (horizon + 1, self.size))
         return Live(jnp.int32(horizon), self.init_places(), model, log, table, jnp.float32(1)), None
 
-    def due(self, live: Live, obs: jax.Array, t: jax.Array) -> jax.Array:
+    def due(self, live: Live, seen: jax.Array, t: jax.Array) -> jax.Array:
         return live.stage == self.horizon
 
     def plan(
@@ -145,13 +144,13 @@ class EpisodicLearner(Learner):
             live = live._replace(table=self._induction(live))
         return live, None, Episode.exact(live.model.weight.value.max() + live.table[0].max())
 
-    def act(self, live: Live, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        q = self._q(live, self.locate(live.places, obs), t % self.horizon)
+    def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+        q = self._q(live, self.locate(live.places, seen), t % self.horizon)
         return greedy(q, None if self.agent.as_published else jnp.stack(uniforms(key, len(q))))
 
     def track(self, live: Live, transition: Transition) -> Live:
         table, stage = live.table, live.stage
-        places, source = self.settle(live.places, transition.obs)
+        places, source = self.settle(live.places, transition.seen)
         if self.is_greedy:
             best = self._q(live, source, stage).max()
             table = table.at[stage, source].min(best)

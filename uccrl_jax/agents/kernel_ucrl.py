@@ -8,13 +8,14 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.cells import CellAgent, CellLearner, Stats, check_memory, resolve_cells
+from uccrl_jax.agents.cells import CellAgent, CellLearner, Stats
+from uccrl_jax.agents.protocol import scale_note
 from uccrl_jax.core import checks, theory
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import kernels
-from uccrl_jax.estimation.grid import Grid, describe_cells
-from uccrl_jax.estimation.smoothing import smoother
+from uccrl_jax.estimation.grid import describe_cells
+from uccrl_jax.estimation.smoothing import smooth, smoother
 from uccrl_jax.planning.value_iteration import RESOLUTION, Backup
 
 BONUSES = ("bernstein", "hoeffding")
@@ -58,12 +59,10 @@ class KernelUCRL(CellAgent, kw_only=True):
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", "bandwidth", "max_span")
-        default = theory.uccrl_cells(total_steps, alpha=1.0, dim=spec.dim)
-        cells = resolve_cells(self.cells, spec, default)
-        check_memory(Grid(cells, cells), spec.num_actions)
+        agent = self._with_cells(spec, theory.uccrl_cells(total_steps, alpha=1.0, dim=spec.dim))
         if spec.num_states:  # numbered states have no neighbours
-            return self._replace(cells=cells, bandwidth=0 * self.bandwidth, smoothing=False)
-        return self._replace(cells=cells)
+            return agent._replace(bandwidth=0 * self.bandwidth, smoothing=False)
+        return agent
 
     def learner(self, spec: Spec) -> "PooledLearner":
         return PooledLearner(self, spec, self.histogram_grid)
@@ -71,8 +70,7 @@ class KernelUCRL(CellAgent, kw_only=True):
     def notes(self) -> list[str]:
         found = ["no pooling"] * bool(self.bandwidth == 0) + ["smoothed"] * self.smoothing
         found += ["Hoeffding bonus"] * (self.bonus == "hoeffding")
-        found += [] if self.scale == 1 else [f"bonus × {self.scale:g}"]
-        return [*found, describe_cells(self.cells)]
+        return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,10 +144,9 @@ class PooledLearner(CellLearner):
             return masses
         width = min(1.5 / max(self.grid.cells), 0.5)
         blur = smoother(kernels.epanechnikov(2), self.grid, "reflect", (width,))
-        blurred = blur.masses(stats.counts.reshape(-1, *self.grid.slots), jnp.int32(0))
-        return (
-            masses + (blurred.reshape(masses.shape) - masses) * (2 / (2 + stats.samples))[..., None]
-        )
+        blurred = smooth(stats.counts.reshape(-1, *self.grid.slots), blur.matrices(0))
+        blurred = blurred.reshape(masses.shape) / stats.samples[..., None]
+        return masses + (blurred - masses) * (2 / (2 + stats.samples))[..., None]
 
 
 def _variance(moments: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents import doubling
 from uccrl_jax.agents.cells import CellAgent, CellLearner, Stats
-from uccrl_jax.agents.protocol import ConfidenceSet
+from uccrl_jax.agents.protocol import ConfidenceSet, scale_note
 from uccrl_jax.core import checks
 from uccrl_jax.core.functions import as_pytree
 from uccrl_jax.core.pytree import Scalar, static
@@ -49,10 +49,6 @@ class OptimisticAgent(CellAgent, kw_only=True):
     def needs_total_steps(self) -> bool:
         return self.cells is None and not self.doubling
 
-    def cells_for(self, spec: Spec, steps: int) -> int:
-        """The paper's cells per axis for a horizon."""
-        raise NotImplementedError
-
     def on_grid(self, spec: Spec) -> CellLearner:
         """The learner that keeps these cells for good."""
         raise NotImplementedError
@@ -62,10 +58,10 @@ class OptimisticAgent(CellAgent, kw_only=True):
 
     def notes(self) -> list[str]:
         sets = f"{'own' if self.radius or self.estimator else self.confidence} radii"
-        sets += "" if self.scale == 1 else f" × {self.scale:g}"
-        return [sets, "doubling up to " * self.doubling + describe_cells(self.cells)]
+        cells = "doubling up to " * self.doubling + describe_cells(self.cells)
+        return [*(scale_note(sets, self.scale) or [sets]), cells]
 
-    def _resolve_cells(self, spec: Spec, total_steps: int) -> Self:
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", "delta")
         if self.confidence in ("certified", "paper") and spec.smoothness is None:
             raise ValueError(
@@ -73,8 +69,8 @@ class OptimisticAgent(CellAgent, kw_only=True):
                 'smoothness=(alpha, kappa, L_r, L_s, L_kappa) to make_env, or use "tight"'
             )
         if not self.doubling:
-            return self._with_cells(spec, self.cells_for(spec, total_steps))
-        agent = self._with_cells(spec, doubling.finest(self, spec))
+            return super().resolve(spec, total_steps)
+        agent = self._with_cells(spec, doubling.finest(self, spec))._with_span(spec)
         doubling.check(agent, spec)
         return agent
 
@@ -104,12 +100,12 @@ class OptimisticLearner(CellLearner):
 
     def backup(self, stats: Stats, t: jax.Array, key: jax.Array) -> tuple[Backup, Estimate]:
         estimate = self._estimate(stats, t)
-        sets = self._scaled(stats, estimate)
+        sets = self._scaled(stats, estimate, t)
         rewards = jnp.minimum(sets.rewards + sets.reward_radius, 1)
         return optimistic_backup(rewards, sets.masses, sets.transition_radius), estimate
 
     def confidence_set(self, stats: Stats, t: jax.Array) -> ConfidenceSet:
-        return self._scaled(stats, self._estimate(stats, t))
+        return self._scaled(stats, self._estimate(stats, t), t)
 
     def _estimate(self, stats: Stats, t: jax.Array) -> Estimate:
         """The stock estimate, less what the user's functions replace. XLA drops what is unused."""
@@ -130,14 +126,14 @@ class OptimisticLearner(CellLearner):
             estimate = _take("radius", returned, estimate, "reward_radius", "transition_radius")
         return estimate
 
-    def _scaled(self, stats: Stats, estimate: Estimate) -> ConfidenceSet:
+    def _scaled(self, stats: Stats, estimate: Estimate, t: jax.Array) -> ConfidenceSet:
         """Of a pair that was never played, anything is plausible."""
         played, scale = stats.visits > 0, self.agent.scale
         masses = jnp.where(played[..., None], estimate.masses, 0)
         masses, radius = radii.onto_simplex(masses, scale * estimate.transition_radius)
         reward_radius = jnp.where(played, scale * estimate.reward_radius, 1)
-        cells = jnp.arange(self.grid.size, dtype=jnp.int32)
-        return ConfidenceSet(stats.visits, stats.mean_rewards, reward_radius, masses, radius, cells)
+        sets = super().confidence_set(stats, t)
+        return sets._replace(reward_radius=reward_radius, masses=masses, transition_radius=radius)
 
 
 def _take(name: str, returned: Any, estimate: Estimate, *fields: str) -> Estimate:

@@ -5,14 +5,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.core.pytree import Pytree
+from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.envs.spec import Spec
 
 
 class Transition(NamedTuple):
     """One step, with states and reward scaled to [0, 1]."""
 
-    obs: jax.Array  # as the learner perceives it
+    seen: jax.Array  # the state, as the learner perceives it
     action: jax.Array  # [] int32
     reward: jax.Array  # []
     next_obs: jax.Array  # [d]
@@ -67,15 +67,15 @@ class Learner:
         """What `due`, `act` and a transition get for a state [d]. It is worked out once a step."""
         return obs
 
-    def due(self, live: Any, obs: jax.Array, t: jax.Array) -> jax.Array:
-        """Whether to plan before acting at `obs`. It must be False right after a plan."""
+    def due(self, live: Any, seen: jax.Array, t: jax.Array) -> jax.Array:
+        """Whether to plan before acting. It must be False right after a plan."""
         raise NotImplementedError
 
     def plan(self, live: Any, stats: Any, t: jax.Array, key: jax.Array) -> tuple[Any, Any, Episode]:
         """Start an episode. Returns `live`, `stats` and what was found."""
         raise NotImplementedError
 
-    def act(self, live: Any, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+    def act(self, live: Any, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         raise NotImplementedError
 
     def track(self, live: Any, transition: Transition) -> Any:
@@ -115,3 +115,8 @@ class Agent(Pytree):
     def learner(self, spec: Spec) -> Learner:
         """The learner of resolved settings. Tables that all seeds share are built here."""
         raise NotImplementedError
+
+
+def scale_note(what: str, scale: Scalar) -> list[str]:
+    """For `Agent.notes`: nothing at the default scale."""
+    return [] if scale == 1 else [f"{what} × {scale:g}"]

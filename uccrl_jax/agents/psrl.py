@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import CellAgent, CellLearner, Stats
+from uccrl_jax.agents.protocol import scale_note
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import log_gamma
@@ -34,13 +35,13 @@ class PSRL(CellAgent, kw_only=True):
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale")
-        return self._with_histogram(spec, total_steps)
+        return super().resolve(spec, total_steps)
 
     def learner(self, spec: Spec) -> "SamplingLearner":
         return SamplingLearner(self, spec, self.histogram_grid)
 
     def notes(self) -> list[str]:
-        return [f"spread × {self.scale:g}"] * bool(self.scale != 1) + [describe_cells(self.cells)]
+        return [*scale_note("spread", self.scale), describe_cells(self.cells)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import CellAgent, CellLearner, Stats
+from uccrl_jax.agents.protocol import scale_note
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
@@ -41,13 +42,13 @@ class SCCALPlus(CellAgent, kw_only=True):
         checks.unbatched(self, "scale", "delta")
         if spec.span is not None:  # an infinite bound says nothing
             spec = spec._replace(span=jnp.where(jnp.isinf(spec.span), 0, spec.span))
-        return self._with_histogram(spec, total_steps)
+        return super().resolve(spec, total_steps)
 
     def learner(self, spec: Spec) -> "BonusLearner":
         return BonusLearner(self, spec, self.histogram_grid)
 
     def notes(self) -> list[str]:
-        return [f"bonus × {self.scale:g}"] * bool(self.scale != 1) + [describe_cells(self.cells)]
+        return [*scale_note("bonus", self.scale), describe_cells(self.cells)]
 
 
 @dataclasses.dataclass(frozen=True)

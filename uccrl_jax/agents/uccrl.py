@@ -1,12 +1,11 @@
 """UCCRL (Ortner and Ryabko, 2012)."""
 
 import dataclasses
-from typing import Self
 
 import jax.numpy as jnp
 
 from uccrl_jax.agents.bernstein import BernsteinLearner
-from uccrl_jax.agents.cells import CellLearner, Stats, check_memory, histogram_cells
+from uccrl_jax.agents.cells import CellLearner, Stats
 from uccrl_jax.agents.optimism import Estimate, OptimisticAgent, OptimisticLearner
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import radii
@@ -41,14 +40,6 @@ class UCCRL(OptimisticAgent, kw_only=True):
     @property
     def needs_squares(self) -> bool:
         return self.confidence == "bernstein"
-
-    def cells_for(self, spec: Spec, steps: int) -> int:
-        return histogram_cells(spec, steps)
-
-    def resolve(self, spec: Spec, total_steps: int) -> Self:
-        agent = self._resolve_cells(spec, total_steps)
-        check_memory(agent.histogram_grid, spec.num_actions)
-        return agent
 
     def on_grid(self, spec: Spec) -> CellLearner:
         kind = BernsteinLearner if self.confidence == "bernstein" else HistogramLearner

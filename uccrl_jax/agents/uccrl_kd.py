@@ -69,11 +69,10 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         return theory.uccrl_kd_cells(steps, alpha=known.alpha, kappa=known.kappa, dim=spec.dim)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        agent: Any = self._resolve_cells(spec, total_steps)
+        agent: Any = super().resolve(spec, total_steps)
         known, kappa = spec.smoothness, (spec.smoothness or _ASSUMED).kappa
         if spec.num_states:
             # Every state is an atom, so there is nothing to smooth.
-            check_memory(agent.histogram_grid, spec.num_actions)
             return agent._replace(kernel=None, bandwidth=None, boundary=None, atoms=None, bins=None)
 
         kernel = self.kernel or kernels.epanechnikov(kernels.order_for(kappa))
@@ -130,10 +129,9 @@ class KernelLearner(OptimisticLearner):
             level = jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
 
         def smooth(level: jax.Array) -> jax.Array:
-            rows = last.masses.reshape(-1, self.grid.size)
-            return self.smoother.refresh(rows, counts, level.ravel(), stale).reshape(
-                last.masses.shape
-            )
+            rows, samples = last.masses.reshape(-1, self.grid.size), stats.samples.ravel()
+            fresh = self.smoother.refresh(rows, counts, samples, level.ravel(), stale)
+            return fresh.reshape(last.masses.shape)
 
         masses = smooth(level)
         if self.published is None:
@@ -159,9 +157,8 @@ class KernelLearner(OptimisticLearner):
             inside = counts[(slice(1, -1),) * counts.ndim] if self.grid.atoms else counts
             h = cross_validate(inside, self.transform, self.agent.boundary)
             nearest = lax.argmin(jnp.abs(jnp.log(self.smoother.bandwidth / h)), 0, jnp.int32)
-            return jnp.where(
-                nearest == 1, 0, nearest
-            )  # at its floor, the data ask for no smoothing
+            # At its floor, the data ask for no smoothing.
+            return jnp.where(nearest == 1, 0, nearest)
 
         return update_where(stale, fit, level)
 

@@ -1,6 +1,7 @@
 """The subcommands."""
 
 import functools
+import gc
 import inspect
 import io
 import os
@@ -206,6 +207,7 @@ def main(args: list[str] | None = None) -> None:
     """Bad input ends in one message and exit status 2."""
     if args is None:  # a program that calls this keeps its own settings
         _cache_compilation()
+        gc.freeze()  # or the collector would go through JAX's modules again and again
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

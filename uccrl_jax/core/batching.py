@@ -28,7 +28,7 @@ def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
         inputs = [next(tied) if jnp.ndim(x) == 0 else x for x in inputs]
         return call(inputs[: len(consts)], inputs[len(consts) :])
 
-    return jax.tree.structure(shapes).unflatten(looped(consts, jax.tree.leaves(args)))
+    return _like(shapes, looped(consts, jax.tree.leaves(args)))
 
 
 def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
@@ -54,7 +54,7 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
 
     grouped = custom_vmap(alone)
     grouped.def_vmap(together)
-    return jax.tree.structure(shapes).unflatten(grouped(consts, jax.tree.leaves(tree)))
+    return _like(shapes, grouped(consts, jax.tree.leaves(tree)))
 
 
 def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], list[Any], Any]:
@@ -68,6 +68,10 @@ def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any]
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves)
 
     return call, list(closed.consts), shapes
+
+
+def _like(tree: Any, leaves: list[Any]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def opaque(tree: Tree) -> Tree:
@@ -103,14 +107,14 @@ def update_where(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) 
 def computed_once(needed: jax.Array, compute: Callable[[], Tree]) -> Tree:
     """`compute()`, or zeros unless `needed`. XLA would repeat it inside each of its consumers."""
     call, consts, shapes = _hoist(compute)
-    leaves, output = jax.tree.flatten(shapes)
-    branches = lambda: call(consts, []), lambda: [jnp.zeros_like(x) for x in leaves]
-    return output.unflatten(lax.cond(needed, *branches))
+    branches = lambda: _like(shapes, call(consts, [])), lambda: jax.tree.map(jnp.zeros_like, shapes)
+    return lax.cond(needed, *branches)
 
 
 def as_one_kernel(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """`update(tree)` if `needed`, in a loop that runs once: XLA compiles a small loop whole."""
-    return lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), (needed, tree))[1]
+    first: tuple[Any, Tree] = needed, tree
+    return lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), first)[1]
 
 
 def on_host(function: Callable[..., Tree], *args: Any) -> Tree:

@@ -1,4 +1,4 @@
-"""A block's random draws, laid out so that XLA makes them in one pass."""
+"""Tables, laid out so that XLA makes them in one pass and reads them in a scalar loop."""
 
 import math
 from collections.abc import Callable
@@ -18,12 +18,19 @@ def at(table: jax.Array, index: jax.Array) -> jax.Array:
     return lax.dynamic_index_in_dim(table, index, keepdims=False)
 
 
-class Rows(Pytree):
-    """Arrays with a common first axis, whose small float32 members are stored side by side.
+def side_by_side(columns: list[jax.Array]) -> jax.Array:
+    """`jnp.stack(columns, axis=1)`, in one pass.
 
-    XLA computes each array apart, and repeats the hashes that they share. It would do so in a
-    `concatenate` too, but not in the chain of `where` that builds this table.
+    XLA computes each part of a `concatenate` apart, and repeats the work that they share.
     """
+    table, place = columns[0][:, None], lax.iota(jnp.int32, len(columns))[None]
+    for j, column in enumerate(columns[1:], 1):
+        table = jnp.where(place == j, column[:, None], table)
+    return table
+
+
+class Rows(Pytree):
+    """Arrays with a common first axis. Small float32 ones are in one table, and hashed for once."""
 
     table: jax.Array  # [B, columns]
     others: list[Any]  # None for those in the table
@@ -37,9 +44,7 @@ class Rows(Pytree):
             if x.dtype == jnp.float32 and 0 < x.size // len(x) <= WIDEST - len(columns):
                 columns.extend(x.reshape(len(x), -1).T)
                 others[which] = None
-        table, place = jnp.zeros((1, len(columns)), jnp.float32), lax.iota(jnp.int32, len(columns))
-        for j, column in enumerate(columns):
-            table = jnp.where(place[None] == j, column[:, None], table)
+        table = side_by_side(columns) if columns else jnp.zeros((1, 0), jnp.float32)
         return cls(table, others, tuple(x.shape[1:] for x in arrays))
 
     def all(self) -> list[Any]:

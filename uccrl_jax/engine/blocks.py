@@ -34,7 +34,7 @@ def play_out(play: Play, progress: Progress) -> Progress:
     def block(progress: Progress) -> Progress:
         state = _plan_if_due(play, progress.state)
         start, draws = play.start_block(state, BLOCK), play.draws(state, BLOCK)
-        noise = computed_once(start.room > 0, lambda: Rows.of(play.noise(state, draws.t)))
+        noise = computed_once(start.room > 0, lambda: Rows.of(play.noise(state, len(draws.t))))
         walker, steps = walk(play, start, draws._replace(noise=noise))
         ended, paid = play.end_block(state, walker, steps)
         page = lax.while_loop(

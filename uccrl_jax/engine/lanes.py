@@ -38,7 +38,7 @@ def play_out(play: Play, progress: Progress) -> Progress:
         state, page = progress
         walker = play.start_block(state, jnp.clip(play.ledger.next_mark(page) - state.t, 0, BLOCK))
         draws = play.draws(state, BLOCK)
-        draws = draws._replace(noise=play.noise(state, draws.t))
+        draws = draws._replace(noise=play.noise(state, len(draws.t)))
         state, paid = play.end_block(state, *lax.scan(step, walker, draws))
         return Progress(state, play.ledger.record(page, paid, state))
 

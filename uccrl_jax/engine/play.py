@@ -99,8 +99,8 @@ class Play:
 
         return jax.vmap(draws_at)(state.t + jnp.arange(min(most, horizon or most), dtype=jnp.int32))
 
-    def noise(self, state: State, times: jax.Array) -> list[Any]:
-        stream = state.streams.noise
+    def noise(self, state: State, size: int) -> list[Any]:
+        stream, times = state.streams.noise, state.t + jnp.arange(size, dtype=jnp.int32)
         return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
 
     def act(self, draws: Draws, walker: Walker) -> tuple[Step, Any]:

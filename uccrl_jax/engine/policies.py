@@ -105,7 +105,7 @@ class _Bystander(Agent, Learner):
     def init(self, key: jax.Array) -> tuple[None, None]:
         return None, None
 
-    def due(self, live: None, obs: jax.Array, t: jax.Array) -> jax.Array:
+    def due(self, live: None, seen: jax.Array, t: jax.Array) -> jax.Array:
         return jnp.array(False)
 
     def plan(
@@ -113,7 +113,7 @@ class _Bystander(Agent, Learner):
     ) -> tuple[None, None, Episode]:
         return None, None, Episode.exact(jnp.float32(0))
 
-    def act(self, live: None, obs: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+    def act(self, live: None, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         return jnp.int32(0)
 
 

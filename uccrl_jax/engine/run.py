@@ -97,11 +97,15 @@ def resume(
     return advance(state, env, marks, stop, schedule)
 
 
+def schedule_for(device: jax.Device) -> str:
+    """What "auto" runs there."""
+    return "blocks" if device.platform == "cpu" else "lanes"
+
+
 def _settled(schedule: str, state: State) -> str:
     """Outside `jit` the device is known, which saves tracing the other schedule."""
-    t = state.t
-    is_known = schedule == "auto" and isinstance(t, jax.Array) and not checks.is_traced(state)
-    return "blocks" if is_known and {d.platform for d in t.devices()} == {"cpu"} else schedule
+    is_known = isinstance(state.t, jax.Array) and not checks.is_traced(state)
+    return schedule_for(state.t.devices().pop()) if schedule == "auto" and is_known else schedule
 
 
 def check_pair(agent: Agent, env: Env) -> None:

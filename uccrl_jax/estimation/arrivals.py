@@ -67,9 +67,8 @@ class Arrivals(NamedTuple):
             )
             return new, missing(new.slot)
 
-        first = self._replace(weights=None), missing(self.slot)
-        listed, _ = lax.while_loop(lambda c: ~least_in_batch(~c[1].any()), list_first, first)
-        return listed._replace(weights=self.weights)
+        first = self, missing(self.slot)
+        return lax.while_loop(lambda c: ~least_in_batch(~c[1].any()), list_first, first)[0]
 
     def scaled(self, factor: jax.Array) -> "Arrivals":
         def scale(slot: jax.Array, weights: Compensated) -> Compensated:

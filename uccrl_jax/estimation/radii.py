@@ -82,7 +82,7 @@ def histogram(context: Context, paper_constant: Scalar = None) -> jax.Array:
 
 def smoothed(context: Context, smoother: Smoother) -> jax.Array:
     """[S, A, L], for the kernel estimate at each bandwidth, in "tight" or "certified" mode."""
-    index = jnp.searchsorted(_CHECKPOINTS, context.visits, "right", method="scan_unrolled") - 1
+    index = jnp.searchsorted(_CHECKPOINTS, context.visits, "right") - 1
     m = jnp.asarray(_CHECKPOINTS, jnp.float32)[index][..., None]
     k = index.astype(jnp.float32)[..., None]
     rate = (context.log_over_delta(4) + jnp.log((k + 1) * (k + 2))) / m

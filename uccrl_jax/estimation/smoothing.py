@@ -15,6 +15,7 @@ from jax import lax
 
 from uccrl_jax.core.batching import on_host, one_by_one
 from uccrl_jax.core.quadrature import gauss
+from uccrl_jax.core.rows import at
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.kernels import Kernel
@@ -40,20 +41,21 @@ class Smoother(NamedTuple):
         """The constants at each of some levels, without the matrices."""
         return jax.tree.map(lambda x: x.at[level].get(mode="clip"), self._replace(weights=()))
 
-    def masses(self, counts: jax.Array, level: jax.Array) -> jax.Array:
-        """[R, n]: rows of counts [R, *slots], smoothed axis by axis and divided by their sums."""
-        total = counts.sum(axis=tuple(range(1, counts.ndim)), dtype=jnp.int32)
-        smooth = counts.astype(jnp.float32)
-        for weights in self.weights:
-            smooth = jnp.tensordot(smooth, weights[level], (1, 0), precision="highest")
-        return smooth.reshape(len(counts), -1) / jnp.maximum(total, 1).astype(jnp.float32)[:, None]
+    def matrices(self, level: jax.Array | int) -> list[jax.Array]:
+        return [weights[level] for weights in self.weights]
 
     def refresh(
-        self, masses: jax.Array, counts: jax.Array, level: jax.Array, stale: jax.Array
+        self,
+        masses: jax.Array,
+        counts: jax.Array,
+        samples: jax.Array,
+        level: jax.Array,
+        stale: jax.Array,
     ) -> jax.Array:
         """Recompute the `stale` [R] rows of masses [R, n], each at its own level [R].
 
-        Few rows change in an episode, and those that share a level share a matrix product.
+        `samples` [R] has the sums of the counts. Few rows change in an episode, and those that
+        share a level share a matrix product.
         """
         rows = len(masses)
         keys = jnp.where(stale, level, LEVELS), jnp.arange(rows, dtype=jnp.int32)
@@ -62,15 +64,29 @@ class Smoother(NamedTuple):
         )
         count = stale.sum(dtype=jnp.int32)
 
-        def smooth_group(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            done, masses = carry
-            group, own = (lax.dynamic_slice_in_dim(x, done, _GROUP) for x in (order, levels))
-            fresh = self.masses(counts.at[group].get(mode="clip"), own[0])
-            shares = own == own[0]
-            masses = masses.at[jnp.where(shares, group, rows)].set(fresh, mode="drop")
-            return done + shares.sum(dtype=jnp.int32), masses
+        def smooth_level(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            own = at(levels, carry[0])
+            matrices = self.matrices(own)  # a copy, which costs as much as a product
 
-        return lax.while_loop(lambda c: c[0] < count, smooth_group, (jnp.int32(0), masses))[1]
+            def smooth_group(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+                done, masses = carry
+                group, wanted = (lax.dynamic_slice_in_dim(x, done, _GROUP) for x in (order, levels))
+                some, total = (x.at[group].get(mode="clip") for x in (counts, samples))
+                fresh = smooth(some, matrices) / total[:, None]
+                masses = masses.at[jnp.where(wanted == own, group, rows)].set(fresh, mode="drop")
+                return done + (wanted == own).sum(dtype=jnp.int32), masses
+
+            return lax.while_loop(lambda c: at(levels, c[0]) == own, smooth_group, carry)
+
+        return lax.while_loop(lambda c: c[0] < count, smooth_level, (jnp.int32(0), masses))[1]
+
+
+def smooth(counts: jax.Array, matrices: list[jax.Array]) -> jax.Array:
+    """[R, n]: rows of counts [R, *slots], shared out among the cells axis by axis."""
+    shared = counts.astype(jnp.float32)
+    for matrix in matrices:
+        shared = jnp.tensordot(shared, matrix, (1, 0), precision="highest")
+    return shared.reshape(len(counts), -1)
 
 
 def smoother(

@@ -13,7 +13,7 @@ import numpy as np
 
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core.status import Status, flag
-from uccrl_jax.engine.run import advance, start
+from uccrl_jax.engine.run import advance, schedule_for, start
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.experiments.design import Point
@@ -57,10 +57,6 @@ def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
     # Planning, a block's draws and the two ends of a chunk each take a state's worth or so.
     most = max(1, (device.memory_stats() or {}).get("bytes_limit", 2**32) // (10 * size))
     return math.ceil(seeds_each / math.ceil(seeds_each / most))
-
-
-def schedule_for(device: Any) -> str:
-    return "blocks" if device.platform == "cpu" else "lanes"
 
 
 def named_leaves(state: State) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from uccrl_jax.engine.run import schedule_for
 from uccrl_jax.experiments import batches, storage, workers
 from uccrl_jax.experiments.batches import Batch, Recipe
 from uccrl_jax.experiments.journal import Journal, Throttle
@@ -102,7 +103,7 @@ class Execution:
 
     def _keep_shape(self, part: Part) -> None:
         """On an accelerator rounding may depend on the batch's size, so that stays as it began."""
-        if part.about["schedule"] == batches.schedule_for(self.devices[0]) == "lanes":
+        if part.about["schedule"] == schedule_for(self.devices[0]) == "lanes":
             self.recipes[part.key] = self.recipes[part.key]._replace(size=part.about["batch"])
 
     def _add(self, part: Part) -> None:

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.rows import at
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
 
@@ -72,16 +73,10 @@ def optimistic_backup(rewards: jax.Array, transitions: jax.Array, radius: jax.Ar
     by_next_state = jnp.moveaxis(transitions, -1, 0)
     movable = jnp.where(radius >= 2, math.inf, radius / 2)
 
-    def climb(carry: Any, rung: Any) -> Any:
-        (below, loss), (state, rise) = carry, rung
-        below += lax.dynamic_index_in_dim(by_next_state, state, keepdims=False)
-        return (below, loss + jnp.maximum(below, 0) * rise), None
-
     def backup(values: jax.Array) -> jax.Array:
-        ascending, order = lax.sort_key_val(values, jnp.arange(len(values), dtype=jnp.uint32))
-        rungs = order[:-1], jnp.diff(ascending)
-        (_, loss), _ = lax.scan(climb, (-movable, jnp.zeros_like(rewards)), rungs)
-        return rewards + (ascending[-1] - loss)
+        return rewards + (
+            values.max() - _loss(values, by_next_state, -movable, jnp.zeros_like(rewards))
+        )
 
     return backup
 
@@ -91,21 +86,30 @@ def interval_backup(rewards: jax.Array, lower: jax.Array, upper: jax.Array) -> B
 
     Every state gets its lower bound, and what is left fills the best states first.
     """
-    by_next_state, left = jnp.moveaxis(upper - lower, -1, 0), 1 - lower.sum(axis=-1)
-
-    def descend(carry: Any, rung: Any) -> Any:
-        (unplaced, loss), (state, drop) = carry, rung
-        unplaced -= lax.dynamic_index_in_dim(by_next_state, state, keepdims=False)
-        return (unplaced, loss + jnp.maximum(unplaced, 0) * drop), None
+    by_next_state, left = jnp.moveaxis(lower - upper, -1, 0), 1 - lower.sum(axis=-1)
 
     def backup(values: jax.Array) -> jax.Array:
         shortfall = values.max() - values
-        ascending, order = lax.sort_key_val(shortfall, jnp.arange(len(values), dtype=jnp.uint32))
-        first = left, jnp.matmul(lower, shortfall, precision="highest")
-        (_, loss), _ = lax.scan(descend, first, (order[:-1], jnp.diff(ascending)))
-        return rewards + (values.max() - loss)
+        certain = jnp.matmul(lower, shortfall, precision="highest")
+        return rewards + (values.max() - _loss(shortfall, by_next_state, left, certain))
 
     return backup
+
+
+def _loss(heights: jax.Array, masses: jax.Array, first: jax.Array, base: jax.Array) -> jax.Array:
+    """base + Σ_k max(first + m_1 + … + m_k, 0)·(h_{k+1} − h_k), with heights [S] ascending.
+
+    `masses` is [S, ...], by next state.
+    """
+
+    def climb(carry: Any, rung: Any) -> Any:
+        (total, loss), (state, rise) = carry, rung
+        total += at(masses, state)
+        return (total, loss + jnp.maximum(total, 0) * rise), None
+
+    ascending, order = lax.sort_key_val(heights, jnp.arange(len(heights), dtype=jnp.uint32))
+    (_, loss), _ = lax.scan(climb, (first, base), (order[:-1], jnp.diff(ascending)))
+    return loss
 
 
 @jax.jit
