@@ -1,17 +1,19 @@
 """The tables of docs/kernel-ucrl.md: `.venv/bin/python scripts/learners.py [PART...]`.
 
-The parts are defaults, tuned, targets and ablation; all take about 25 core-minutes. Results are
-kept in runs/learners, and it resumes.
+The parts are defaults, tuned, targets and ablation; all take about 25 minutes on one core. Results
+are kept in runs/learners, and it resumes. Needs Linux.
 """
 
 import dataclasses
 import itertools
+import os
 import sys
 from typing import Any
 
 import numpy as np
 
 import uccrl_jax as uj
+from uccrl_jax.experiments.figures.regret import LEARNERS
 from uccrl_jax.experiments.statistics import mean_interval
 
 SEEDS, STEPS = 32, 10**6
@@ -22,14 +24,6 @@ BENCHMARKS = {
     "River, 2-D": uj.envs.SmoothRiver(dim=2),
     "Narrow peak": uj.envs.NarrowPeak(),
     "Vortex": uj.envs.Vortex(),
-}
-DEFAULTS = {
-    "KernelUCRL": uj.KernelUCRL(),
-    "PSRL": uj.PSRL(),
-    "SCCAL+": uj.SCCALPlus(),
-    "UCCRL": uj.UCCRL(),
-    "UCCRL, Bernstein": uj.UCCRL(confidence="bernstein"),
-    "UCCRL-KD": uj.UCCRLKD(),
 }
 TUNED = {  # the scale, and the cells in 1-D, that scripts/tune.py chose
     "PSRL": (2**0.5, 32),
@@ -66,7 +60,7 @@ def heading(*cells: str) -> None:
 
 def defaults() -> None:
     heading("Defaults", *BENCHMARKS)
-    for name, agent in DEFAULTS.items():
+    for name, agent in LEARNERS.items():
         row(name, *(entry(sweep(f"{name}/{e}", agent, env)) for e, env in BENCHMARKS.items()))
 
 
@@ -77,7 +71,7 @@ def tuned() -> None:
         for e, env in BENCHMARKS.items():
             # In 2-D, the same number of cells relative to UCCRL's default.
             per_axis = cells if env.spec.dim == 1 else round(10 * (cells / 32) ** 0.5)
-            agent = dataclasses.replace(DEFAULTS[name], scale=scale, cells=per_axis)
+            agent = dataclasses.replace(LEARNERS[name], scale=scale, cells=per_axis)
             entries.append(entry(sweep(f"{name}, tuned/{e}", agent, env)))
         row(name, *entries)
 
@@ -86,7 +80,7 @@ def targets() -> None:
     heading("River", "KernelUCRL", "UCCRL")
     for alpha, kappa in [(0.5, 1), (0.75, 0), (1, 5)]:
         env, name = uj.envs.SmoothRiver(alpha=alpha, kappa=kappa), f"α = {alpha}, κ = {kappa}"
-        row(name, *(entry(sweep(f"{a}/{name}", DEFAULTS[a], env)) for a in ("KernelUCRL", "UCCRL")))
+        row(name, *(entry(sweep(f"{a}/{name}", LEARNERS[a], env)) for a in ("KernelUCRL", "UCCRL")))
 
     heading("1,000 seeds", "Pseudo-regret", "Least share of ρ* over the last tenth")
     for name in ("Tilt", "River", "Narrow peak"):
@@ -113,6 +107,7 @@ def ablation() -> None:
 
 
 if __name__ == "__main__":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # workers would share the seconds
     parts = {part.__name__: part for part in (defaults, tuned, targets, ablation)}
     for name in sys.argv[1:] or parts:
         parts[name]()

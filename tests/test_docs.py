@@ -6,6 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
+import uccrl_jax
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,10 +23,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec("\n".join(examples(page)), {"__name__": "example"})
 
 
+def test_the_reference_has_every_public_name():
+    words = set(re.findall(r"`(\w+)", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
+    assert set(uccrl_jax.__all__) <= words
+
+
 def test_import_is_light():
     check = (
         "import sys, uccrl_jax, jax._src.xla_bridge as bridge;"
-        "heavy = {'xarray', 'matplotlib', 'h5py'} & set(sys.modules);"
+        "heavy = {'xarray', 'matplotlib', 'h5py', 'h5netcdf', 'pandas'} & set(sys.modules);"
         "print(heavy, bridge.backends_are_initialized())"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set() False\n"

@@ -54,7 +54,7 @@ def test_refuses_settings(settings, message):
     [
         ({"cells": (4, 4)}, TILT, "cells has 2 entries"),
         ({"cells": 5, "bins": 12}, TILT, "multiple of cells"),
-        ({"cells": 10**6}, TILT, "GiB for one seed.*lower cells"),
+        ({"cells": 10**6}, TILT, "GiB.*lower cells"),
         ({"cells": 3}, riverswim(), "6 states are its cells"),
         ({"confidence": "certified"}, walk(), "needs the environment's smoothness"),
         ({"confidence": "paper"}, walk(), "needs the environment's smoothness"),

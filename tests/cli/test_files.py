@@ -159,6 +159,8 @@ def test_submit_refuses_another_experiments_folder(lab, tmp_path, capsys):
         ("steps = 1,000", "not TOML"),
         ('[agent]\nname = "uccrl"\nscael = 1', "did you mean 'scale'"),
         ('[agent]\nname = "uccrl"\nseeds = 4', "unknown setting of uccrl 'seeds'"),
+        ('[agent]\nname = "uccrl"\nscale = [1, 2]', "put agent.scale under [grid]"),
+        ("steps = [10]\n[grid]\nsteps = [20]", "steps is given twice"),
         ("out = true", "out must be"),
         ("[agent]\nscale = 1", "needs a name"),
         ("[grid]\nenv.thta = [1]", "did you mean 'env.theta'"),

@@ -2,8 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.helpers import assert_same_bits, keys
-from uccrl_jax.core.rows import Rows
+from tests.helpers import keys
 from uccrl_jax.core.staging import split_off_draws
 
 
@@ -26,11 +25,12 @@ def test_the_halves_make_the_whole_and_the_second_draws_only_what_is_large():
     assert str(jax.make_jaxpr(finish)(draw(noise), state)).count("random_bits") == 1
 
 
-def test_rows_give_back_what_they_were_given():
-    rng = np.random.default_rng(0)
-    arrays = [jnp.float32(rng.random((5, *shape))) for shape in [(), (2, 2), (9,), (0,), (3,), ()]]
-    arrays.append(jnp.arange(5))
-    rows = Rows.of(arrays)
-    assert rows.table.shape == (5, 8)
-    assert_same_bits(rows.all(), arrays)
-    assert_same_bits(rows.at(jnp.uint32(3)), [x[3] for x in arrays])
+def test_it_says_what_kind_of_work_is_left():
+    def staged(function):
+        return split_off_draws(function, keys(1)[0], jnp.ones(2))[2:]
+
+    table = jnp.arange(600.0).reshape(2, 300)
+    assert staged(lambda key, x: x + jax.random.uniform(key, (50,)).max()) == (True, 2)
+    assert staged(lambda key, x: (table.cumsum(axis=1)[0] < x[0]).any()) == (True, 300)
+    assert not staged(lambda key, x: jax.lax.cond(x[0] > 0, jnp.sin, jnp.cos, x))[0]
+    assert not staged(lambda key, x: jax.lax.map(lambda y: jax.debug.print("{}", y), x))[0]

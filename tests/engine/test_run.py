@@ -40,3 +40,10 @@ def test_x64_changes_nothing():
     with jax.enable_x64():
         wide = uj.run(agent, env, jax.random.key(0), 5000)
     assert_same_bits(wide.regret, plain.regret)
+
+
+def test_a_key_on_a_mesh_keeps_its_devices():
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "seeds")
+    key = jax.device_put(jax.random.key(0), jax.NamedSharding(mesh, jax.P()))
+    assert all(uj.run(uj.UCCRL(cells=2), uj.envs.CosineTilt(), key, 10).ok for _ in range(2))
+    assert len(key.devices()) == 1

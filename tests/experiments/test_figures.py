@@ -13,15 +13,11 @@ from uccrl_jax.experiments.statistics import share_interval
 
 def test_the_command_leaves_a_picture_and_its_numbers(tmp_path):
     with pytest.raises(SystemExit, match="0"):
-        main(["figures", "Exponents", "density", "--quick", "--out", str(tmp_path / "é f")])
+        main(["figures", "Bounds", "density", "--quick", "--out", str(tmp_path / "é f")])
     assert sorted(path.name for path in (tmp_path / "é f").iterdir()) == [
-        f"{name}-quick.{kind}"
-        for name in ("density", "exponents")
-        for kind in ("csv", "pdf", "png")
+        f"{name}-quick.{kind}" for name in ("bounds", "density") for kind in ("csv", "pdf", "png")
     ]
-    table = pd.read_csv(tmp_path / "é f" / "exponents-quick.csv").set_index(
-        ["panel", "series", "x"]
-    )
+    table = pd.read_csv(tmp_path / "é f" / "bounds-quick.csv").set_index(["panel", "series", "x"])
     in_two_dimensions = table.y["α = 1, κ = 2"].xs(2, level="x")
     assert in_two_dimensions.tolist() == pytest.approx([5 / 6, 5 / 6, 4 / 5])
 

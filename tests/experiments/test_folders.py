@@ -17,7 +17,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import walk
-from uccrl_jax.experiments import batches, design, fingerprint, storage, workers
+from uccrl_jax.experiments import batches, design, fingerprint, manifest, storage, workers
 from uccrl_jax.experiments.sweep import prepare
 from uccrl_jax.experiments.table import Part
 
@@ -179,6 +179,29 @@ def test_another_experiment_or_a_live_writer_is_refused(tmp_path):
         sweep(tmp_path)
 
 
+@pytest.mark.parametrize(("name", "refused"), [("max_span", "max_span = "), ("notes", None)])
+def test_a_default_that_resolves_otherwise_makes_another_experiment(name, refused):
+    old, new = (prepare(uj.UCCRL(), TILT, 1000)[0] for _ in range(2))
+    old["points"][0]["optimal_gain"] += 1e-7  # as on another device
+    old["points"][0]["settings"][name] *= 2
+    found = manifest.difference(old, new)
+    assert found is None if refused is None else refused in found
+    spelled_out = prepare(uj.UCCRL(cells=new["points"][0]["settings"]["cells"]), TILT, 1000)[0]
+    assert "spells out a setting" in manifest.difference(new, spelled_out, functions=False)
+
+
+def test_renaming_a_function_keeps_the_experiment():
+    def first(context):
+        return 0.1, 0.2
+
+    def second(context):
+        return 0.1, 0.2
+
+    old, new = (prepare(uj.UCCRL(radius=f), TILT, 1000)[0] for f in (first, second))
+    assert old["points"][0]["settings"] != new["points"][0]["settings"]
+    assert manifest.difference(old, new) is None
+
+
 def test_fingerprints_follow_what_functions_compute():
     def key(agent=AGENT, env=TILT):
         return fingerprint.fingerprint(design.Point(agent, env, np.array([10])))
@@ -193,6 +216,16 @@ def test_fingerprints_follow_what_functions_compute():
         return s, jnp.where(s[0] > 0.9999, 0.5, 0.0)
 
     assert key(env=walk(step=first)) == key(env=walk(step=renamed)) != key(env=walk(step=edited))
+
+    class ByAction(uj.envs.CosineTilt):
+        def mean_reward(self, state, action, t=0):
+            return jnp.float32(action > 0)
+
+    class ByTime(uj.envs.CosineTilt):
+        def mean_reward(self, state, action, t=0):
+            return jnp.float32(t > 0)
+
+    assert key(env=ByAction()) != key(env=ByTime())
 
     def with_table(last):
         table = np.float32([*np.zeros(500), last])
@@ -213,6 +246,8 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
         sweep(here, shard=(index, 3))
     with pytest.raises(ValueError, match=r"missing: \[2\]"):
         uj.merge(here)
+    with pytest.raises(FileExistsError, match="3 shards, not 2"):
+        sweep(here, shard=(2, 2))
     sweep(there, shard=(2, 3))
     xr.testing.assert_equal(uj.merge([here, there], tmp_path / "all"), whole)
     assert sweep(tmp_path / "all")[1] == 0

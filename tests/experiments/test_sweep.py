@@ -196,3 +196,11 @@ def test_what_is_not_a_whole_result_is_refused(data, folder):
         uj.compare(data.sel(agent="uccrl"), "uccrl", "uccrl")
     with pytest.raises(ValueError, match="paths is empty"):
         uj.merge([], folder)
+
+
+def test_a_setting_does_not_replace_a_result_of_its_name():
+    class Own(uj.UCCRL, kw_only=True):
+        reward: float = 7.0
+
+    data = uj.sweep(Own(cells=2), TILT, 1, 100, record=1)
+    assert (data.reward.dims, data.setting_reward.item()) == (("agent", "seed", "step"), 7)

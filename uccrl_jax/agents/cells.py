@@ -11,9 +11,9 @@ from jax import lax
 
 from uccrl_jax.agents.protocol import Agent, ConfidenceSet, Episode, Learner, Transition
 from uccrl_jax.core import checks, sums, theory
+from uccrl_jax.core.arrays import at, side_by_side
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniform_table
-from uccrl_jax.core.rows import at, side_by_side
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.planning import tables
@@ -91,10 +91,13 @@ def check_memory(grid: Grid, num_actions: int, shared_entries: int = 0) -> None:
     """Refuse a grid before allocating it."""
     # Planning holds a few copies of the masses, and a replan one copy of the counts.
     per_pair = 2 * math.prod(grid.slots) + 4 * grid.size
+    has_bins = grid.bins != grid.cells
     checks.memory(
         4 * (grid.size * num_actions * per_pair + shared_entries),
-        f"cells={grid.cells} with bins={grid.bins} and {num_actions} actions",
-        "cells" if grid.bins == grid.cells else "cells or bins",
+        f"cells={grid.cells} with "
+        + f"bins={grid.bins} and " * has_bins
+        + f"{num_actions} actions",
+        "lower cells" + " or bins" * has_bins,
     )
 
 
@@ -247,10 +250,10 @@ class CellLearner(Learner):
         probability 1/(N + 1), to where the learner has spent its time.
         """
         sets = self.confidence_set(stats, t)
-        seen = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
-        leak = 1 / (seen.astype(jnp.float32)[..., None] + 1)
+        in_cell = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
+        leak = 1 / (in_cell.astype(jnp.float32)[..., None] + 1)
         masses = (1 - leak) * sets.masses + leak * stats.occupancy[None, None]
-        rewards = jnp.where((sets.visits > 0) | (seen == 0), sets.rewards, -math.inf)
+        rewards = jnp.where((sets.visits > 0) | (in_cell == 0), sets.rewards, -math.inf)
         backup, sweeps = tables.backup(masses, rewards), 10 * self.agent.max_sweeps
         return live._replace(
             policy=value_iteration(backup, stats.bias, tol=1e-5, max_iter=sweeps).policy

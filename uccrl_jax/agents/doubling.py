@@ -17,10 +17,10 @@ import numpy as np
 
 from uccrl_jax.agents.cells import CellLearner, Live, Stats
 from uccrl_jax.agents.protocol import ConfidenceSet, Episode
+from uccrl_jax.core.arrays import at
 from uccrl_jax.core.batching import update_where
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import Tree
-from uccrl_jax.core.rows import at
 from uccrl_jax.envs.spec import Spec
 
 PHASES = 31

@@ -47,7 +47,9 @@ def check_model_size(places: int, spec: Spec, setting: str) -> None:
         2 * places * (spec.num_actions + 1) + spec.num_actions * (spec.horizon or 0)
     )
     checks.memory(
-        4 * entries, f"a model on {places:,} states with {spec.num_actions} actions", setting
+        4 * entries,
+        f"a model on {places:,} states with {spec.num_actions} actions",
+        f"lower {setting}",
     )
 
 

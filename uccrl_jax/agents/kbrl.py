@@ -280,7 +280,5 @@ def _finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
 
 
 def _check_size(anchors: int, samples: Samples, remedy: str) -> None:
-    if (entries := anchors * len(samples.rewards)) > MAX_ENTRIES:
-        raise ValueError(
-            f"the weights need {entries / 2**28:,.1f} GiB, over the limit of 1 GiB: {remedy}"
-        )
+    size = 4 * anchors * len(samples.rewards)
+    checks.memory(size, "the matrix of weights", remedy, 4 * MAX_ENTRIES)

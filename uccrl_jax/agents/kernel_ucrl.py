@@ -57,9 +57,12 @@ class KernelUCRL(CellAgent, kw_only=True):
     def needs_squares(self) -> bool:
         return True
 
+    def cells_for(self, spec: Spec, steps: int) -> int:
+        return theory.uccrl_cells(steps, alpha=1.0, dim=spec.dim)
+
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         checks.unbatched(self, "scale", "bandwidth", "max_span")
-        agent = self._with_cells(spec, theory.uccrl_cells(total_steps, alpha=1.0, dim=spec.dim))
+        agent = self._with_cells(spec, self.cells_for(spec, total_steps))
         if spec.num_states:  # numbered states have no neighbours
             return agent._replace(bandwidth=0 * self.bandwidth, smoothing=False)
         return agent

@@ -17,17 +17,15 @@ import typer
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, experiment_file, output
 from uccrl_jax.experiments import cluster as clusters
-from uccrl_jax.experiments import design, plots, reports, shards, storage
+from uccrl_jax.experiments import datasets, design, plots, reports, shards, storage
 from uccrl_jax.experiments.figures import BY_NAME as FIGURES
 from uccrl_jax.experiments.figures import chart
 from uccrl_jax.experiments.figures.job import Job
+from uccrl_jax.experiments.manifest import check_size
 from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
-from uccrl_jax.experiments.table import check_size
 
 if TYPE_CHECKING:
     import xarray as xr
-
-PICTURE = "regret.png"
 
 app = typer.Typer(
     help="Optimistic reinforcement learning in continuous state spaces.",
@@ -94,6 +92,7 @@ def submit(
     description = prepare(**settings)[0]
     check_size(description, seeds)
     storage.check_same(folder, description, functions=False)
+    shards.check_count(folder, count)
     task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count)
     name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     queued = clusters.submit(
@@ -134,7 +133,7 @@ def report(
     import pandas as pd
 
     data = storage.load(folder)
-    of = of and arguments.match("measure", of, ("regret", "pseudo_regret", "reward"))
+    of = of and arguments.match("measure", of, datasets.MEASURES)
     labels = data.agent.values.tolist()
     base = labels[0] if against is None else arguments.match("learner", against, labels)
     tables = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
@@ -146,7 +145,7 @@ def report(
         joined.insert(1, "less", base)
         tables["differences"] = "Differences, paired by seed", joined
     if (
-        any(data.sizes.get(dim, 0) >= reports.FEWEST_LENGTHS for dim in reports.LENGTHS)
+        any(data.sizes.get(dim, 0) >= reports.FEWEST_LENGTHS for dim in datasets.LENGTH_DIMS)
         and data.pseudo_regret.notnull().any()
     ):
         tables["exponents"] = (
@@ -165,7 +164,7 @@ def plot(
     folder: Folder, log: Annotated[bool, typer.Option(help="Use logarithmic axes.")] = False
 ) -> None:
     """Draw a sweep's regret, as regret.png and regret.pdf in DIR."""
-    paths = _beside(folder, PICTURE), _beside(folder, "regret.pdf")
+    paths = _beside(folder, storage.PICTURE), _beside(folder, "regret.pdf")
     plots.save_plot(storage.load(folder), *paths, log=log)
     typer.echo(f"Wrote {paths[0]} and {paths[1]}")
 
@@ -225,8 +224,8 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
         try:
-            plots.save_plot(data, folder / PICTURE)
-            typer.echo(f"Wrote {folder / PICTURE}")
+            plots.save_plot(data, folder / storage.PICTURE)
+            typer.echo(f"Wrote {folder / storage.PICTURE}")
         except ValueError as error:
             typer.echo(f"No picture: {error}", err=True)
     if not data.ok.all():

@@ -11,6 +11,7 @@ from typing import Any
 
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments
+from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.estimation import kernels
 from uccrl_jax.experiments.design import MAX_SEEDS, changed, first_env, settings_of
@@ -18,7 +19,8 @@ from uccrl_jax.experiments.design import MAX_SEEDS, changed, first_env, settings
 KEYS = ("env", "agent", "grid", "seeds", "steps", "episodes", "record", "diagnostics", "out")
 _LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel")
-_NAMED = ("confidence", "boundary", "bandwidth", "form")
+_NAMED = ("confidence", "boundary", "bandwidth", "form", "bonus")
+_PER_AXIS = ("cells", "bins")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre")
 
 
@@ -66,13 +68,15 @@ def to_sweep(entries: Mapping[str, Any]) -> dict[str, Any]:
 
     found: dict[str, Any] = {}
     for name in ("steps", "episodes"):
-        if isinstance(entries.get(name), list) and name not in grid:
+        if name in entries and name in grid:
+            raise ValueError(f"{name} is given twice: on its own, and in the grid")
+        if isinstance(entries.get(name), list):
             grid[name] = entries[name]
         elif name in entries:
             found[name] = arguments.count(name, entries[name])
     seeds = entries.get("seeds", 16)
     if isinstance(seeds, list):
-        found["seeds"] = [arguments.count("a seed", seed, 0, 2**32 - 1) for seed in seeds]
+        found["seeds"] = [arguments.count("a seed", seed, 0, MAX_SEED) for seed in seeds]
     else:
         found["seeds"] = arguments.count("seeds", seeds, high=MAX_SEEDS)
     found["grid"] = {
@@ -125,10 +129,18 @@ def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Any]:
         settings = _with_keys(f"setting of {name}", settings, settings_of(maker))
         prefix = "agent" if kind == "learner" else "env"
         settings = {key: _value(f"{prefix}.{key}", value) for key, value in settings.items()}
+        if name in table:
+            _refuse_lists(prefix, settings)
         made[label] = (
             functools.partial(maker, **settings) if callable(maker) else changed(maker, settings)
         )
     return made
+
+
+def _refuse_lists(prefix: str, settings: Mapping[str, Any]) -> None:
+    for key, value in settings.items():
+        if isinstance(value, list) and key not in _PER_AXIS:
+            raise ValueError(f"{key} is a list: to try each, put {prefix}.{key} under [grid]")
 
 
 def _value(key: str, value: Any) -> Any:

@@ -14,6 +14,8 @@ from uccrl_jax.core.pytree import Scalar
 
 MAX_STEPS = 2**31 - 1
 MAX_BYTES = 2**31
+MAX_SEED = 2**32 - 1
+"""A key keeps only 32 bits of its seed, so a larger one would repeat a smaller."""
 """The most that the tables of one seed may take."""
 
 
@@ -101,11 +103,12 @@ def unbatched(settings: Any, *names: str) -> None:
             raise ValueError(f"{name} holds a batch of shape {shape}: use jax.vmap over it")
 
 
-def memory(size: int, what: str, setting: str) -> None:
-    if size > MAX_BYTES:
+def memory(size: int, what: str, remedy: str, limit: int = MAX_BYTES) -> None:
+    """Sizes are in bytes, for one seed."""
+    if size > limit:
         raise ValueError(
-            f"{what} needs {size / 2**30:,.1f} GiB for one seed, over the limit of "
-            f"{MAX_BYTES // 2**30} GiB: lower {setting}"
+            f"{what} needs at least {size / 2**30:,.1f} GiB, over the limit of "
+            f"{limit // 2**30} GiB: {remedy}"
         )
 
 
@@ -121,7 +124,8 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
         return value
     near = difflib.get_close_matches(str(value).lower(), options, n=1)
     hint = f" (did you mean {near[0]!r}?)" if near else ""
-    raise ValueError(f"unknown {name} {value!r}{hint}; choose from {', '.join(options)}")
+    known = f"choose from {', '.join(options)}" if options else "there are none"
+    raise ValueError(f"unknown {name} {value!r}{hint}; {known}")
 
 
 def instance(name: str, value: Any, kind: type, example: str) -> None:

@@ -49,6 +49,7 @@ def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
     d = concentration + 2 / 3  # a draw for concentration + 1, which is then shrunk
 
     def uniform(page: jax.Array) -> jax.Array:
+        """`uniform_table`, written out: the loop keeps it apart from the caller's reductions."""
         return _to_unit(_threefry(key, _counts(d.shape, page))[0])
 
     def propose(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

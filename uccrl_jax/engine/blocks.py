@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.core import sums
+from uccrl_jax.core.arrays import at
 from uccrl_jax.core.batching import as_one_kernel, computed_once, one_by_one
-from uccrl_jax.core.rows import Rows, at
 from uccrl_jax.engine.learning import Step
 from uccrl_jax.engine.play import Draws, Play, Progress, Walker
+from uccrl_jax.engine.rows import Rows
 from uccrl_jax.engine.state import State
 
 BLOCK = sums.MAX_TERMS
@@ -92,14 +93,11 @@ def _walk_then_pay(play: Play, start: Walker, draws: Draws) -> tuple[Walker, Ste
     walker, log = _walk(play, start, draws, lambda s, state: (s.seen, s.action, state), first)
     (seen, actions, arrivals), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
 
-    def pay(*args: Any) -> Any:
-        step, _ = play.outcome(*args)
-        return step.reward, step.mean
+    def pay() -> tuple[jax.Array, jax.Array | None]:
+        steps, _ = jax.vmap(play.move.finish)(draws.noise.all(), sources, actions, draws.t)
+        return steps.reward, steps.mean
 
-    rewards, means = computed_once(
-        walker.taken > 0,
-        lambda: jax.vmap(pay)(draws._replace(noise=draws.noise.all()), sources, seen, actions),
-    )
+    rewards, means = computed_once(walker.taken > 0, pay)
     obs, next_obs = jax.vmap(play.env.observe)(sources), jax.vmap(play.env.arrival)(arrivals)
     return walker, Step(obs, seen, actions, rewards, next_obs, means)
 

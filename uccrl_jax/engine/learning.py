@@ -21,7 +21,7 @@ class Step(NamedTuple):
     """One step, in the environment's units."""
 
     obs: jax.Array
-    seen: jax.Array  # what the learner made of `obs`
+    seen: Any  # what the learner made of `obs`
     action: jax.Array
     reward: jax.Array
     next_obs: jax.Array

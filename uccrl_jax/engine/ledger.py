@@ -75,9 +75,9 @@ class Ledger:
 
     def _write(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
         """A slot past the end is dropped."""
-        has_mean = self.env.mean_reward(state.env_state, jnp.int32(0), state.t) is not None
+        mean = jax.eval_shape(self.env.mean_reward, state.env_state, jnp.int32(0), state.t)
         which = jnp.arange(3, dtype=jnp.int32)
-        known = (which == 0) | (~jnp.isnan(self.gain) & (which < 2 + has_mean))
+        known = (which == 0) | (~jnp.isnan(self.gain) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
         now = Curves(totals, state.episodes, state.diagnostics)
         return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)

@@ -49,7 +49,7 @@ def stage(env: Env, state: State) -> Staged:
     def move(noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
         arrived, reward = env.step(noise, env_state, action, t)
         obs, mean = env.observe(env_state), env.mean_reward(env_state, action, t)
-        return Step(obs, obs, action, reward, env.arrival(arrived), mean), arrived
+        return Step(obs, None, action, reward, env.arrival(arrived), mean), arrived
 
     noise = jax.eval_shape(env.noise, state.noise_key)
     return split_off_draws(move, noise, state.env_state, jnp.int32(0), state.t)
@@ -106,7 +106,8 @@ class Play:
     def act(self, draws: Draws, walker: Walker) -> tuple[Step, Any]:
         """The first half of a step. Also returns the environment's new state, before any reset."""
         action = self.learner.act(walker.live, walker.seen, draws.t, draws.key)
-        return self.outcome(draws, walker.env_state, walker.seen, action)
+        step, arrived = self.move.finish(draws.noise, walker.env_state, action, draws.t)
+        return step._replace(seen=walker.seen), arrived
 
     def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> Walker:
         """The second half, in which the learner takes note."""
@@ -117,12 +118,6 @@ class Play:
         seen = self._perceive(env_state)
         is_free = self.spec.states.contains(step.next_obs) & ~self.learner.due(live, seen, t)
         return Walker(taken, walker.room, env_state, seen, live, is_free & (taken < walker.room))
-
-    def outcome(
-        self, draws: Draws, env_state: Any, seen: jax.Array, action: jax.Array
-    ) -> tuple[Step, Any]:
-        step, arrived = self.move.finish(draws.noise, env_state, action, draws.t)
-        return step._replace(seen=seen), arrived
 
     def end_block(self, state: State, walker: Walker, steps: Step) -> tuple[State, Block]:
         """Count the first of `steps`: those that the walker took, up to any fault."""

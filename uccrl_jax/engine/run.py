@@ -103,9 +103,10 @@ def schedule_for(device: jax.Device) -> str:
 
 
 def _settled(schedule: str, state: State) -> str:
-    """Outside `jit` the device is known, which saves tracing the other schedule."""
-    is_known = isinstance(state.t, jax.Array) and not checks.is_traced(state)
-    return schedule_for(state.t.devices().pop()) if schedule == "auto" and is_known else schedule
+    """Outside `jit` the device is known, which on a CPU saves tracing the other schedule."""
+    if schedule != "auto" or checks.is_traced(state) or not isinstance(state.t, jax.Array):
+        return schedule
+    return schedule_for(next(iter(state.t.devices())))
 
 
 def check_pair(agent: Agent, env: Env) -> None:

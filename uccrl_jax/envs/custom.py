@@ -90,6 +90,8 @@ class _Functions(NamedTuple):
 
 
 class _Custom(Env):
+    has_settings = False
+
     functions: _Functions
     declared: Spec
     gain: Scalar

@@ -67,6 +67,8 @@ class _State(NamedTuple):
 
 
 class _Gymnax(Env):
+    has_settings = False
+
     env: Any = static()
     params: Any
     interface: Interface

@@ -1,7 +1,7 @@
 """What the engine asks of an environment."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
@@ -15,6 +15,8 @@ class Env(Pytree):
     Its state may be any pytree. Randomness is drawn by `noise` apart from `step`, so that the
     engine can draw many steps of it at once. `t` counts the steps already taken.
     """
+
+    has_settings: ClassVar[bool] = True  # whether a sweep's grid may vary its fields
 
     @property
     def spec(self) -> Spec:

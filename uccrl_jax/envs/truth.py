@@ -84,11 +84,8 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
         "cells", spec.num_states or checks.per_axis("cells", cells), spec.dim
     )
     grid = Grid(shape, shape)
-    if (entries := grid.size**2 * spec.num_actions) > MAX_ENTRIES:
-        raise ValueError(
-            f"a certified gain on cells={shape} needs {entries / 2**28:,.1f} GiB, over the limit "
-            "of 1 GiB: lower cells"
-        )
+    size = 4 * grid.size**2 * spec.num_actions
+    checks.memory(size, f"a certified gain on cells={shape}", "lower cells", 4 * MAX_ENTRIES)
     centres = [0.5] * spec.dim
     masses, rewards = jax.jit(lambda env: model_at(env, spec, grid, centres))(env)
     valid = tables.is_distribution(masses, slack=1e-6) & jnp.isfinite(rewards)

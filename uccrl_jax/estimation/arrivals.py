@@ -23,12 +23,13 @@ class Arrivals(NamedTuple):
     """
 
     weights: Compensated  # [slots, A, M]
-    successor: jax.Array  # [slots, M] uint16, the place in each slot; memory limits M further
+    successor: jax.Array  # [slots, M] uint16, the place in each slot
     slot: jax.Array  # [M, M] int32, the inverse, by successor first; -1 where there is none
     used: jax.Array  # [M] int32
 
     @classmethod
     def empty(cls, places: int, actions: int) -> "Arrivals":
+        assert places <= 2**16, "learners refuse such a model for its memory"
         slots = places + -places % _UNROLL
         return cls(
             Compensated.zeros((slots, actions, places)),
@@ -41,7 +42,7 @@ class Arrivals(NamedTuple):
         """Count B transitions, each with a weight at every place: shapes [B], [B] and [B, M]."""
         _, width, size = self.weights.value.shape
         listed = self._listed(arrivals, weights > 0)
-        slots = jnp.where(weights > 0, listed.slot[arrivals], 0)  # a weight of 0 can go anywhere
+        slots = jnp.where(weights > 0, listed.slot[arrivals], 0)  # a weight of 0 needs no slot
         index = (slots * width + actions[:, None]) * size + jnp.arange(size, dtype=jnp.int32)[None]
         rows = index.astype(jnp.uint32), weights
         added, _ = lax.scan(lambda sums, row: (sums.add_at(*row), None), self.weights, rows)

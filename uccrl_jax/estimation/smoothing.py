@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from uccrl_jax.core.arrays import at
 from uccrl_jax.core.batching import on_host, one_by_one
 from uccrl_jax.core.quadrature import gauss
-from uccrl_jax.core.rows import at
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.kernels import Kernel
@@ -76,7 +76,10 @@ class Smoother(NamedTuple):
                 masses = masses.at[jnp.where(wanted == own, group, rows)].set(fresh, mode="drop")
                 return done + (wanted == own).sum(dtype=jnp.int32), masses
 
-            return lax.while_loop(lambda c: at(levels, c[0]) == own, smooth_group, carry)
+            # Under `vmap` this runs for members that are done too, so it must stop at `count`.
+            return lax.while_loop(
+                lambda c: (c[0] < count) & (at(levels, c[0]) == own), smooth_group, carry
+            )
 
         return lax.while_loop(lambda c: c[0] < count, smooth_level, (jnp.int32(0), masses))[1]
 

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from uccrl_jax.core import checks
-
 CLUSTERS = ("slurm", "local")
 
 
@@ -22,10 +20,7 @@ def submit(
         def __call__(self, index: int) -> None:
             task(index)
 
-    if (
-        checks.choice("cluster", cluster, CLUSTERS) == "slurm"
-        and submitit.SlurmExecutor.affinity() < 0
-    ):
+    if cluster == "slurm" and submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("Slurm's commands are not on the PATH: use --cluster local to try it here")
     executor = submitit.AutoExecutor(folder=logs, cluster=cluster)
     try:

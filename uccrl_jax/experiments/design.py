@@ -106,8 +106,7 @@ def seed_numbers(seeds: Any) -> np.ndarray:
         return np.arange(checks.integer("seeds", seeds, high=MAX_SEEDS), dtype=np.uint32)
     listed = list(itertools.islice(seeds, MAX_SEEDS + 1))
     checks.integer("the number of seeds", len(listed), high=MAX_SEEDS)
-    # A key keeps only 32 bits of its seed, so a larger one would repeat a smaller.
-    numbers = np.array([checks.integer("a seed", s, 0, 2**32 - 1) for s in listed], np.uint32)
+    numbers = np.array([checks.integer("a seed", s, 0, checks.MAX_SEED) for s in listed], np.uint32)
     unique, counts = np.unique(numbers, return_counts=True)
     if (counts > 1).any():
         raise ValueError(f"seeds has {unique[counts > 1][0]} more than once")
@@ -116,13 +115,12 @@ def seed_numbers(seeds: Any) -> np.ndarray:
 
 def settings_of(thing: Any) -> list[str]:
     """The keywords of a learner, an environment, or a class or function that makes one."""
+    if isinstance(thing, Env) and not thing.has_settings:
+        return []
     if isinstance(thing, Agent | Env):
-        return (
-            []
-            if type(thing).__name__.startswith("_")
-            else [f.name for f in dataclasses.fields(thing)]
-        )
-    return list(inspect.signature(thing).parameters) if callable(thing) else []
+        return [field.name for field in dataclasses.fields(thing)]
+    parameters = inspect.signature(thing).parameters.values() if callable(thing) else []
+    return [p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def plain(value: Any) -> Any:

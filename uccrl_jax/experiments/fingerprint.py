@@ -41,7 +41,7 @@ def fingerprint(point: Point) -> str:
         ]
         pieces += [
             spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa),
-            _program(_env_step, env),
+            _program(_env_step, env, np.int32(0), np.int32(0)),
         ]
     if _has_own_parts(agent):
         pieces.append(_program(_agent_step, agent, env, int(marks[-1])))
@@ -58,6 +58,13 @@ def _is_own(value: Any) -> bool:
 
 def _has_own_parts(thing: Agent | Env) -> bool:
     return type(thing) not in _STOCK or any(map(_is_own, _fields(thing).values()))
+
+
+def counted_by_program(point: Point) -> list[str]:
+    """Those of a point's settings and of "environment" whose text is only a name of the user's."""
+    agent, env, _ = point
+    own = [name for name, value in _fields(agent).items() if _is_own(value)]
+    return own + ["learner"] * (type(agent) not in _STOCK) + ["environment"] * _has_own_parts(env)
 
 
 def _settings(thing: Agent | Env) -> list[Any]:
@@ -87,14 +94,12 @@ def _program(function: Any, *args: Any) -> list[Any]:
 
 
 @functools.partial(jax.jit, keep_unused=True)
-def _env_step(env: Env) -> Any:
-    key, zero = jax.random.key(0), jnp.int32(0)
-    state, spec = env.reset(key), env.spec
-    following, reward = env.step(env.noise(key), state, zero, zero)
-    masses = env.masses(
-        env.observe(state), zero, *truth.edges(spec, (spec.num_states or 2,) * spec.dim)
-    )
-    known = env.mean_reward(state, zero, zero), env.optimal_gain, env.gain_error, env.gain_at(zero)
+def _env_step(env: Env, action: jax.Array, t: jax.Array) -> Any:
+    key, spec = jax.random.key(0), env.spec
+    state, edges = env.reset(key), truth.edges(spec, (spec.num_states or 2,) * spec.dim)
+    following, reward = env.step(env.noise(key), state, action, t)
+    masses = env.masses(env.observe(state), action, *edges)
+    known = env.mean_reward(state, action, t), env.optimal_gain, env.gain_error, env.gain_at(t)
     return jax.tree.leaves(
         (following, reward, env.observe(following), env.arrival(following), masses, known, spec)
     )

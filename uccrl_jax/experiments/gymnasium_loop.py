@@ -41,7 +41,7 @@ def run_gymnasium(
         raise TypeError(f"env must be a Gymnasium environment, got {env!r}")
     if hasattr(env, "num_envs"):
         raise TypeError("env is a vector environment: pass a single one")
-    seed, steps = checks.integer("seed", seed, 0, 2**32 - 1), checks.integer("steps", steps)
+    seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)
     marks = recording.marks(record, 0, steps)
     sides = interface(
         env.observation_space,

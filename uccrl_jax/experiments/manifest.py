@@ -6,12 +6,15 @@ import platform
 from typing import Any
 
 import jax
+import numpy as np
 
 from uccrl_jax.envs.protocol import spec_outline
 from uccrl_jax.experiments.design import Design, Point, plain
-from uccrl_jax.experiments.fingerprint import fingerprint
+from uccrl_jax.experiments.fingerprint import counted_by_program, fingerprint
 
 FORMAT_VERSION = 1
+MAX_VALUES = 2**28
+"""Points × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
 
 
 def describe(design: Design, diagnostics: bool) -> dict[str, Any]:
@@ -29,23 +32,51 @@ def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True)
         return f"it has {old['axes']}, not {new['axes']}"
     if old["diagnostics"] != new["diagnostics"]:
         return f"it has diagnostics={old['diagnostics']}"
-    for was, now in zip(old["points"], new["points"], strict=True):
-        if was["key"] != now["key"]:
-            before, after = (
-                {"steps": p["marks"][-1], "record": p["marks"], "env": p["environment"]}
-                | p["settings"]
-                for p in (was, now)
+    pairs = zip(old["points"], new["points"], strict=True)
+    return next(filter(None, (_difference(was, now, functions) for was, now in pairs)), None)
+
+
+def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> str | None:
+    """Equal keys are not enough, since another version may resolve a default otherwise."""
+    is_same, own = was["key"] == now["key"], now.get("own", [])
+    before, after = (
+        {"steps": p["marks"][-1], "record": p["marks"], "environment": p["environment"]}
+        | p["settings"]
+        | {"optimal_gain": p["optimal_gain"]}
+        for p in (was, now)
+    )
+    for name, value in before.items():
+        if is_same and name in (*own, "notes"):
+            continue
+        if not _agree(
+            value, other := after.get(name), now["gain_error"] * (name == "optimal_gain")
+        ):
+            return (
+                "it records other steps"
+                if name == "record"
+                else f"it has {name} = {value}, not {other}"
             )
-            for name in before:
-                if before[name] != after.get(name):
-                    return (
-                        "it records other steps"
-                        if name == "record"
-                        else f"it has {name} = {before[name]}, not {after.get(name)}"
-                    )
-            if functions:
-                return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
-    return None
+    if is_same or (own and not functions):
+        return None
+    if own:
+        return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
+    return "a table differs, or one of the two spells out a setting that the other leaves unset"
+
+
+def _agree(a: Any, b: Any, error: float) -> bool:
+    """What is worked out in float32 may round otherwise on another device."""
+    if isinstance(a, float) and isinstance(b, float):
+        return bool(np.isclose(a, b, rtol=1e-4, atol=error, equal_nan=True))
+    return bool(a == b)
+
+
+def check_size(manifest: dict[str, Any], seeds: int) -> None:
+    points, width = len(manifest["points"]), max(len(p["marks"]) for p in manifest["points"])
+    if points * seeds * width > MAX_VALUES:
+        raise ValueError(
+            f"{points:,} points × {seeds:,} seeds × {width:,} recorded steps is over the limit of "
+            f"{MAX_VALUES:,}: lower seeds or record"
+        )
 
 
 def provenance() -> dict[str, str]:
@@ -75,6 +106,7 @@ def _point(point: Point) -> dict[str, Any]:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
     return {
         "key": fingerprint(point),
+        "own": counted_by_program(point),
         "environment": env.describe(),
         "optimal_gain": float(env.optimal_gain),
         "gain_error": float(env.gain_error),

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uccrl_jax.engine.recording import spaced
-from uccrl_jax.experiments.reports import LENGTHS, check_results, measure, points
+from uccrl_jax.experiments.datasets import LENGTH_DIMS, check_results, measure, points
+from uccrl_jax.experiments.files import whole_file
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
-from uccrl_jax.experiments.storage import whole_file
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,7 +40,8 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
     data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
     if (count := data.ok.size // data.sizes["seed"]) > MAX_LINES:
         raise ValueError(
-            f"{count} curves are over the limit of {MAX_LINES}: select some with data.sel"
+            f"{count} curves are over the limit of {MAX_LINES}: from Python, select some with "
+            "data.sel"
         )
     data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
@@ -97,7 +98,7 @@ def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
     """Write one panel for each environment, of the longest runs. It opens no window."""
     from matplotlib.figure import Figure
 
-    data = data.sel({dim: data[dim].max() for dim in LENGTHS if dim in data.dims})
+    data = data.sel({dim: data[dim].max() for dim in LENGTH_DIMS if dim in data.dims})
     panels = list(points(data.environment))
     if len(panels) > MAX_PANELS:
         raise ValueError(

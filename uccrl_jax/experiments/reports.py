@@ -1,23 +1,22 @@
 """Tables of a sweep's final results. Each counts the failed seeds that it leaves out."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from uccrl_jax.core import checks
+from uccrl_jax.experiments.datasets import LENGTH_DIMS, MEASURES, check_results, measure, points
+from uccrl_jax.experiments.files import whole_file
 from uccrl_jax.experiments.statistics import mean_interval, slope_interval
-from uccrl_jax.experiments.storage import whole_file
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
 QUANTILES = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
-LENGTHS = ("steps", "total_episodes")
 FEWEST_LENGTHS = 4
 
 
@@ -61,7 +60,7 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
     import pandas as pd
 
     check_results(data)
-    dim = next((name for name in LENGTHS if data.sizes.get(name, 0) >= FEWEST_LENGTHS), None)
+    dim = next((name for name in LENGTH_DIMS if data.sizes.get(name, 0) >= FEWEST_LENGTHS), None)
     if dim is None:
         raise ValueError(
             f'exponents need a sweep with {FEWEST_LENGTHS} or more values of "steps" in its grid'
@@ -93,27 +92,9 @@ def save_csv(frame: "pd.DataFrame", path: Path) -> None:
         file.write(safe.to_csv(index=False, lineterminator="\n").encode())
 
 
-def check_results(data: Any) -> None:
-    import xarray as xr
-
-    checks.instance("data", data, xr.Dataset, "sweep(...) or load(folder)")
-
-
-def measure(data: "xr.Dataset") -> str:
-    """What results are shown as: regret if every point knows it, else reward."""
-    return "regret" if data.optimal_gain.notnull().all() else "reward"
-
-
-def points(array: Any, but: tuple[str, ...] = ("seed", "step")) -> Iterator[dict[str, Any]]:
-    """The labels of each point, in order, for `sel`."""
-    dims = [dim for dim in array.dims if dim not in but]
-    for labels in itertools.product(*(array[dim].values.tolist() for dim in dims)):
-        yield dict(zip(dims, labels, strict=True))
-
-
 def _finals(data: "xr.Dataset", of: str | None) -> tuple["xr.DataArray", "xr.DataArray"]:
     check_results(data)
-    of = checks.choice("measure", of or measure(data), ("regret", "pseudo_regret", "reward"))
+    of = checks.choice("measure", of or measure(data), MEASURES)
     data = data if "seed" in data.dims else data.expand_dims("seed")
     values = (data[of].isel(step=-1) if "step" in data.dims else data[of]).astype(np.float64)
     if data.ok.any() and values.isnull().all():

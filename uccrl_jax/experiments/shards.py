@@ -11,9 +11,9 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.experiments import storage
-from uccrl_jax.experiments.manifest import difference
+from uccrl_jax.experiments.manifest import check_size, difference
 from uccrl_jax.experiments.storage import PathLike
-from uccrl_jax.experiments.table import Part, Table, check_size, with_others
+from uccrl_jax.experiments.table import Part, Table, with_others
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,16 +36,26 @@ def take(seeds: np.ndarray, shard: Any) -> tuple[np.ndarray, str, dict[str, Any]
     )
 
 
+def check_count(folder: Path, count: int) -> None:
+    """Refuse at the start what `merge` would refuse at the end."""
+    for shard in storage.shards_in(folder)[:1]:
+        if (held := storage.read_manifest(shard)["shard"]["count"]) != count:
+            raise FileExistsError(
+                f"{folder} is split into {held} shards, not {count}: keep that number, or choose "
+                "another folder"
+            )
+
+
 def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "xr.Dataset":
     """Join the shards in some folders into one sweep, in `out` or else in the only folder given.
 
-    Missing, unfinished, doubled and foreign shards are refused. The shards are left as they are.
+    Missing, unfinished, doubled and foreign shards are refused. The shards' files are copied.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     roots = [Path(path).expanduser() for path in given]
     if not roots:
         raise ValueError("paths is empty")
-    if out is None and (len(roots) != 1 or not any(roots[0].glob("shard-*"))):
+    if out is None and (len(roots) != 1 or not storage.shards_in(roots[0])):
         raise ValueError(
             "give one folder that holds the shards, or say where the result goes with out"
         )
@@ -72,7 +82,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
         for name, path in missing.items():
             with (
                 path.open("rb") as original,
-                storage.whole_file(folder / storage.PARTS / name) as copy,
+                storage.saved_file(folder / storage.PARTS / name) as copy,
             ):
                 shutil.copyfileobj(original, copy)
         data = table.dataset()

@@ -1,17 +1,19 @@
-"""A sweep's folder. docs/sweeps.md describes the format. Every file appears whole or not at all."""
+"""A sweep's folder. docs/sweeps.md describes the format."""
 
 import contextlib
 import errno
+import functools
 import json
 import os
 import uuid
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from uccrl_jax.experiments.files import remove_unfinished, whole_file
 from uccrl_jax.experiments.manifest import FORMAT_VERSION, difference
 from uccrl_jax.experiments.table import Part
 
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MANIFEST, RESULTS, PARTS, CHECKPOINTS = "experiment.json", "results.nc", "parts", "checkpoints"
-_UNFINISHED = ".unfinished"
+PICTURE = "regret.png"
+saved_file = functools.partial(
+    whole_file, advice=". What was saved before is safe, and the same command will go on from there"
+)
 
 
 @contextlib.contextmanager
@@ -43,9 +48,8 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         check_same(folder, manifest)
         for name in (".", PARTS, CHECKPOINTS):
             (folder / name).mkdir(exist_ok=True)
-            for leftover in (folder / name).glob(f"*.{'[0-9a-f]' * 8}{_UNFINISHED}"):
-                leftover.unlink()
-        with whole_file(folder / MANIFEST) as file:
+            remove_unfinished(folder / name)
+        with saved_file(folder / MANIFEST) as file:
             file.write(json.dumps(manifest, ensure_ascii=False).encode())
         yield
     finally:
@@ -64,31 +68,12 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-@contextlib.contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    scratch = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{_UNFINISHED}")
-    try:
-        with scratch.open("w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise OSError(
-            error.errno,
-            f"could not write {path}: {error.strerror or error}. What was saved before is safe, "
-            "and the same command will go on from there",
-        ) from error
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
 def write_part(folder: Path, part: Part, name: str | None = None) -> Path:
     path = folder / (name or f"{part.key}-{uuid.uuid4().hex[:12]}.npz")
     arrays: dict[str, Any] = {
         f"{group}/{k}": v for group in ("values", "state") for k, v in getattr(part, group).items()
     }
-    with whole_file(path) as file:
+    with saved_file(path) as file:
         np.savez(
             file,
             allow_pickle=False,
@@ -157,7 +142,7 @@ def save(data: "xr.Dataset", folder: Path) -> None:
     data = data.drop_vars("state", errors="ignore").assign_attrs(format_version=FORMAT_VERSION)
     # Built in memory, since HDF5 does not survive a write that fails.
     contents = data.to_netcdf(engine="h5netcdf")
-    with whole_file(folder / RESULTS) as file:
+    with saved_file(folder / RESULTS) as file:
         file.write(contents)
 
 
@@ -174,7 +159,7 @@ def load(path: PathLike) -> "xr.Dataset":
             if file.with_name(MANIFEST).exists()
             else ""
         )
-        if any(file.parent.glob("shard-*-of-*")):
+        if shards_in(file.parent):
             hint = ": merge its shards first"
         raise FileNotFoundError(f"no results at {file}{hint}")
     try:
@@ -198,7 +183,7 @@ def check_same(folder: Path, manifest: dict[str, Any], functions: bool = True) -
     """Refuse a folder that holds another experiment, or its shards."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, but out must be a folder")
-    held = [name for name in (RESULTS, "regret.png") if (folder / name).exists()]
+    held = [name for name in (RESULTS, PICTURE) if (folder / name).exists()]
     held += [name for name in (PARTS, CHECKPOINTS) if any((folder / name).glob("*"))]
     reason = None
     if (folder / MANIFEST).exists():

@@ -13,12 +13,13 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.envs.protocol import Env
-from uccrl_jax.experiments import batches, design, manifest, shards, storage, table
+from uccrl_jax.experiments import batches, design, manifest, shards, storage
 from uccrl_jax.experiments.execution import Execution
 
 if TYPE_CHECKING:
     import xarray as xr
 
+_FAILURES_SHOWN = 5
 _REMEDIES = {
     Status.NOT_CONVERGED: "see `unconverged`, and raise max_sweeps",
     Status.OUT_OF_ROOM: "raise max_representatives, min_dist or max_episodes",
@@ -71,11 +72,12 @@ def sweep(
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     numbers, folder = design.seed_numbers(seeds), None if out is None else Path(out).expanduser()
     description, recipes = prepare(agents, env, steps, episodes, grid, record, diagnostics)
-    table.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
+    manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
     if shard is not None:
         numbers, name, about = shards.take(numbers, shard)
         if folder is not None:
             storage.check_same(folder, description)
+            shards.check_count(folder, about["count"])
             folder /= name
         description["shard"] = about
 
@@ -122,14 +124,14 @@ def prepare(
     }
 
 
-def describe_failures(data: "xr.Dataset", most: int = 5) -> str:
+def describe_failures(data: "xr.Dataset") -> str:
     failed = np.argwhere(~data.ok.values)
     lines = [f"{len(failed):,} of {data.ok.size:,} runs failed:"]
-    for index in failed[:most]:
+    for index in failed[:_FAILURES_SHOWN]:
         one = data.isel(dict(zip(data.ok.dims, index, strict=True)))
         where = ", ".join(f"{dim} {one[dim].item()}" for dim in data.ok.dims)
         cause = Status(int(one.status) & FATAL).describe()
         lines.append(f"  {where}, step {int(one.failed_at)}: {cause}")
-    if len(failed) > most:
-        lines.append(f"  and {len(failed) - most:,} more")
+    if len(failed) > _FAILURES_SHOWN:
+        lines.append(f"  and {len(failed) - _FAILURES_SHOWN:,} more")
     return "\n".join(lines)

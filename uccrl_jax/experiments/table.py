@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from uccrl_jax.experiments.manifest import check_size
+
 if TYPE_CHECKING:
     import xarray as xr
-
-MAX_VALUES = 2**28
-"""Points × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
 
 
 class Part(NamedTuple):
@@ -21,15 +20,6 @@ class Part(NamedTuple):
     values: dict[str, np.ndarray]  # curves and outcomes
     state: dict[str, np.ndarray]  # leaves by their paths; empty if they were not kept
     about: dict[str, Any]  # provenance, the batch's size, and seconds
-
-
-def check_size(manifest: dict[str, Any], seeds: int) -> None:
-    points, width = len(manifest["points"]), max(len(p["marks"]) for p in manifest["points"])
-    if points * seeds * width > MAX_VALUES:
-        raise ValueError(
-            f"{points:,} points × {seeds:,} seeds × {width:,} recorded steps is over the limit of "
-            f"{MAX_VALUES:,}: lower seeds or record"
-        )
 
 
 def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
@@ -86,11 +76,6 @@ class Table:
                 (*dims, *("seed", "step")[: value.ndim - 1]),
                 value.reshape(*shape, *value.shape[1:]),
             )
-        for name in dict.fromkeys(name for point in self.points for name in point["settings"]):
-            variables[name] = (
-                dims,
-                _column([p["settings"].get(name) for p in self.points]).reshape(shape),
-            )
 
         def of_points(values: Any, but: Any) -> xr.DataArray:
             """One value or row for each point, without the dimensions that cannot change it."""
@@ -113,6 +98,10 @@ class Table:
             coords["step"] = first
         if all(point["horizon"] for point in self.points):
             coords["episode"] = t // of_points([p["horizon"] for p in self.points], fixed)
+        for name in dict.fromkeys(name for point in self.points for name in point["settings"]):
+            column = _column([point["settings"].get(name) for point in self.points])
+            is_taken = name in (*variables, *coords, "step", "state")  # by a learner of the user's
+            variables["setting_" * is_taken + name] = dims, column.reshape(shape)
         attrs = {name: ", ".join(sorted(texts)) for name, texts in self.provenance.items()}
         seconds = self.seconds * (is_done.sum() / self.done.sum(axis=1))
         return xr.Dataset(variables, coords, attrs | {"seconds": seconds.tolist()})

@@ -10,8 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
+from uccrl_jax.core.arrays import at
 from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.core.rows import at
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
 

@@ -9,7 +9,7 @@ from uccrl_jax.experiments.figures.job import Job
 BY_NAME: dict[str, Callable[[Job], Chart]] = {
     "regret": regret.against_time,
     "growth": exponents.measured,
-    "exponents": exponents.in_theory,
+    "bounds": exponents.in_theory,
     "density": estimates.density,
     "confidence": estimates.confidence,
     "cells": regret.against_cells,

@@ -53,6 +53,7 @@ class Panel(NamedTuple):
     ylabel: str
     series: list[Curve] | list[Map]
     log: str = ""  # the logarithmic axes: "x", "y" or "xy"
+    ticks: list[int] | None = None  # along x, in place of the usual ones
 
 
 class Chart(NamedTuple):
@@ -117,6 +118,9 @@ def draw(chart: Chart, quick: bool) -> "Figure":
 def _draw_panel(ax: "Axes", panel: Panel) -> None:
     ax.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
     ax.set(**{f"{axis}scale": "log" for axis in panel.log})
+    if panel.ticks:
+        ax.set_xticks(panel.ticks, list(map(str, panel.ticks)))
+        ax.set_xticks([], minor=True)
     for series in panel.series:
         if isinstance(series, Map):
             dots = ax.scatter(series.x, series.y, 22, series.value, norm="log", linewidths=0)

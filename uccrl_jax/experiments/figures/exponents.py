@@ -48,7 +48,7 @@ def measured(job: Job) -> Chart:
         return Panel(title, "Horizon T", "Final pseudo-regret", curves, log="xy")
 
     return Chart(
-        f"Separate runs with the papers' n for each T, told the span; α = 1, κ = 2. "
+        f"α = 1, κ = 2. Separate runs with the papers' n for each T, told the span. "
         f"Means of {seeds} seeds, with 95% intervals. "
         f"The legends give exponents fitted to the {_FITTED} largest T.",
         [

@@ -51,7 +51,7 @@ def against_cells(job: Job) -> Chart:
             Curve(name, cells, mean_interval(final.sel(env=env, agent=name).values), style)
             for style, name in enumerate(agents)
         ]
-        return Panel(env, "Cells", f"Pseudo-regret after {power(steps)} steps", curves, log="xy")
+        return Panel(env, "Cells", f"Pseudo-regret after {power(steps)} steps", curves, "xy", cells)
 
     caption = f"Means of {seeds} seeds, with 95% intervals. {_SETTINGS}"
     return Chart(caption, [panel(env) for env in envs])

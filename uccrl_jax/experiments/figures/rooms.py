@@ -27,7 +27,7 @@ def twin_rooms(job: Job) -> Chart:
             },
             {},
         ),
-        "Kernel-UCBVI, our default": (default, 0, "-"),
+        "Kernel-UCBVI, repaired": (default, 0, "-"),
         "UCBVI, repaired": (UCBVI(), 1, "-"),
     }
     x = np.linspace(0, episodes, 51)[1:].astype(int)
@@ -46,7 +46,8 @@ def twin_rooms(job: Job) -> Chart:
     weight = np.maximum(np.asarray(live.model.weight.value).sum(axis=0)[used], 1)
     return Chart(
         f"Means of {seeds} seeds, with 95% intervals. Dashed learners are as their authors ran "
-        "them; solid ones cap values at H − h + 1 and not H. The map is seed 0 of our default.",
+        "them; repaired ones, the defaults, cap values at H − h + 1 and not H. "
+        " The map is seed 0 of repaired Kernel-UCBVI.",
         [
             Panel("Twin rooms", "Episode", "Total reward", curves),
             Panel(

@@ -1,4 +1,4 @@
-"""Tables, laid out so that XLA makes them in one pass and reads them in a scalar loop."""
+"""A block's random draws, laid out so that XLA makes them in one pass."""
 
 import math
 from collections.abc import Callable
@@ -8,29 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uccrl_jax.core.arrays import side_by_side
 from uccrl_jax.core.pytree import Pytree, static
 
 WIDEST = 8
-
-
-def at(table: jax.Array, index: jax.Array) -> jax.Array:
-    """`table[index]`, as a plain read that XLA can keep inside a scalar loop."""
-    return lax.dynamic_index_in_dim(table, index, keepdims=False)
-
-
-def side_by_side(columns: list[jax.Array]) -> jax.Array:
-    """`jnp.stack(columns, axis=1)`, in one pass.
-
-    XLA computes each part of a `concatenate` apart, and repeats the work that they share.
-    """
-    table, place = columns[0][:, None], lax.iota(jnp.int32, len(columns))[None]
-    for j, column in enumerate(columns[1:], 1):
-        table = jnp.where(place == j, column[:, None], table)
-    return table
+"""Columns of the table. Each is a choice in every entry's code, so the work grows as the square."""
 
 
 class Rows(Pytree):
-    """Arrays with a common first axis. Small float32 ones are in one table, and hashed for once."""
+    """Arrays with a common first axis. Small float32 ones share a table, and so their hashes."""
 
     table: jax.Array  # [B, columns]
     others: list[Any]  # None for those in the table
