@@ -68,6 +68,10 @@ def search() -> uj.envs.Env:
     return own(step, jax.random.uniform)
 
 
+def cube() -> uj.envs.Env:
+    return uj.envs.CosineTilt(dim=3)
+
+
 def riverswim() -> uj.envs.Env:
     tables = json.loads(RIVER.read_text())
     return uj.envs.Tabular(tables["P"], tables["R"])
@@ -123,6 +127,7 @@ ENGINE = [
         for schedule in ("auto", "lanes")
     ),
     Work("A search, with the flag", 8, 10**6, env=search, flags=WHOLE_LOOP, repeats=3),
+    Work("The tilt in 3-D, 27 cells, UCCRL", 4, 10**7, uj.UCCRL(cells=3), cube, repeats=3),
     Work("UCCRL, six-state river", 4, 10**7, uj.UCCRL(), riverswim, yardstick=peer, repeats=3),
     Work("Kernel-UCBVI, twin rooms", 1, 260_000, uj.KernelUCBVI(), uj.envs.TwinRooms, repeats=2),
 ]

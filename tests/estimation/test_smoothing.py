@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -62,7 +63,7 @@ def test_refresh_recomputes_just_the_stale_rows(seed, share):
 
 def test_refresh_ends_under_vmap_when_one_member_is_done_first():
     tables = smoother(KERNEL, Grid((8,), (64,)), "wrap", LADDER)
-    rows = np.zeros((4, 8), np.float32), np.ones((4, 64), np.int32), np.full(4, 64, np.float32)
+    rows = jnp.zeros((4, 8)), jnp.ones((4, 64), jnp.int32), jnp.full(4, 64, jnp.float32)
     levels = np.int32([[1, 1, 1, 1], [1, 1, 2, 2]])
     got = jax.jit(jax.vmap(lambda level: tables.refresh(*rows, level, np.ones(4, bool))))(levels)
     np.testing.assert_allclose(got, 1 / 8, atol=1e-6)
