@@ -148,5 +148,5 @@ def _draw_panel(ax: "Axes", panel: Panel) -> None:
             ax.dataLim = limits
     # Underneath, where it hides no curve.
     ax.legend(
-        loc="upper center", bbox_to_anchor=(0.45, -0.27), ncols=2, columnspacing=1, borderaxespad=0
+        loc="upper center", bbox_to_anchor=(0.45, -0.3), ncols=2, columnspacing=1, borderaxespad=0
     )

@@ -45,9 +45,9 @@ def twin_rooms(job: Job) -> Chart:
     places = (np.asarray(live.places.states)[used] * env.spec.states.high).T
     weight = np.maximum(np.asarray(live.model.weight.value).sum(axis=0)[used], 1)
     return Chart(
-        f"Means of {seeds} seeds, with 95% intervals. Dashed learners are as their authors ran "
-        "them; repaired ones, the defaults, cap values at H − h + 1 and not H. "
-        " The map is seed 0 of repaired Kernel-UCBVI.",
+        f"Means of {seeds} seeds, with 95% intervals. Dashed learners follow their authors' "
+        "code. Repaired ones, the defaults, cap values at H − h + 1 and not H. The map is seed 0 "
+        "of repaired Kernel-UCBVI.",
         [
             Panel("Twin rooms", "Episode", "Total reward", curves),
             Panel(
