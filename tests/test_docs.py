@@ -19,6 +19,8 @@ def examples(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if any("import gymnax" in code for code in examples(page)):
+        pytest.importorskip("gymnax")  # it does not install beside the newest jax
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         exec("\n".join(examples(page)), {"__name__": "example"})
 

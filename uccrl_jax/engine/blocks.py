@@ -62,27 +62,28 @@ def _walk(
     """Returns the walker, and a log [B + 1] of `first` and then each `keep(step, arrived)`."""
 
     def advance(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
-        now = _row(draws, carry[0].taken)
-        step, arrived = play.act(now, carry[0])
+        walker = carry[0]
+        now = _row(draws, walker.taken)
+        outcome = functools.partial(play.outcome, now, walker, play.act(now, walker))
+        # An episodic learner uses it in many kernels, whose copies of it might round differently.
+        step, arrived = computed_once(walker.may_step, outcome) if play.spec.horizon else outcome()
 
         def arrive(carry: tuple[Walker, Any]) -> tuple[Walker, Any]:
-            walker, log = carry
-            own = step._replace(seen=walker.seen)  # or XLA would keep a copy of it
-            walker = play.arrive(now, walker, own, arrived)
+            walker, taken = play.arrive(now, carry[0], step, arrived)
             put = functools.partial(lax.dynamic_update_index_in_dim, index=walker.taken, axis=0)
-            return walker, jax.tree.map(put, log, keep(own, arrived))
+            return walker, jax.tree.map(put, carry[1], keep(taken, arrived))
 
         if play.move.widest <= WIDEST_IN_ONE_KERNEL:
             return arrive(carry)
-        return as_one_kernel(carry[0].may_step, arrive, carry)
+        return as_one_kernel(walker.may_step, arrive, carry)
 
     blank = jax.tree.map(lambda x: lax.broadcast(x, (len(draws.t) + 1,)), first)
     return lax.while_loop(lambda carry: carry[0].may_step, advance, (start, blank))
 
 
 def _walk_and_pay(play: Play, start: Walker, draws: Draws) -> tuple[Walker, Step]:
-    shapes = jax.eval_shape(lambda: play.act(_row(draws, start.taken), start)[0])
-    blank = jax.tree.map(jnp.zeros_like, shapes)
+    shapes, _ = jax.eval_shape(lambda: play.outcome(_row(draws, start.taken), start, jnp.int32(0)))
+    blank = jax.tree.map(jnp.zeros_like, shapes._replace(seen=start.seen))
     walker, log = _walk(play, start, draws, lambda step, _: step, blank)
     return walker, _part(log, slice(1, None))
 

@@ -31,8 +31,10 @@ def play_out(play: Play, progress: Progress) -> Progress:
 
     def block(_: jax.Array, progress: Progress) -> Progress:
         def step(walker: Walker, now: Draws) -> tuple[Walker, Step]:
-            step, arrived = play.act(now, walker)
-            return select(walker.may_step, play.arrive(now, walker, step, arrived), walker), step
+            moved, step = play.arrive(
+                now, walker, *play.outcome(now, walker, play.act(now, walker))
+            )
+            return select(walker.may_step, moved, walker), step
 
         # It ends at a recorded step, so that no loop of unknown length has to look for more.
         state, page = progress

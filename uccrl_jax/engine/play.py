@@ -103,21 +103,24 @@ class Play:
         stream, times = state.streams.noise, state.t + jnp.arange(size, dtype=jnp.int32)
         return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
 
-    def act(self, draws: Draws, walker: Walker) -> tuple[Step, Any]:
-        """The first half of a step. Also returns the environment's new state, before any reset."""
-        action = self.learner.act(walker.live, walker.seen, draws.t, draws.key)
-        step, arrived = self.move.finish(draws.noise, walker.env_state, action, draws.t)
-        return step._replace(seen=walker.seen), arrived
+    def act(self, draws: Draws, walker: Walker) -> jax.Array:
+        return self.learner.act(walker.live, walker.seen, draws.t, draws.key)
 
-    def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> Walker:
-        """The second half, in which the learner takes note."""
+    def outcome(self, draws: Draws, walker: Walker, action: jax.Array) -> tuple[Step, Any]:
+        """The step, but for `seen`, and the environment's new state before any reset."""
+        return self.move.finish(draws.noise, walker.env_state, action, draws.t)
+
+    def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> tuple[Walker, Step]:
+        """The learner takes note of an outcome."""
+        step = step._replace(seen=walker.seen)
         t, taken, env_state = draws.t + 1, walker.taken + 1, arrived
         if self.spec.horizon is not None:
             env_state = select(t % self.spec.horizon == 0, draws.start, arrived)
         live = self.learner.track(walker.live, scaled(self.spec, step))
         seen = self._perceive(env_state)
         is_free = self.spec.states.contains(step.next_obs) & ~self.learner.due(live, seen, t)
-        return Walker(taken, walker.room, env_state, seen, live, is_free & (taken < walker.room))
+        may_step = is_free & (taken < walker.room)
+        return Walker(taken, walker.room, env_state, seen, live, may_step), step
 
     def end_block(self, state: State, walker: Walker, steps: Step) -> tuple[State, Block]:
         """Count the first of `steps`: those that the walker took, up to any fault."""
