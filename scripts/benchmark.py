@@ -226,17 +226,24 @@ def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
     )
 
 
-def time_sweep() -> float:
-    def sweep() -> Any:
-        return uj.sweep(uj.UCCRLKD(cells=32), uj.envs.CosineTilt(), 16, 10**7).ok.values
+def time_sweep(cache: str) -> float:
+    def sweep(seeds: int) -> Any:
+        return uj.sweep(uj.UCCRLKD(cells=32), uj.envs.CosineTilt(), seeds, 10**7).ok.values
 
-    sweep()
-    return statistics.median(seconds(sweep) for _ in range(3))
+    jax.config.update("jax_compilation_cache_dir", cache)
+    sweep(2)
+    return seconds(lambda: sweep(16))
 
 
 def cores() -> None:
-    one, two = (apart(time_sweep, cores=count) for count in (1, 2))
-    print(f"`sweep`, 16 × 10^7: {one:.2f} s on one core, {two:.2f} s on two: × {one / two:.2f}.")
+    with tempfile.TemporaryDirectory() as cache:
+        pairs = [[apart(time_sweep, cache, cores=n) for n in (1, 2)] for _ in range(REPEATS)]
+    one, two = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(first / second for first, second in pairs)
+    print(
+        f"`sweep`, 16 × 10^7: {one:.2f} s on one core, {two:.2f} s on two: "
+        f"× {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+    )
 
 
 def time_commands() -> str:
