@@ -187,7 +187,7 @@ def test_a_default_that_resolves_otherwise_makes_another_experiment(name, refuse
     found = manifest.difference(old, new)
     assert found is None if refused is None else refused in found
     spelled_out = prepare(uj.UCCRL(cells=new["points"][0]["settings"]["cells"]), TILT, 1000)[0]
-    assert "spells out a setting" in manifest.difference(new, spelled_out, functions=False)
+    assert "spells out a setting" in manifest.difference(new, spelled_out)
 
 
 def test_renaming_a_function_keeps_the_experiment():

@@ -14,9 +14,10 @@ from uccrl_jax.core.pytree import Scalar
 
 MAX_STEPS = 2**31 - 1
 MAX_BYTES = 2**31
+"""The most that the tables of one seed may take."""
+
 MAX_SEED = 2**32 - 1
 """A key keeps only 32 bits of its seed, so a larger one would repeat a smaller."""
-"""The most that the tables of one seed may take."""
 
 
 def is_traced(*trees: Any) -> bool:

@@ -39,34 +39,33 @@ def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True)
 def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> str | None:
     """Equal keys are not enough, since another version may resolve a default otherwise."""
     is_same, own = was["key"] == now["key"], now.get("own", [])
-    before, after = (
-        {"steps": p["marks"][-1], "record": p["marks"], "environment": p["environment"]}
-        | p["settings"]
-        | {"optimal_gain": p["optimal_gain"]}
-        for p in (was, now)
-    )
-    for name, value in before.items():
+    trusts_key = is_same or not functions
+    before, after = _described(was), _described(now)
+    for name in before:
+        old, new = before[name], after.get(name)
         if is_same and name in (*own, "notes"):
             continue
-        if not _agree(
-            value, other := after.get(name), now["gain_error"] * (name == "optimal_gain")
-        ):
-            return (
-                "it records other steps"
-                if name == "record"
-                else f"it has {name} = {value}, not {other}"
-            )
-    if is_same or (own and not functions):
+        if name == "record" and old != new:
+            return "it records other steps"
+        # What is worked out in float32 may round otherwise on another device.
+        if not _agree(old, new, tolerance=1e-4 if trusts_key else 0):
+            return f"it has {name} = {old}, not {new}"
+    if trusts_key:
         return None
     if own:
         return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
     return "a table differs, or one of the two spells out a setting that the other leaves unset"
 
 
-def _agree(a: Any, b: Any, error: float) -> bool:
-    """What is worked out in float32 may round otherwise on another device."""
+def _described(point: dict[str, Any]) -> dict[str, Any]:
+    marks = point["marks"]
+    first = {"steps": marks[-1], "record": marks, "environment": point["environment"]}
+    return first | point["settings"] | {"optimal_gain": point["optimal_gain"]}
+
+
+def _agree(a: Any, b: Any, tolerance: float) -> bool:
     if isinstance(a, float) and isinstance(b, float):
-        return bool(np.isclose(a, b, rtol=1e-4, atol=error, equal_nan=True))
+        return bool(np.isclose(a, b, rtol=tolerance, atol=tolerance / 100, equal_nan=True))
     return bool(a == b)
 
 
