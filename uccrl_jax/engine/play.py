@@ -100,6 +100,7 @@ class Play:
         return jax.vmap(draws_at)(state.t + jnp.arange(min(most, horizon or most), dtype=jnp.int32))
 
     def noise(self, state: State, size: int) -> list[Any]:
+        """It counts the steps anew: inside a `cond`, `draws.t` would cost a kernel of its own."""
         stream, times = state.streams.noise, state.t + jnp.arange(size, dtype=jnp.int32)
         return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
 

@@ -92,8 +92,6 @@ class Arrivals(NamedTuple):
         mask = 2 ** (places - 1).bit_length() - 1  # quicker than XLA's clamp of each index
 
         def on_prefix(size: int, values: jax.Array) -> jax.Array:
-            values = jnp.pad(values, (0, mask + 1 - places))
-
             def add_slots(group: jax.Array, total: jax.Array) -> jax.Array:
                 successors = _rows(self.successor, _UNROLL * group, _UNROLL, size)
                 ahead = values.at[successors & mask].get(mode="promise_in_bounds")
@@ -107,9 +105,8 @@ class Arrivals(NamedTuple):
             return jnp.pad(total, ((0, 0), (0, places - size)))
 
         sizes = [*range(stride, places, stride), places]
-        return functools.partial(
-            lax.switch, prefix, [functools.partial(on_prefix, n) for n in sizes]
-        )
+        branches = [functools.partial(on_prefix, n) for n in sizes]
+        return lambda values: lax.switch(prefix, branches, jnp.pad(values, (0, mask + 1 - places)))
 
     def total_from(self, place: jax.Array, values: jax.Array) -> jax.Array:
         """[A]: `totals` at one place."""

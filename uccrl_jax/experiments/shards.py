@@ -38,12 +38,12 @@ def take(seeds: np.ndarray, shard: Any) -> tuple[np.ndarray, str, dict[str, Any]
 
 def check_count(folder: Path, count: int) -> None:
     """Refuse at the start what `merge` would refuse at the end."""
-    for shard in storage.shards_in(folder)[:1]:
-        if (held := storage.read_manifest(shard)["shard"]["count"]) != count:
-            raise FileExistsError(
-                f"{folder} is split into {held} shards, not {count}: keep that number, or choose "
-                "another folder"
-            )
+    shards = storage.shards_in(folder)
+    if shards and (held := storage.read_manifest(shards[0])["shard"]["count"]) != count:
+        raise FileExistsError(
+            f"{folder} is split into {held} shards, not {count}: keep that number, or choose "
+            "another folder"
+        )
 
 
 def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "xr.Dataset":
