@@ -1,7 +1,7 @@
 """Every figure of docs/performance.md on speed: `.venv/bin/python scripts/benchmark.py [PART...]`.
 
-The parts are engine, growth, lanes, cores and start; all take about 12 minutes. A yardstick is
-timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
+The parts are engine, growth, lanes, cores, chunks and start; all take about 15 minutes. A yardstick
+is timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
 """
 
 import collections
@@ -26,6 +26,7 @@ import numpy as np
 
 import uccrl_jax as uj
 from uccrl_jax.engine import lanes
+from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.engine.play import Play
 
 ROOT = Path(__file__).parents[1]
@@ -209,7 +210,7 @@ def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
         return mock.patch.object(owner, name, call)
 
     with (
-        mock.patch.dict(sys.modules[uj.run.__module__].SCHEDULES, lanes=(lanes.play_out,) * 2),
+        mock.patch.dict(SCHEDULES, lanes=(lanes.play_out,) * 2),
         counted(Play, "end_block"),
         counted(Play, "plan"),
         counted(lanes, "update_where"),
@@ -246,6 +247,40 @@ def cores() -> None:
     )
 
 
+def long_river(size: int = 1000) -> uj.envs.Env:
+    states, p, r = np.arange(size), np.zeros((size, 2, size)), np.zeros((size, 2))
+    p[states, 0, np.maximum(states - 1, 0)], r[0, 0], r[-1, 1] = 1, 0.005, 1
+    for move, chance in [(-1, 0.05), (0, 0.6), (1, 0.35)]:
+        np.add.at(p[:, 1], (states, np.clip(states + move, 0, size - 1)), chance)
+    return uj.envs.Tabular(p, r)
+
+
+def sweep_against_run(name: str, make: Callable[[], Any], steps: int, record: int) -> str:
+    """One seed, saved to a folder, where each chunk of a sweep is costly to start."""
+    agent, env = uj.UCCRL(), make()
+
+    def sweep() -> None:
+        with tempfile.TemporaryDirectory() as out:
+            uj.sweep(agent, env, 1, steps, record=record, out=out)
+
+    calls = sweep, lambda: uj.run(agent, env, jax.random.key(0), steps, record=record)
+    _, *pairs = ([seconds(call) for call in calls] for _ in range(4))  # the first compiles
+    ratios = sorted(first / second for first, second in pairs)
+    return (
+        f"{name}: `run` takes {statistics.median(x for _, x in pairs):.1f} s, and `sweep` "
+        f"{statistics.median(ratios):.2f} times that ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+    )
+
+
+def chunks() -> None:
+    for case in [
+        ("A river of 1,000 states, 10^6 steps", long_river, 10**6, 200),
+        ("The tilt, 10^6 of 10^7 steps recorded", uj.envs.CosineTilt, 10**7, 10**6),
+        ("The tilt, all of 10^7 steps recorded", uj.envs.CosineTilt, 10**7, 10**7),
+    ]:
+        print(apart(sweep_against_run, *case), flush=True)
+
+
 def time_commands() -> str:
     command = [Path(sys.executable).with_name("uccrl"), "run", "--agent", "uccrl-kd"]
     imports = [sys.executable, "-c", "import jax, xarray, h5py, scipy.special, matplotlib.figure"]
@@ -263,6 +298,7 @@ PARTS = {
     "growth": lambda: table(GROWTH),
     "lanes": lambda: print(apart(count_lanes)),
     "cores": cores,
+    "chunks": chunks,
     "start": lambda: print(apart(time_commands)),
 }
 

@@ -14,7 +14,6 @@ import numpy as np
 
 import uccrl_jax as uj
 from uccrl_jax.experiments.figures.regret import LEARNERS
-from uccrl_jax.experiments.statistics import mean_interval
 
 SEEDS, STEPS = 32, 10**6
 BENCHMARKS = {
@@ -42,8 +41,8 @@ def sweep(name: str, agent: Any, env: Any, seeds: int = SEEDS) -> Any:
 
 def entry(data: Any) -> str:
     """Mean pseudo-regret, half its 95% interval, the worst seed, and milliseconds a seed."""
-    final = data.pseudo_regret.values[:, -1]
-    mean, low, high = mean_interval(final)
+    final, row = data.pseudo_regret.values[:, -1], uj.report(data, "pseudo_regret").iloc[0]
+    mean, low, high = row[["mean", "low", "high"]]
     taken = 1000 * np.sum(data.attrs["seconds"]) / len(final)
     return f"{mean:,.0f} ± {(high - low) / 2:,.0f} ({final.max():,.0f}), {taken:.0f} ms"
 

@@ -1,4 +1,4 @@
-"""Kill, shard and scale up real sweeps: `.venv/bin/python scripts/stress.py`, about 15 minutes.
+"""Kill, shard and scale up real sweeps: `.venv/bin/python scripts/stress.py`, about 35 minutes.
 
 It prints the figures of docs/performance.md on sweeps, and stops at any result that differs.
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import xarray as xr
 
 import uccrl_jax as uj
@@ -87,7 +88,26 @@ def scale(root: Path) -> None:
         print(f"{seeds:,} seeds of 10^4 steps: {seconds:.0f} s, {memory:.2f} GB at most.")
 
 
+def programs(root: Path, points: int = 200) -> None:
+    """Each point compiles a program of its own, and Linux has room for some 120 at a time."""
+
+    def make(pay: float) -> uj.envs.Env:
+        return uj.make_env(
+            reset=lambda key: [0.5], step=lambda z, s, a: (s, pay), num_actions=2, low=0, high=1
+        )
+
+    def progress(done: int, total: int) -> None:
+        maps.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
+
+    maps, pays = [], np.linspace(0, 1, points).tolist()
+    data = uj.sweep(uj.UCCRL(), make, 1, 100, grid={"env.pay": pays}, record=1, progress=progress)
+    np.testing.assert_allclose(data.reward.values.ravel() / 100, pays, rtol=1e-6)
+    print(f"{points} programs: right, with at most {max(maps):,} memory maps.")
+
+
+CHECKS = {"kills": kills, "devices": devices, "scale": scale, "programs": programs}
+
 if __name__ == "__main__":
-    for check in sys.argv[1:] or ["kills", "devices", "scale"]:
+    for check in sys.argv[1:] or CHECKS:
         with tempfile.TemporaryDirectory() as scratch:
-            {"kills": kills, "devices": devices, "scale": scale}[check](Path(scratch))
+            CHECKS[check](Path(scratch))

@@ -9,10 +9,11 @@ import numpy as np
 import uccrl_jax as uj
 
 SCHEDULES = ["blocks", "lanes"]
+DATA = Path(__file__).parent / "data"
 
 
 def reference(name):
-    return json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
+    return json.loads((DATA / f"{name}.json").read_text())
 
 
 def riverswim():

@@ -6,14 +6,15 @@ from uccrl_jax.agents.kbrl import fit_kbrl, fit_kbsf
 from uccrl_jax.core import theory
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.status import Status
+from uccrl_jax.core.version import __version__
 from uccrl_jax.engine.policies import evaluate, policy
 from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.stepwise import act, init, update
+from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.check import check_env
 from uccrl_jax.envs.custom import make_env
 from uccrl_jax.envs.spec import make_spec
-from uccrl_jax.envs.truth import certified_gain
 from uccrl_jax.estimation import kernels
 from uccrl_jax.estimation.kde import kde, select_bandwidth
 from uccrl_jax.experiments.gymnasium_loop import run_gymnasium
@@ -38,6 +39,7 @@ __all__ = [
     "Smoothness",
     "Status",
     "SweepError",
+    "__version__",
     "act",
     "certified_gain",
     "check_env",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import uccrl_jax as uj
+from tests.helpers import compilations
 
 gymnasium = pytest.importorskip("gymnasium")
 gymnax = pytest.importorskip("gymnax")
@@ -74,7 +75,7 @@ def test_gymnasium_time_limits_are_hidden_and_terminations_are_not():
     seen = np.asarray(result.state.stats.counts) > 0
     assert np.argwhere(seen[:, 0]).tolist() == [[0, 0], [1, 1], [2, 2]]
     assert np.argwhere(seen[:, 1]).tolist() == [[0, 1], [1, 2], [2, 0]]
-    assert uj.policy(result.state)(np.arange(3)[:, None]).tolist() == [1, 1, 1]
+    assert uj.policy(result.state)(np.arange(5, 8)[:, None]).tolist() == [1, 1, 1]
     np.testing.assert_allclose(result.regret, 0.3 * result.step - result.reward, atol=1e-3)
     assert np.diff(result.reward)[0] / 2000 > 0.2
 
@@ -116,3 +117,109 @@ def test_the_two_libraries_are_not_confused():
         uj.envs.from_gymnax(gymnasium.make("CartPole-v1"), reward_range=(0, 1))
     with pytest.raises(TypeError, match="Gymnasium environment"):
         uj.run_gymnasium(uj.UCCRL(), gymnax.make("CartPole-v1")[0], 0, 10, reward_range=(0, 1))
+
+
+class Echo(gymnasium.Env):
+    """Keeps the actions that it gets."""
+
+    def __init__(self, actions, observations=None, obs=(0.5,), reward=0.5):
+        self.action_space, self.obs, self.reward, self.seen = actions, obs, reward, []
+        self.observation_space = observations or gymnasium.spaces.Box(0, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        return np.array(self.obs), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.seen.append(action)
+        return np.array(self.obs), self.reward, False, False, {}
+
+
+def play(env, **options):
+    return uj.run_gymnasium(uj.UCCRL(), env, 0, 20, **{"reward_range": (0, 1)} | options)
+
+
+class Bounded(gymnasium.spaces.Box):
+    pass
+
+
+class Numbered(gymnasium.spaces.Discrete):
+    pass
+
+
+PARTS = Numbered(2), Bounded(-0.1, 0.1, (1,), np.float64)
+
+
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [
+        (PARTS[1], [-0.1, 0.1]),
+        (gymnasium.spaces.Box(-0.1, 0.1, (1,)), [-0.1, 0.1]),
+        (gymnasium.spaces.MultiDiscrete([2, 2**30]), [[0, 2**30 - 1], [1, 0]]),
+        (gymnasium.spaces.Tuple(PARTS), [(0, -0.1), (1, 0.1)]),
+        (gymnasium.spaces.Dict(a=PARTS[0], b=PARTS[1]), [{"a": 0, "b": -0.1}, {"a": 1, "b": 0.1}]),
+        (PARTS[0], None),
+    ],
+)
+def test_gymnasiums_spaces_and_their_subclasses(space, actions):
+    env = Echo(space, Bounded(0, 1, (1,)), reward=np.array([0.5]))
+    assert play(env, actions=actions).reward[-1] == 10
+    got, wanted = (
+        np.unique([np.hstack(jax.tree.leaves(a)) for a in xs], axis=0)
+        for xs in (env.seen, actions or [0, 1])
+    )
+    np.testing.assert_allclose(got, wanted, rtol=1e-7 if got.dtype == np.float32 else 0)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        (Echo(PARTS[0], obs=(0.5, 0.5)), {}, "has 2 numbers, but observation_space has 1"),
+        (Echo(PARTS[0], Numbered(3), obs=(1, 2)), {}, "has 2 numbers"),
+        (Echo(PARTS[0], reward=[0.5, 0.5]), {}, "reward must be one number"),
+        (Echo(PARTS[0]), {"actions": [1e-9]}, "actions has 1e-09"),
+        (Echo(gymnasium.spaces.Tuple(PARTS)), {}, "pass actions="),
+        (Echo(gymnasium.spaces.Tuple(PARTS)), {"actions": [0, 1]}, "must have the parts"),
+        (Echo(gymnasium.spaces.Text(3)), {"actions": ["a"]}, "made of numbers"),
+    ],
+)
+def test_what_disagrees_with_its_space_is_refused(env, options, message):
+    with pytest.raises(ValueError, match=message):
+        play(env, **options)
+
+
+def test_gymnasium_regret_far_from_zero():
+    options = {"reward_range": (1e6, 1e6 + 20), "optimal_gain": 1_000_006.03}
+    assert abs(play(Echo(PARTS[0], reward=1_000_006.03), **options).regret[-1]) < 1e-6
+
+
+POLE = {
+    "reward_range": (0, 1),
+    "terminal_reward": -1,
+    "low": [-3, -3, -1, -3],
+    "high": [3, 3, 1, 3],
+}
+
+
+def test_a_batch_of_cartpoles():
+    def total(env):
+        return uj.run(uj.UCCRL(cells=1), env, KEY, 500, record=1, schedule="blocks").reward[0]
+
+    def one(params):
+        return total(uj.envs.from_gymnax(pole, params, **POLE))
+
+    pole, params = gymnax.make("CartPole-v1")
+    each = [params.replace(theta_threshold_radians=x) for x in (0.06, 0.4)]
+    stacked = jax.tree.map(lambda *xs: jnp.array(xs), *each)
+    expected = [one(each[0])]
+    with compilations() as seen:  # another call of gymnax.make gives an equal program
+        pole = gymnax.make("CartPole-v1")[0]
+        expected.append(one(each[1]))
+    assert not seen
+    assert expected[0] < expected[1]
+    np.testing.assert_array_equal(jax.vmap(one)(stacked), expected)
+    np.testing.assert_array_equal(
+        jax.vmap(total)(uj.envs.from_gymnax(pole, stacked, **POLE)), expected
+    )
+    with pytest.raises(ValueError, match="depend on traced parameters: pass low="):
+        uj.envs.from_gymnax(pole, stacked, reward_range=(0, 1))

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -102,3 +104,23 @@ def test_traced_samples_outside_the_box_give_nan():
 def test_refuses(change, message):
     with pytest.raises(ValueError, match=message):
         uj.kde(**{"samples": [[0.5]], "bandwidth": 0.1} | change)
+
+
+@pytest.mark.parametrize("family", ["epanechnikov", "biweight", "legendre", "gaussian"])
+@pytest.mark.parametrize("order", [2, 8])
+def test_a_grid_holds_a_samples_mass_or_is_refused(family, order):
+    kernel, refused = getattr(uj.kernels, family)(order), 0
+    rng = np.random.default_rng(order)
+    for x, h in zip(rng.random(40), np.geomspace(0.001, 0.5, 40), strict=True):
+        try:
+            bins, density = 64, uj.kde([[x]], h, kernel=kernel)
+        except ValueError as error:
+            bins, refused = int(re.search(r"Use bins=(\d+)", str(error))[1]), refused + 1
+            if refused > 1:
+                continue
+            density = uj.kde([[x]], h, kernel=kernel, bins=bins)
+        assert float(density.mean()) == pytest.approx(1, abs=0.26)
+    assert 0 < refused < 40
+    assert uj.kde(rng.random((10**4, 1)), 0.002, kernel=kernel).mean() == pytest.approx(1, abs=0.1)
+    clustered = 0.51 + 1e-4 * rng.random((200, 1))
+    assert float(uj.kde(clustered, "cv", kernel=kernel).mean()) == pytest.approx(1, abs=0.26)

@@ -14,7 +14,7 @@ from uccrl_jax.experiments.statistics import share_interval
 def test_the_command_leaves_a_picture_and_its_numbers(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["figures", "Bounds", "density", "--quick", "--out", str(tmp_path / "é f")])
-    assert sorted(path.name for path in (tmp_path / "é f").iterdir()) == [
+    assert sorted(path.name for path in (tmp_path / "é f").glob("[!.]*")) == [
         f"{name}-quick.{kind}" for name in ("bounds", "density") for kind in ("csv", "pdf", "png")
     ]
     table = pd.read_csv(tmp_path / "é f" / "bounds-quick.csv").set_index(["panel", "series", "x"])

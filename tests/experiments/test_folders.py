@@ -45,6 +45,7 @@ def whole():
 def interrupt(monkeypatch):
     """Start a sweep, and signal it once some seeds are finished and another is under way."""
     monkeypatch.setitem(batches.CHUNK_SECONDS, "blocks", 0)
+    monkeypatch.setattr(batches, "OVERHEADS_A_CHUNK", 0)
     monkeypatch.setattr(batches, "LEAST_CHUNK", 20_000)
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
 
@@ -88,8 +89,8 @@ def test_a_failed_seed_ends_at_once_and_sets_no_pace():
     batch = batches.Batch(recipe._replace(size=1), np.uint32([0]), jax.devices()[0], None)
     status = jax.device_put(np.full_like(batch.state.status, uj.Status.BAD_STATE), jax.devices()[0])
     batch.state = batch.state._replace(status=status)
-    assert list(batch.chunks(pace)) == [batches.LEAST_CHUNK, STEPS - batches.LEAST_CHUNK]
-    assert not pace
+    assert list(batch.chunks(pace)) == [STEPS]
+    assert not pace[recipe.key].steps
     assert np.isnan(batch.values["regret"]).all()
 
 
@@ -204,7 +205,7 @@ def test_renaming_a_function_keeps_the_experiment():
 
 def test_fingerprints_follow_what_functions_compute():
     def key(agent=AGENT, env=TILT):
-        return fingerprint.fingerprint(design.Point(agent, env, np.array([10])))
+        return fingerprint.fingerprint(design.Point(agent, env, np.array([10])), False, "").key
 
     def first(z, s, a):
         return s, jnp.where(s[0] > 0.999, 0.5, 0.0)
@@ -272,6 +273,7 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     with pytest.raises(ValueError, match=r"foreign.*scale = 2"):
         uj.merge(here)
     shutil.rmtree(there / "shard-2-of-3" / "parts")
+    (there / "shard-2-of-3" / "results.nc").unlink()
     with pytest.raises(ValueError, match="has not finished"):
         uj.merge([here / "shard-1-of-3", there, here / "shard-3-of-3"], tmp_path / "again")
     assert not (tmp_path / "again").exists()

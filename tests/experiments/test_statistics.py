@@ -77,3 +77,28 @@ def test_exponents_leave_out_a_failed_seed_at_every_length(data):
     assert frame.failed.tolist() == [1] * 4 + [0] * 4
     with pytest.raises(ValueError, match="4 or more"):
         uj.exponents(data.isel(steps=[0, 1, 2]))
+
+
+def test_one_trapped_seed_keeps_the_interval_within_the_seeds():
+    values = np.append(np.random.default_rng(0).normal(500, 50, 15), 200_000)
+    for seen in (values, -values):
+        _, low, high = mean_interval(seen)
+        assert seen.min() <= low < seen.mean() < high <= seen.max()
+    trapped = runs(np.random.default_rng(0), 16)
+    trapped[0] = LENGTHS * 100.0
+    assert slope_interval(LENGTHS, trapped).high <= 1 + 1e-9
+
+
+def test_the_error_of_the_gain_is_added_after_clipping(data):
+    data["regret_error"] = ("steps", "step"), np.outer(LENGTHS, [0.5, 1])
+    row = uj.report(data).iloc[3]
+    assert row.low < row["min"] - 900_000 < row["max"] + 900_000 < row.high
+
+
+def test_exponents_allow_for_the_error_of_the_gain():
+    true = np.tile(LENGTHS**0.5, (8, 1))
+    estimate, low, high = slope_interval(LENGTHS, true + 1e-4 * LENGTHS, 1e-4 * LENGTHS)
+    assert estimate > 0.51
+    assert low == pytest.approx(0.5)
+    assert high > estimate
+    assert slope_interval(LENGTHS, true, 0.01 * LENGTHS)[1:] == (-np.inf, np.inf)

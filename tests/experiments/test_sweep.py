@@ -6,7 +6,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import compilations, riverswim, walk
-from uccrl_jax.experiments import batches, execution, storage
+from uccrl_jax.experiments import batches, storage, workers
 
 TILT, AGENTS, SEEDS = uj.envs.CosineTilt(), [uj.UCCRLKD(), uj.UCCRL()], [5, 0, 2**32 - 1]
 
@@ -53,14 +53,15 @@ def test_other_seeds_and_leaves_do_not_compile(data):
 
 
 def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_path):
-    for module in (batches, execution):
-        monkeypatch.setattr(module, "schedule_for", lambda device: "lanes")
+    monkeypatch.setattr(batches, "schedule_for", lambda device: "lanes")
+    monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
     seen = []
     uj.sweep(AGENTS[1], TILT, SEEDS, 3000, out=tmp_path, progress=lambda *done: seen.append(done))
     more = uj.sweep(AGENTS[1], TILT, [*SEEDS, *range(10, 20)], 3000, out=tmp_path)
     xr.testing.assert_equal(more.regret[0, :3], data.regret[1])
     assert seen[-1] == (9000, 9000)
-    assert len({part.about["batch"] for _, part in storage.read_parts(tmp_path / "parts")}) == 1
+    # A trial with a few seeds does not hold later batches to its size.
+    assert {part.about["batch"] for _, part in storage.read_parts(tmp_path / "parts")} == {3, 13}
 
 
 def test_a_grid_resolves_each_point_and_compiles_once_for_leaves():

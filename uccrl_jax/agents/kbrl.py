@@ -10,6 +10,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.functions import as_pytree
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.functions import trace_with_leaves
+from uccrl_jax.core.programs import compiled
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.estimation.similarity import Similarity
 from uccrl_jax.planning.dynamic_programming import backward_induction, discounted
@@ -62,28 +64,35 @@ class Solution(Pytree):
     samples: Samples
     targets: jax.Array  # [H, N], or [N] if discounted: each reward plus the value of what follows
     converged: jax.Array  # [] bool
+    level: jax.Array  # [H] or []: a part of every value, which `targets` leave out
 
+    @modes.without_debugging()
     def q(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
         """[..., A], at states x [..., d]."""
-        if jnp.ndim(self.converged) or np.shape(stage):
-            raise ValueError("the solution or the stage is a batch: use jax.vmap over it")
-        x, dim, targets = checks.array("x", x), self.samples.states.shape[1], self.targets
-        if x.shape[-1:] != (dim,):
-            raise ValueError(f"x must have shape [..., {dim}], got {x.shape}")
-        if targets.ndim == 2:
-            stage = 0 if stage is None and len(targets) == 1 else stage
-            if not checks.is_traced(stage):
-                stage = checks.integer("stage", stage, 0, len(targets) - 1)
-            targets = targets.at[stage].get(mode="fill")
-        return _q(self.samples, targets, x)
+        level, rest = self._q(x, stage)
+        return level + rest
 
     def value(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
         return self.q(x, stage).max(axis=-1)
 
+    @modes.without_debugging()
     def act(self, x: ArrayLike, stage: Scalar = None) -> jax.Array:
         """The best action, or -1 where the values are NaN."""
-        q = self.q(x, stage)
+        _, q = self._q(x, stage)
         return jnp.where(jnp.isnan(q).any(axis=-1), -1, q.argmax(axis=-1))
+
+    def _q(self, x: ArrayLike, stage: Scalar) -> tuple[jax.Array, jax.Array]:
+        if jnp.ndim(self.converged) or np.shape(stage):
+            raise ValueError("the solution or the stage is a batch: use jax.vmap over it")
+        x, dim = checks.array("x", x), self.samples.states.shape[1]
+        if x.shape[-1:] != (dim,):
+            raise ValueError(f"x must have shape [..., {dim}], got {x.shape}")
+        level, targets = self.level, self.targets
+        if targets.ndim == 2:
+            stage = 0 if stage is None and len(targets) == 1 else stage
+            stage, valid = checks.index("stage", stage, len(targets))
+            level, targets = level[stage], checks.nan_unless(valid, targets[stage])
+        return level, _q(self.samples, targets, x)
 
 
 class Model(Pytree):
@@ -102,10 +111,13 @@ class Model(Pytree):
         *,
         horizon: int | None = None,
         discount: Scalar = None,
-        tol: Scalar = 1e-5,
+        tol: Scalar = None,
         max_iter: int = 100_000,
     ) -> Solution:
-        """Plan for a finite `horizon`, with a `discount`, or both. `tol` is for no horizon."""
+        """Plan for a finite `horizon`, with a `discount`, or both.
+
+        `tol` is for no horizon, and by default 10^-5 of the range of the rewards.
+        """
         if horizon is None and discount is None:
             raise ValueError("give a horizon, a discount, or both")
         if horizon is not None:
@@ -115,8 +127,8 @@ class Model(Pytree):
         discount = checks.number(
             "discount", 1 if discount is None else discount, "[0, 1]" if horizon else "[0, 1)"
         )
-        tol, max_iter = checks.number("tol", tol, "[0, inf)"), checks.integer("max_iter", max_iter)
-        return _solve(self, horizon, discount, tol, max_iter)
+        tol = None if tol is None else checks.number("tol", tol, "[0, inf)")
+        return _solve(self, horizon, discount, tol, checks.integer("max_iter", max_iter))
 
 
 def fit_kbrl(
@@ -144,7 +156,7 @@ def fit_kbrl(
         profile: g, which must not be negative; exp(−z²/2) by default.
     """
     transitions = states, actions, rewards, next_states, terminals
-    samples = _samples(transitions, num_actions, _similarity(bandwidth, metric, profile), beta)
+    samples = _samples(transitions, num_actions, bandwidth, metric, profile, beta)
     _check_size(len(samples.rewards), samples, "use fit_kbsf, or fewer samples")
     return _fit(samples, None, None)
 
@@ -171,18 +183,18 @@ def fit_kbsf(
             `bandwidth` by default. The other arguments are those of `fit_kbrl`.
     """
     transitions = states, actions, rewards, next_states, terminals
-    samples = _samples(transitions, num_actions, _similarity(bandwidth, metric, profile))
-    points = _finite("representatives", representatives)
+    samples = _samples(transitions, num_actions, bandwidth, metric, profile)
+    points, valid = _finite("representatives", representatives)
     if points.ndim != 2 or points.size == 0 or points.shape[1] != samples.states.shape[1]:
         raise ValueError(
             f"representatives must have shape [m, {samples.states.shape[1]}], got {points.shape}"
         )
     _check_size(len(points), samples, "use fewer representatives or samples")
     spread = checks.number("spread", bandwidth if spread is None else spread, "(0, inf)")
-    return _fit(samples, points, spread)
+    return _fit(samples, points, checks.nan_unless(valid, spread))
 
 
-@jax.jit
+@compiled()
 def _fit(samples: Samples, representatives: jax.Array | None, spread: Scalar) -> Model:
     if representatives is None:
         return Model(samples, samples.shares(samples.next_states), None)
@@ -191,32 +203,41 @@ def _fit(samples: Samples, representatives: jax.Array | None, spread: Scalar) ->
     return Model(samples, samples.shares(representatives), _normalised(logs, 0.0))
 
 
-@functools.partial(jax.jit, static_argnames="horizon")
+@compiled("horizon")
 def _solve(
     model: Model, horizon: int | None, discount: Scalar, tol: Scalar, max_iter: Scalar
 ) -> Solution:
     samples = model.samples
+    # If no weight is lost, a constant in the rewards changes no choice, and uses up digits.
+    is_closed = (samples.beta == 0) & (samples.continues == 1).all()
+    offset = jnp.where(is_closed, jnp.clip(0, samples.rewards.min(), samples.rewards.max()), 0)
+    rewards = samples.rewards - offset
 
     def targets(values: jax.Array) -> jax.Array:
         """[N], from the values at the anchors."""
         if model.spread is not None:
             values = jnp.matmul(model.spread, values, precision="highest")
-        return samples.rewards + discount * samples.continues * values
+        return rewards + discount * samples.continues * values
 
     def backup(values: jax.Array) -> jax.Array:
         return samples.average(model.gather, targets(values)).max(axis=1)
 
     nothing = jnp.zeros(len(model.gather), jnp.float32)
     if horizon is None:
+        tol = 1e-5 * jnp.abs(rewards).max() if tol is None else tol
         values, converged = discounted(backup, nothing, discount, tol, max_iter)
-        return Solution(samples, targets(values), converged)
-    stages = backward_induction(
-        lambda values, _: (backup(values), targets(values)), nothing, horizon
-    )
-    return Solution(samples, stages, jnp.isfinite(stages).all())
+        found = jnp.where(jnp.isnan(tol), math.nan, targets(values))
+        return Solution(samples, found, converged & ~jnp.isnan(tol), offset / (1 - discount))
+
+    def stage(later: tuple[jax.Array, jax.Array], _: jax.Array) -> tuple[Any, Any]:
+        values, level = later[0], offset + discount * later[1]
+        return (backup(values), level), (targets(values), level)
+
+    stages, levels = backward_induction(stage, (nothing, jnp.float32(0)), horizon)
+    return Solution(samples, stages, jnp.isfinite(stages).all(), levels)
 
 
-@jax.jit
+@compiled()
 def _q(samples: Samples, targets: jax.Array, x: jax.Array) -> jax.Array:
     return samples.average(samples.shares(x), targets)
 
@@ -232,27 +253,43 @@ def _normalised(logs: jax.Array, beta: Scalar) -> jax.Array:
 
 
 def _samples(
-    transitions: tuple[Any, ...], num_actions: int, similarity: Similarity, beta: Scalar = 0.0
+    transitions: tuple[Any, ...],
+    num_actions: int,
+    bandwidth: Scalar,
+    metric: Any,
+    profile: Any,
+    beta: Scalar = 0.0,
 ) -> Samples:
     states, actions, rewards, next_states, terminals = transitions
     num_actions = checks.integer("num_actions", num_actions, high=256)
-    states = _finite("states", states)
+    states, valid = _finite("states", states)
     if states.ndim != 2 or states.size == 0:
         raise ValueError(f"states must have shape [N, d] with N, d ≥ 1, got {states.shape}")
     each = (len(states),)
-    actions, rewards = _finite("actions", actions, each), _finite("rewards", rewards, each)
-    ends = _finite("terminals", np.zeros(each) if terminals is None else terminals, each)
-    is_action = (actions >= 0) & (actions < num_actions) & (actions % 1 == 0)
-    if checks.is_traced(is_action):
-        rewards = jnp.where(is_action.all(), rewards, math.nan)
-    elif not is_action.all():
-        wrong = np.argmin(is_action)
-        checks.integer(f"actions[{wrong}]", actions[wrong].item(), 0, num_actions - 1)
+    (actions, rewards, next_states, ends), are_finite = zip(
+        _finite("actions", actions, each),
+        _finite("rewards", rewards, each),
+        _finite("next_states", next_states, states.shape),
+        _finite("terminals", np.zeros(each) if terminals is None else terminals, each),
+        strict=True,
+    )
+    valid = functools.reduce(operator.and_, are_finite, valid) & checks.require(
+        (actions >= 0) & (actions < num_actions) & (actions % 1 == 0),
+        lambda i: (
+            f"actions[{i}] must be a whole number from 0 to {num_actions - 1}, got {actions[i]:g}"
+        ),
+    )
+    state, number = (jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (states.shape[1:], ()))
+    similarity = Similarity(
+        checks.number("bandwidth", bandwidth, "(0, inf)"),
+        None if metric is None else trace_with_leaves("metric", metric, state, state),
+        None if profile is None else trace_with_leaves("profile", profile, number),
+    )
     return Samples(
         states,
         actions.astype(np.int32),
-        rewards,
-        _finite("next_states", next_states, states.shape),
+        checks.nan_unless(valid, rewards),
+        next_states,
         (ends == 0).astype(np.float32),
         similarity,
         checks.number("beta", beta, "[0, inf)"),
@@ -260,23 +297,12 @@ def _samples(
     )
 
 
-def _similarity(bandwidth: Scalar, metric: Any, profile: Any) -> Similarity:
-    return Similarity(
-        checks.number("bandwidth", bandwidth, "(0, inf)"),
-        None if metric is None else as_pytree("metric", metric),
-        None if profile is None else as_pytree("profile", profile),
-    )
-
-
-def _finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
+def _finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> tuple[Any, Any]:
+    """The array, and whether it is finite."""
     x = checks.array(name, value)
     if shape is not None and x.shape != shape:
         raise ValueError(f"{name} must have shape {shape} to match states, got {x.shape}")
-    if not checks.is_traced(x) and not np.isfinite(x).all():
-        raise ValueError(
-            f"{name}[{np.argwhere(~np.isfinite(np.atleast_1d(x)))[0, 0]}] is NaN or infinite"
-        )
-    return x
+    return x, checks.require(abs(x) < np.inf, lambda i=0, *_: f"{name}[{i}] is NaN or infinite")
 
 
 def _check_size(anchors: int, samples: Samples, remedy: str) -> None:

@@ -99,6 +99,7 @@ class Agent(Pytree):
     """The settings of an algorithm: what users construct."""
 
     is_episodic: ClassVar[bool] = False
+    revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/code.md
 
     @property
     def needs_total_steps(self) -> bool:

@@ -1,6 +1,7 @@
 """From typed words to values."""
 
 import decimal
+import tomllib
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,21 @@ def shard(text: str) -> tuple[int, int]:
     if not slash:
         raise ValueError(f"--shard must look like 3/8, got {text!r}")
     return count("i in --shard i/n", index, low=0), count("n in --shard i/n", total)
+
+
+def option(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, with the value read as in TOML if that changes nothing that Slurm will see."""
+    key, equals, typed = text.partition("=")
+    if not equals:
+        raise ValueError(f"--option must look like timeout_min=120, got {text!r}")
+    key = key.replace("-", "_")
+    try:
+        value = tomllib.loads(f"value = {typed}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, typed
+    # 02:00:00 is no time of day, and the account 1e3 is not 1000.0.
+    is_number = isinstance(value, int | float) and (str(value) == typed or "slurm_" not in key)
+    return key, value if is_number or isinstance(value, str | bool | list | dict) else typed
 
 
 def _loose(text: str) -> str:

@@ -1,27 +1,28 @@
 """The subcommands."""
 
+import contextlib
 import functools
 import gc
 import inspect
 import io
 import os
 import sys
-import tomllib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import jax
 import typer
 
 from uccrl_jax import agents, envs
-from uccrl_jax.cli import arguments, experiment_file, output
+from uccrl_jax.cli import arguments, cache, experiment_file, output, user_code
 from uccrl_jax.experiments import cluster as clusters
 from uccrl_jax.experiments import datasets, design, plots, reports, shards, storage
 from uccrl_jax.experiments.figures import BY_NAME as FIGURES
 from uccrl_jax.experiments.figures import chart
 from uccrl_jax.experiments.figures.job import Job
-from uccrl_jax.experiments.manifest import check_size
+from uccrl_jax.experiments.manifest import check_named, check_size
+from uccrl_jax.experiments.outputs import check_outputs
 from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
 
 if TYPE_CHECKING:
@@ -85,18 +86,21 @@ def submit(
     wait: Annotated[bool, typer.Option(help="Wait for the jobs, then merge.")] = False,
 ) -> None:
     """Run a sweep as a Slurm job array."""
+    name = arguments.match("cluster", cluster, clusters.CLUSTERS)
+    if name == "local":  # this process and the jobs may share a GPU, and JAX would take most of it
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     settings, folder = experiment_file.experiment(file, out, {})
     seeds = len(design.seed_numbers(settings.pop("seeds")))
     count = arguments.count("--jobs", jobs, high=seeds)
     # Refuse here what every job would. A user's own tables may round otherwise on their devices.
     description = prepare(**settings)[0]
     check_size(description, seeds)
+    check_named(description, settings.get("version"))
     storage.check_same(folder, description, functions=False)
     shards.check_count(folder, count)
     task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count)
-    name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     queued = clusters.submit(
-        task, count, folder / "logs", name, dict(map(_key_and_value, option or []))
+        task, count, folder / "logs", name, dict(map(arguments.option, option or []))
     )
     typer.echo(
         f"Submitted {queued[0].job_id} to {queued[-1].job_id}. Logs go to {folder / 'logs'}."
@@ -138,10 +142,10 @@ def report(
     base = labels[0] if against is None else arguments.match("learner", against, labels)
     tables = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
     if len(labels) > 1:
-        frames = {
+        paired = {
             label: reports.compare(data, label, base, of) for label in labels if label != base
         }
-        joined = pd.concat(frames, names=["agent"]).reset_index("agent")
+        joined = pd.concat(paired, names=["agent"]).reset_index("agent")
         joined.insert(1, "less", base)
         tables["differences"] = "Differences, paired by seed", joined
     if (
@@ -154,8 +158,10 @@ def report(
         )
     for title, frame in tables.values():  # first, since the folder may be read-only
         output.show(frame, title)
-    for name, (_, frame) in tables.items():
-        reports.save_csv(frame, path := _beside(folder, f"{name}.csv"))
+    frames = {_beside(folder, f"{name}.csv"): frame for name, (_, frame) in tables.items()}
+    check_outputs(*frames)
+    for path, frame in frames.items():
+        reports.save_csv(frame, path)
         typer.echo(f"Wrote {path}")
 
 
@@ -180,6 +186,8 @@ def figures(
     """Rebuild the manual's figures as PNG, PDF and CSV, or go on with those that stopped."""
     chosen = [arguments.match("figure", name, FIGURES) for name in names or FIGURES]
     folder = out.expanduser()
+    stems = (Job(folder, quick).path(name) for name in chosen)
+    check_outputs(*(path for stem in stems for path in chart.paths_of(stem)))
     folder.mkdir(parents=True, exist_ok=True)
     for name in dict.fromkeys(chosen):
         with output.resumable_work(folder) as progress:
@@ -203,20 +211,31 @@ def list_names() -> None:
 
 
 def main(args: list[str] | None = None) -> None:
-    """Bad input ends in one message and exit status 2."""
+    """Bad input ends in one message and exit status 2, after the traceback of any user's code."""
     if args is None:  # a program that calls this keeps its own settings
-        _cache_compilation()
+        cache.enable()
         gc.freeze()  # or the collector would go through JAX's modules again and again
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
-        once = functools.cache(lambda text: typer.echo(f"Warning: {text}", err=True))
-        warnings.showwarning = lambda message, *_, **__: once(str(message))
+    with _warnings_as_lines():
         try:
             app(args, prog_name="uccrl")
         except (ValueError, TypeError, OSError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(f"{user_code.traceback_in(error)}Error: {error}", err=True)
             sys.exit(2)
+
+
+@contextlib.contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    once = functools.cache(lambda text: typer.echo(f"Warning: {text}", err=True))
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if not cache.repair(str(message)):
+            once(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def _finish(data: "xr.Dataset", folder: Path | None) -> None:
@@ -234,28 +253,11 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
 
 
 def _run_shard(file: Path, folder: Path, count: int, index: int) -> None:
-    _cache_compilation()
-    run(file, folder, shard=f"{index}/{count}")
-
-
-def _key_and_value(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"--option must look like timeout_min=120, got {text!r}")
-    try:
-        return key.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key.replace("-", "_"), value
+    cache.enable()
+    with _warnings_as_lines():
+        run(file, folder, shard=f"{index}/{count}")
 
 
 def _beside(results: Path, name: str) -> Path:
     results = results.expanduser()
     return results / name if results.is_dir() else results.with_name(name)
-
-
-def _cache_compilation() -> None:
-    """Keep compiled programs between commands, unless the user has set that up already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "uccrl-jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

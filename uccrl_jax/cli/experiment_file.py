@@ -1,22 +1,31 @@
 """From a TOML file and flags to the arguments of `sweep`."""
 
 import functools
-import importlib
 import re
-import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from uccrl_jax import agents, envs
-from uccrl_jax.cli import arguments
+from uccrl_jax.cli import arguments, user_code
 from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.estimation import kernels
 from uccrl_jax.experiments.design import MAX_SEEDS, changed, first_env, settings_of
 
-KEYS = ("env", "agent", "grid", "seeds", "steps", "episodes", "record", "diagnostics", "out")
+KEYS = (
+    "env",
+    "agent",
+    "grid",
+    "seeds",
+    "steps",
+    "episodes",
+    "record",
+    "diagnostics",
+    "version",
+    "out",
+)
 _LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel")
 _NAMED = ("confidence", "boundary", "bandwidth", "form", "bonus")
@@ -33,21 +42,20 @@ def experiment(
         entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
         grid = _flatten(entries.get("grid", {}))
         entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
-    settings = to_sweep(entries | dict(flags))
+    settings = to_sweep(entries | dict(flags), file and file.parent)
     if (folder := out or entries.get("out")) is None:
         raise ValueError("say where the results go, with --out DIR")
     return _with_defaults(settings), folder.expanduser()
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A file's entries. Modules are looked for in its folder, and `out` starts there."""
+    """A file's entries. `out` starts in its folder."""
     try:
         entries = _with_keys("key", tomllib.loads(path.read_text(encoding="utf-8-sig")), KEYS)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
     if not entries:
         raise ValueError(f"{path} is empty")
-    sys.path.insert(0, str(path.parent.resolve()))
     if "out" in entries:
         if not isinstance(entries["out"], str):
             raise ValueError(f"out must be a folder's name in quotes, got {entries['out']!r}")
@@ -55,11 +63,14 @@ def read(path: Path) -> dict[str, Any]:
     return entries
 
 
-def to_sweep(entries: Mapping[str, Any]) -> dict[str, Any]:
-    problems = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME)
+def to_sweep(entries: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
+    """Modules are looked for in `folder` first."""
+    problems = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME, folder)
     learners = {
         label: make() if callable(make) else make
-        for label, make in _group("learner", entries.get("agent", []), agents.BY_NAME).items()
+        for label, make in _group(
+            "learner", entries.get("agent", []), agents.BY_NAME, folder
+        ).items()
     }
     known = ["steps", "episodes"]
     for kind, makers in (("env", problems), ("agent", learners or agents.BY_NAME)):
@@ -80,10 +91,12 @@ def to_sweep(entries: Mapping[str, Any]) -> dict[str, Any]:
     else:
         found["seeds"] = arguments.count("seeds", seeds, high=MAX_SEEDS)
     found["grid"] = {
-        key: [_value(key, x) for x in values] if isinstance(values, list) else values
+        key: [_value(key, x, folder) for x in values] if isinstance(values, list) else values
         for key, values in grid.items()
     }
-    found |= {name: entries[name] for name in ("record", "diagnostics") if name in entries}
+    found |= {
+        name: entries[name] for name in ("record", "diagnostics", "version") if name in entries
+    }
     found["env"] = problems if len(problems) != 1 else next(iter(problems.values()))
     return found | {"agents": learners}
 
@@ -101,7 +114,7 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | length | {"agents": learners}
 
 
-def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Any]:
+def _group(kind: str, given: Any, table: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
     """Each environment or learner, or a function that makes it, by label."""
     if isinstance(given, dict) and given and all(isinstance(x, dict) for x in given.values()):
         pairs = list(given.items())
@@ -123,12 +136,14 @@ def _group(kind: str, given: Any, table: Mapping[str, Any]) -> dict[str, Any]:
             )
             raise ValueError(f"each {kind} needs a name, such as name = {next(iter(table))!r}")
         name = name if isinstance(name, str) and ":" in name else arguments.match(kind, name, table)
-        maker = table[name] if name in table else _import(name)
+        maker = table[name] if name in table else user_code.find(name, folder)
         if (label := str(own.get("label", heading or name))) in made:
             raise ValueError(f"the {kind} {label!r} is given twice: give each a label of its own")
         settings = _with_keys(f"setting of {name}", settings, settings_of(maker))
         prefix = "agent" if kind == "learner" else "env"
-        settings = {key: _value(f"{prefix}.{key}", value) for key, value in settings.items()}
+        settings = {
+            key: _value(f"{prefix}.{key}", value, folder) for key, value in settings.items()
+        }
         if name in table:
             _refuse_lists(prefix, settings)
         made[label] = (
@@ -143,31 +158,19 @@ def _refuse_lists(prefix: str, settings: Mapping[str, Any]) -> None:
             raise ValueError(f"{key} is a list: to try each, put {prefix}.{key} under [grid]")
 
 
-def _value(key: str, value: Any) -> Any:
+def _value(key: str, value: Any, folder: Path | None) -> Any:
     name = key.rpartition(".")[2]
     if key in _LENGTHS:
         return arguments.count(key, value)
     if not isinstance(value, str):
         return value
     if name in _FUNCTIONS and ":" in value:
-        return _import(value)
+        return user_code.find(value, folder)
     if key.startswith("env."):  # a user's function gets its text as it was typed
         return value
     if name == "kernel" and (call := re.fullmatch(r"\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?\s*", value)):
         return getattr(kernels, arguments.match("kernel", call[1], _KERNELS))(int(call[2] or 2))
     return value.strip().lower() if name in _NAMED else value
-
-
-def _import(name: str) -> Any:
-    module, _, attribute = (part.strip() for part in name.partition(":"))
-    if "" not in sys.path:
-        sys.path.append("")
-    try:
-        return functools.reduce(
-            getattr, attribute.split("."), importlib.import_module(module.removesuffix(".py"))
-        )
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise ValueError(f"cannot import {name!r}: {error}") from error
 
 
 def _flatten(table: Any, prefix: str = "") -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from uccrl_jax.core import modes
 from uccrl_jax.core.pytree import Tree, select
 
 
@@ -119,5 +120,5 @@ def as_one_kernel(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree)
 
 def on_host(function: Callable[..., Tree], *args: Any) -> Tree:
     """Evaluate on concrete arguments now, even while tracing, and return NumPy arrays."""
-    with jax.core.eval_context():
+    with jax.core.eval_context(), modes.without_debugging():
         return jax.tree.map(np.asarray, function(*args))

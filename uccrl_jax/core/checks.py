@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -39,6 +39,16 @@ def integer(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
     return int(value)
 
 
+def index(name: str, value: Any, count: int) -> tuple[Any, Any]:
+    """An int32 below `count`, and whether it was one. That is False only if it is traced."""
+    if not is_traced(value):
+        return np.int32(integer(name, value, 0, count - 1)), np.True_
+    if jnp.shape(value):
+        raise ValueError(f"{name} must be one number: use jax.vmap for several")
+    whole = value.astype(jnp.int32)
+    return whole, (whole >= 0) & (whole < count) & (whole.astype(value.dtype) == value)
+
+
 def number(name: str, value: Any, interval: str = "(-inf, inf)") -> Scalar:
     """A float32 leaf within an interval written like "(0, 1]".
 
@@ -57,6 +67,21 @@ def number(name: str, value: Any, interval: str = "(-inf, inf)") -> Scalar:
     if not (above and below):
         raise ValueError(f"{name} must be in {interval}, got {value!s}")
     return value[()]
+
+
+def require(holds: Any, message: Callable[..., str]) -> Any:
+    """Raise `message(*index)` for the first entry that does not hold.
+
+    Returns whether all do. If that is traced nothing was raised, and the caller must give NaN.
+    """
+    if not is_traced(holds) and not np.all(holds):
+        raise ValueError(message(*np.argwhere(~np.asarray(holds))[0]))
+    return holds.all()
+
+
+def nan_unless(valid: Any, value: Any) -> Any:
+    """The traced twin of a refusal, for what `require` returned."""
+    return jnp.where(valid, value, math.nan) if is_traced(valid) else value
 
 
 def constant(name: str, value: Any, interval: str = "(-inf, inf)") -> float:

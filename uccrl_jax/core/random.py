@@ -15,6 +15,11 @@ from jax.typing import ArrayLike
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
+def fixed_key(seed: ArrayLike = 0) -> jax.Array:
+    """A key of the kind that environments and learners get, whatever JAX's default kind is."""
+    return jax.random.key(seed, impl="threefry2x32")
+
+
 def key_at(stream: jax.Array, t: ArrayLike) -> jax.Array:
     """The typed key of step t, in a stream given by two random uint32 words.
 

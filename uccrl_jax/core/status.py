@@ -36,6 +36,9 @@ _MEANINGS = {
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
     Status.NOT_CONVERGED: "the planner ran out of sweeps",
     Status.OUT_OF_ROOM: "the learner ran out of representatives, or of room for samples",
-    Status.BAD_PLAN: "a radius or weight was NaN or negative, or masses did not sum to 1",
+    Status.BAD_PLAN: (
+        "a radius or weight was NaN or negative, masses did not sum to 1, or `due` was still "
+        "true after a plan"
+    ),
     Status.BAD_ACTION: "the action was not one of the problem's",
 }

@@ -53,7 +53,7 @@ def _plan_if_due(play: Play, state: State) -> State:
         return lax.cond(play.due(state), play.plan, lambda state: state, state)
     # A loop that runs at most once updates a large model in place. But XLA moves part of its body
     # out, to run in every block, so it suits only learners that plan in every block.
-    return lax.while_loop(play.due, play.plan, state)
+    return lax.while_loop(lambda state: state.ok & play.due(state), play.plan, state)
 
 
 def _walk(

@@ -45,13 +45,13 @@ class Auditor:
 
     learner: CellLearner
     env: Env
-    least_gain: jax.Array  # ρ* less its error
+    least_gain: jax.Array  # ρ* less its error, with rewards scaled to [0, 1]
 
     def after_plan(self, last: Diagnostics, stats: Any, t: jax.Array, plan: Episode) -> Diagnostics:
         sets = self.learner.confidence_set(stats, t)
         rewards = self.learner.spec.rewards
         height = rewards.high - rewards.low
-        is_low = plan.gain + plan.tolerance < rewards.rescale(self.least_gain)
+        is_low = plan.gain + plan.tolerance < self.least_gain
         uncovered = jnp.int32(-1)
         if truth.has_model(self.env):
             uncovered = last.uncovered + (~self._covers(sets)).astype(jnp.int32)

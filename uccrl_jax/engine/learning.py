@@ -8,11 +8,13 @@ import numpy as np
 
 from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
 from uccrl_jax.core import checks
+from uccrl_jax.core.batching import one_by_one
 from uccrl_jax.core.functions import Traced
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine.state import LearnerState, Streams
 from uccrl_jax.envs.spec import Spec
+from uccrl_jax.envs.tabular import Solution
 
 AnyState = TypeVar("AnyState", bound=LearnerState)
 
@@ -41,7 +43,7 @@ def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> Learner
             "such as KernelUCBVI"
         )
     resolved = agent.resolve(spec, total_steps)
-    streams = Streams(*jax.random.bits(key, (len(Streams._fields), 2), jnp.uint32))
+    streams = _streams(key)
     live, stats = resolved.learner(spec).init(key_at(streams.start, np.uint32(2**32 - 1)))
     zero = jnp.int32(0)
     state = LearnerState(
@@ -59,6 +61,14 @@ def begin(agent: Agent, spec: Spec, key: jax.Array, total_steps: int) -> Learner
     return state.fail(bad_settings(agent))
 
 
+def _streams(key: jax.Array) -> Streams:
+    def draw(key: jax.Array) -> jax.Array:
+        return jax.random.bits(key, (len(Streams._fields), 2), jnp.uint32)
+
+    # Under `vmap`, JAX's rbg keys draw for the whole batch from its first key.
+    return Streams(*(one_by_one(draw, key) if "rbg" in str(key.dtype) else draw(key)))
+
+
 def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
     key = key_at(state.streams.plan, state.t)
     live, stats, episode = learner.plan(state.live, state.stats, state.t, key)
@@ -72,6 +82,11 @@ def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
         status=state.status | flag(Status.NOT_CONVERGED, missed),
     )
     return state.fail(flag(Status.BAD_PLAN, is_nan)), episode
+
+
+def check_planned(learner: Learner, state: AnyState, seen: jax.Array) -> AnyState:
+    """A learner that is still due after a plan would never act."""
+    return state.fail(flag(Status.BAD_PLAN, state.ok & learner.due(state.live, seen, state.t)))
 
 
 def absorb(
@@ -99,6 +114,7 @@ def faults(spec: Spec, step: Step) -> jax.Array:
     if step.mean is not None:
         paid &= spec.rewards.contains(step.mean)
     flags = flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
+    flags |= bad_action(spec, step.action)
     return flags if spec.horizon is None else flags | bad_state(spec, step.obs)  # it may be a start
 
 
@@ -106,10 +122,32 @@ def bad_state(spec: Spec, obs: jax.Array) -> jax.Array:
     return flag(Status.BAD_STATE, ~spec.states.contains(obs))
 
 
+def bad_action(spec: Spec, action: jax.Array) -> jax.Array:
+    return flag(Status.BAD_ACTION, (action < 0) | (action >= spec.num_actions))
+
+
+def bad_spec(spec: Spec) -> jax.Array:
+    """Its span is NaN if it is unknown, so `make_spec` marks a bad one as negative."""
+    is_negative = jnp.asarray(False if spec.span is None else spec.span < 0)
+    return bad_settings(spec.smoothness) | flag(Status.BAD_SETTING, is_negative)
+
+
+def choose(learner: Learner, live: Any, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
+    """The learner's action, as an int32."""
+    action = jnp.asarray(learner.act(live, seen, t, key))
+    if action.shape or jnp.issubdtype(action.dtype, jnp.inexact):
+        raise ValueError(f"act must return one integer, got {action.dtype}{list(action.shape)}")
+    return action.astype(jnp.int32)
+
+
 def bad_settings(settings: Any) -> jax.Array:
     """Constructors turn a traced setting that is out of range into NaN."""
-    leaves = jax.tree.leaves(settings, is_leaf=lambda node: isinstance(node, Traced))
-    is_nan = [jnp.isnan(leaf).any() for leaf in leaves if not isinstance(leaf, Traced)]
+
+    def is_derived(node: Any) -> bool:
+        return isinstance(node, Traced | Solution)
+
+    leaves = jax.tree.leaves(settings, is_leaf=is_derived)
+    is_nan = [jnp.isnan(leaf).any() for leaf in leaves if not is_derived(leaf)]
     return flag(Status.BAD_SETTING, jnp.array(is_nan, bool).any())
 
 

@@ -1,6 +1,7 @@
 """Adding up rewards and regrets, and writing them down at the recorded steps."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.engine.state import Curves, State
+from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box
 
@@ -33,7 +35,8 @@ class Page(NamedTuple):
 class Ledger:
     env: Env
     rewards: Box
-    gain: jax.Array  # ρ*
+    gain: Gain
+    error: jax.Array  # a bound on that of one step's regret
     marks: jax.Array  # [R] int32, the steps to record
 
     def first_page(self, state: State) -> Page:
@@ -49,8 +52,11 @@ class Ledger:
         paid = [x for x in (block.rewards, block.means) if x is not None]
         reward, *means = sums.totals([jnp.where(valid, x, 0) / self._unit for x in paid])
         now = self.env.gain_at(block.t)
-        gain = jnp.nan_to_num(self.gain) if now is None else now.astype(jnp.float32)
-        best = [count * digit for digit in sums.digits(gain / self._unit)]
+        gain = (
+            jax.tree.map(jnp.nan_to_num, self.gain) if now is None else Gain.of(now, self.rewards)
+        )
+        parts = [sums.digits(jnp.asarray(x) / self._unit) for x in jax.tree.leaves(gain)]
+        best = [count * functools.reduce(jnp.add, digits) for digits in zip(*parts, strict=True)]
         which = jnp.arange(3, dtype=jnp.int32)
         return block.totals.add(
             *(
@@ -77,7 +83,7 @@ class Ledger:
         """A slot past the end is dropped."""
         mean = jax.eval_shape(self.env.mean_reward, state.env_state, jnp.int32(0), state.t)
         which = jnp.arange(3, dtype=jnp.int32)
-        known = (which == 0) | (~jnp.isnan(self.gain) & (which < 2 + (mean is not None)))
+        known = (which == 0) | (~jnp.isnan(self.gain.rounded) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
         now = Curves(totals, state.episodes, state.diagnostics)
         return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)

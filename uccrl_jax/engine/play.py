@@ -1,6 +1,7 @@
 """The moves that both schedules are made of: plan, take a step, count a block of steps."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,16 @@ from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.staging import Staged, split_off_draws
 from uccrl_jax.engine.diagnostics import Auditor
-from uccrl_jax.engine.learning import Step, absorb, faults, perceive, replan, scaled
+from uccrl_jax.engine.learning import (
+    Step,
+    absorb,
+    check_planned,
+    choose,
+    faults,
+    perceive,
+    replan,
+    scaled,
+)
 from uccrl_jax.engine.ledger import Block, Ledger, Page
 from uccrl_jax.engine.state import State
 from uccrl_jax.envs.protocol import Env
@@ -43,16 +53,19 @@ class Progress(NamedTuple):
     page: Page
 
 
+def move(env: Env, noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
+    """The environment's part of a step: the step but for `seen`, and its state before any reset."""
+    arrived, reward = env.step(noise, env_state, action, t)
+    obs, mean = env.observe(env_state), env.mean_reward(env_state, action, t)
+    return Step(obs, None, action, reward, env.arrival(arrived), mean), arrived
+
+
 def stage(env: Env, state: State) -> Staged:
-    """The environment's part of a step, traced once, with its draws split off."""
-
-    def move(noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
-        arrived, reward = env.step(noise, env_state, action, t)
-        obs, mean = env.observe(env_state), env.mean_reward(env_state, action, t)
-        return Step(obs, None, action, reward, env.arrival(arrived), mean), arrived
-
+    """`move`, traced once, with its draws split off."""
     noise = jax.eval_shape(env.noise, state.noise_key)
-    return split_off_draws(move, noise, state.env_state, jnp.int32(0), state.t)
+    return split_off_draws(
+        functools.partial(move, env), noise, state.env_state, jnp.int32(0), state.t
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +88,7 @@ class Play:
 
     def plan(self, state: State) -> State:
         state, episode = replan(self.learner, state)
+        state = check_planned(self.learner, state, self._perceive(state.env_state))
         if self.auditor is None or state.diagnostics is None:
             return state
         found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
@@ -105,10 +119,9 @@ class Play:
         return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
 
     def act(self, draws: Draws, walker: Walker) -> jax.Array:
-        return self.learner.act(walker.live, walker.seen, draws.t, draws.key)
+        return choose(self.learner, walker.live, walker.seen, draws.t, draws.key)
 
     def outcome(self, draws: Draws, walker: Walker, action: jax.Array) -> tuple[Step, Any]:
-        """The step, but for `seen`, and the environment's new state before any reset."""
         return self.move.finish(draws.noise, walker.env_state, action, draws.t)
 
     def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> tuple[Walker, Step]:

@@ -9,9 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.protocol import Agent, Episode, Learner
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
 from uccrl_jax.core.functions import trace
+from uccrl_jax.core.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.run import run
@@ -24,6 +26,7 @@ class Policy(Pytree):
     """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts.
 
     With a horizon it also takes the stage, which is the number of steps taken in the episode.
+    A state of NaN or a bad stage is an error, or under `jit` gives the action -1.
     """
 
     agent: Agent
@@ -36,30 +39,33 @@ class Policy(Pytree):
             raise ValueError(f"obs must have shape [..., {self.spec.dim}], got {x.shape}")
         if np.shape(stage):
             raise ValueError("stage must be one number: use jax.vmap for several")
-        if horizon is not None and not checks.is_traced(stage):
-            stage = checks.integer("stage", stage, 0, horizon - 1)
-        return self._act(x, 0 if horizon is None else stage)
+        if not checks.is_traced(x) and np.isnan(x).any():
+            raise ValueError("obs is NaN")
+        return _act(self, x, *checks.index("stage", stage if horizon else 0, horizon or 1))
 
-    @jax.jit
-    def _act(self, obs: jax.Array, stage: jax.Array) -> jax.Array:
-        learner, key = self.agent.learner(self.spec), jax.random.key(0)
 
-        def one(x: jax.Array) -> jax.Array:
-            seen = learning.perceive(learner, self.spec, x)
-            return learner.act(self.live, seen, stage.astype(jnp.int32), key)
+@compiled()
+def _act(policy: Policy, obs: jax.Array, stage: jax.Array, is_stage: jax.Array) -> jax.Array:
+    learner, key = policy.agent.learner(policy.spec), fixed_key()
 
-        return jnp.vectorize(one, signature="(d)->()")(obs)
+    def one(x: jax.Array) -> jax.Array:
+        seen = learning.perceive(learner, policy.spec, x)
+        action = learning.choose(learner, policy.live, seen, stage, key)
+        return jnp.where(is_stage & ~jnp.isnan(x).any(), action, -1)
+
+    return jnp.vectorize(one, signature="(d)->()")(obs)
 
 
 def policy(state: LearnerState, optimistic: bool = False) -> Policy:
     """The best policy for what has been seen, or if `optimistic` the one now being played."""
     learning.check_state(state)
+    reread_user_code()
     live = state.live if checks.flag("optimistic", optimistic) else _exploit(state)
     # The span only guides planning, and NaN, for unknown, would pass for a bad setting.
     return Policy(state.agent, state.spec._replace(span=None), live)
 
 
-@jax.jit
+@compiled()
 def _exploit(state: LearnerState) -> Any:
     return state.agent.learner(state.spec).exploit(state.live, state.stats, state.t)
 
@@ -84,13 +90,14 @@ def evaluate(policy: Callable[..., ArrayLike], env: Env, key: jax.Array, steps: 
     elif policy.spec.horizon != spec.horizon:
         raise ValueError(f"policy is for horizon={policy.spec.horizon}, but env has {spec.horizon}")
     bystander = _EpisodicBystander() if spec.horizon else _Bystander()
-    result = run(bystander, _Driven(env, policy), key, steps, record=1)
+    result = run(bystander, _Driven(env.without_masses(), policy), key, steps, record=1)
     if not checks.is_traced(result.status) and not result.ok:
         cause = Status(int(result.status) & FATAL)
         if Status.BAD_REWARD in cause:
             cause |= Status.BAD_ACTION
         raise ValueError(f"at step {int(result.failed_at)}, {cause.describe(', or ')}")
-    return result.reward[-1] / steps
+    with modes.without_debugging():
+        return result.reward[-1] / steps
 
 
 class _Bystander(Agent, Learner):

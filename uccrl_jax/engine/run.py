@@ -1,33 +1,21 @@
 """`run` and `resume`: one entry point for every learner."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
-from uccrl_jax.core.batching import one_by_one, opaque
-from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.programs import reread_user_code
 from uccrl_jax.core.status import Status, flag
-from uccrl_jax.core.sums import Sum
-from uccrl_jax.engine import blocks, lanes, learning, recording
-from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
-from uccrl_jax.engine.ledger import Ledger
-from uccrl_jax.engine.play import Play, Progress, stage
+from uccrl_jax.engine import learning, recording
+from uccrl_jax.engine.advance import SCHEDULES, ready, schedule_for, start
+from uccrl_jax.engine.debugging import advance_in_mode
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.envs.protocol import Env, spec_outline
-
-SCHEDULES = {
-    "auto": (blocks.play_out, lanes.play_out),
-    "blocks": (blocks.play_out, blocks.play_out),
-    "lanes": (lanes.play_out_on_cpu, lanes.play_out),
-}
-"""What each name runs on a CPU, and elsewhere."""
 
 
 def run(
@@ -59,10 +47,11 @@ def run(
     checks.choice("schedule", schedule, SCHEDULES)
     check_pair(agent, env)
     marks = recording.marks(record, 0, steps, spec_outline(env).horizon)
-    state = start(
-        agent, env, learning.typed_key(key), total, checks.flag("diagnostics", diagnostics)
-    )
-    return advance(state, env, marks, np.int32(steps), _settled(schedule, state))
+    key, diagnostics = learning.typed_key(key), checks.flag("diagnostics", diagnostics)
+    reread_user_code()
+    env = ready(env, diagnostics)
+    state = start(agent, env, key, total, diagnostics)
+    return advance_in_mode(state, env, marks, np.int32(steps), _settled(schedule, state))
 
 
 def resume(
@@ -77,15 +66,18 @@ def resume(
     if not isinstance(state, State):
         raise TypeError("state has no environment in it: go on with `act` and `update` instead")
     check_pair(state.agent, env)
+    _check_same_problem(state, env)
     steps = checks.integer("steps", steps)
     checks.choice("schedule", schedule, SCHEDULES)
     horizon = state.spec.horizon
     recording.check_whole_episodes("steps", steps, horizon)
+    reread_user_code()
+    env = ready(env, state.diagnostics is not None)
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
         marks: Any = recording.marks(record, now, end, horizon)
-        return advance(state, env, marks, np.int32(end), _settled(schedule, state))
+        return advance_in_mode(state, env, marks, np.int32(end), _settled(schedule, state))
 
     state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.t)
@@ -94,12 +86,7 @@ def resume(
     else:
         recording.check_whole_episodes("record", recording.listed(record), horizon)
         marks = jnp.append(recording.listed(record), stop)
-    return advance(state, env, marks, stop, schedule)
-
-
-def schedule_for(device: jax.Device) -> str:
-    """What "auto" runs there."""
-    return "blocks" if device.platform == "cpu" else "lanes"
+    return advance_in_mode(state, env, marks, stop, schedule)
 
 
 def _settled(schedule: str, state: State) -> str:
@@ -112,63 +99,6 @@ def _settled(schedule: str, state: State) -> str:
 def check_pair(agent: Agent, env: Env) -> None:
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
-
-
-@functools.partial(jax.jit, static_argnames=("total_steps", "diagnostics"))
-def start(
-    agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics: bool = False
-) -> State:
-    """The state before the first step."""
-    agent, env = opaque((agent, env))
-    spec = one_by_one(lambda env: env.spec, env)
-    learner = learning.begin(agent, spec, key, total_steps)
-    env_state = env.reset(learner.reset_key)
-    # A start written as 0 takes the type of what follows it.
-    following, _ = jax.eval_shape(
-        lambda: env.step(env.noise(learner.noise_key), env_state, jnp.int32(0), learner.t)
-    )
-    env_state = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), env_state, following)
-    blank = Diagnostics.blank(learner.agent.learner(spec)) if diagnostics else None
-    state = State(
-        **vars(learner),
-        env_type=type(env),
-        env_state=env_state,
-        totals=Sum.zeros((3,)),
-        diagnostics=blank,
-    )
-    return state.fail(learning.bad_settings(env) | learning.bad_state(spec, env.observe(env_state)))
-
-
-@functools.partial(jax.jit, static_argnames="schedule")
-def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: str) -> Result:
-    """Play on to step `stop`, and record those of `marks` that are passed on the way."""
-    _check_same_problem(state, env)
-    agent, spec, env = opaque((state.agent, state.spec, env))
-    gain, error = one_by_one(lambda env: jnp.float32([env.optimal_gain, env.gain_error]), env)
-    learner: Any = agent.learner(spec)
-    auditor = None if state.diagnostics is None else Auditor(learner, env, gain - error)
-    ledger = Ledger(env, spec.rewards, gain, marks)
-    play = Play(learner, env, stage(env, state), spec, stop, ledger, auditor)
-    progress = Progress(state, ledger.first_page(state))
-
-    on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
-    if schedule == "blocks":
-        progress = on_cpu(progress)
-    else:
-        progress = lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere)
-
-    curves = ledger.close(progress.page, progress.state)
-    reward, regret, pseudo_regret = curves.totals.T
-    return Result(
-        step=marks,
-        reward=reward,
-        regret=regret,
-        pseudo_regret=pseudo_regret,
-        regret_error=marks.astype(jnp.float32) * error,
-        episodes=curves.episodes,
-        diagnostics=curves.diagnostics,
-        state=progress.state._replace(t=stop),
-    )
 
 
 def _check_same_problem(state: State, env: Env) -> None:

@@ -93,7 +93,7 @@ class Result(Pytree):
     reward: jax.Array  # [R], Σr
     regret: jax.Array  # [R], tρ* − Σr; NaN if ρ* is unknown
     pseudo_regret: jax.Array  # [R], Σ(ρ* − r(s,a)), eq. (21); NaN if either is unknown
-    regret_error: jax.Array  # [R], t times the bound on the error of ρ*
+    regret_error: jax.Array  # [R], t times the bound on the error of ρ*, with rounding
     episodes: jax.Array  # [R] int32, how many have begun; -1 once a run has failed
     diagnostics: Diagnostics | None  # each field with a first axis [R]
     state: LearnerState

@@ -4,7 +4,6 @@ Given the same key and noise, they take the actions that `run` does, far more sl
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -15,7 +14,8 @@ from jax.typing import ArrayLike
 from uccrl_jax.agents.protocol import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.batching import one_by_one, opaque, update_where
-from uccrl_jax.core.pytree import select
+from uccrl_jax.core.programs import compiled, reread_user_code
+from uccrl_jax.core.pytree import namespace, select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning
@@ -44,7 +44,9 @@ def init(
         hint += " or doubling=True" * hasattr(agent, "doubling")
         raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
-    return _init(agent, env, learning.typed_key(key), total)
+    reread_user_code()
+    problem = env if isinstance(env, Spec) else env.without_masses().solved()
+    return _init(agent, problem, learning.typed_key(key), total)
 
 
 def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:
@@ -53,7 +55,7 @@ def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:
     Values out of range are an error. Under `jit` they clear `state.ok`, and learning stops.
     """
     state = _alone(state)
-    return act_unchecked(state, checked("obs", obs, state.spec.states))
+    return act_unchecked(state, checked("obs", obs, state.spec.states), True)
 
 
 def update(
@@ -62,15 +64,15 @@ def update(
     """Learn from one step. Values out of range are treated as in `act`."""
     state = _alone(state)
     spec = state.spec
-    if checks.is_traced(action):
-        if jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer):
-            raise ValueError("action must be one integer")
-    else:
-        action = np.int32(checks.integer("action", action, 0, spec.num_actions - 1))
+    if checks.is_traced(action) and (
+        jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer)
+    ):
+        raise ValueError("action must be one integer")
+    action, is_action = checks.index("action", action, spec.num_actions)
     return update_unchecked(
         state,
         checked("obs", obs, spec.states),
-        action,
+        namespace(action).where(is_action, action, -1),
         checked("reward", reward, spec.rewards),
         checked("next_obs", next_obs, spec.states),
     )
@@ -86,24 +88,27 @@ def checked(name: str, value: Any, box: Box) -> Any:
     return x
 
 
-@functools.partial(jax.jit, static_argnames="total_steps")
+@compiled("total_steps")
 def _init(agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int) -> LearnerState:
     agent, env = opaque((agent, env))
     spec = one_by_one(lambda env: env if isinstance(env, Spec) else env.spec, env)
     state = learning.begin(agent, spec, key, total_steps)
+    state = state.fail(learning.bad_spec(spec))
     return state if isinstance(env, Spec) else state.fail(learning.bad_settings(env))
 
 
-@jax.jit
+@compiled()
 def act_unchecked(
-    state: LearnerState, obs: jax.Array, may_plan: Any = True
+    state: LearnerState, obs: jax.Array, may_plan: Any
 ) -> tuple[jax.Array, LearnerState]:
     state = _plan_if_due(state.fail(learning.bad_state(state.spec, obs)), obs, may_plan)
     learner, key = state.agent.learner(state.spec), key_at(state.streams.act, state.t)
-    return learner.act(state.live, learning.perceive(learner, state.spec, obs), state.t, key), state
+    seen = learning.perceive(learner, state.spec, obs)
+    action = learning.choose(learner, state.live, seen, state.t, key)
+    return action, state.fail(learning.bad_action(state.spec, action))
 
 
-@jax.jit
+@compiled()
 def update_unchecked(
     state: LearnerState, obs: jax.Array, action: jax.Array, reward: jax.Array, next_obs: jax.Array
 ) -> LearnerState:
@@ -114,7 +119,6 @@ def update_unchecked(
         # Without a call to `act`, the last episode's log would be written over.
         state = _plan_if_due(state, step.obs, True)
     flags = learning.faults(spec, step) | learning.bad_state(spec, step.obs)
-    flags |= flag(Status.BAD_ACTION, (step.action < 0) | (step.action >= spec.num_actions))
     is_last = state.t == checks.MAX_STEPS
     state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
     state = state.fail(flags | flag(Status.TOO_LONG, is_last))
@@ -127,10 +131,12 @@ def update_unchecked(
 def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: Any) -> LearnerState:
     def plan(state: LearnerState) -> LearnerState:
         # Asked for again in here, so that its tables are built only when they are needed.
-        return learning.replan(state.agent.learner(state.spec), state)[0]
+        learner = state.agent.learner(state.spec)
+        return learning.check_planned(learner, learning.replan(learner, state)[0], seen)
 
     learner = state.agent.learner(state.spec)
-    due = learner.due(state.live, learning.perceive(learner, state.spec, obs), state.t)
+    seen = learning.perceive(learner, state.spec, obs)
+    due = learner.due(state.live, seen, state.t)
     return update_where(allowed & state.ok & due, plan, state)
 
 

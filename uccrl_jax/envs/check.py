@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
 from uccrl_jax.core.functions import trace
 from uccrl_jax.core.pytree import select
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.envs import truth
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box, Spec
@@ -32,14 +33,16 @@ class _Samples(NamedTuple):
     masses: Any
 
 
+@modes.without_debugging()
 def check_env(env: Env, steps: int = 1000) -> None:
     """Raise an error that names the first fault found.
 
-    It checks that the functions trace, with steady shapes and types. Then it plays 32 runs, half
-    at random and half with one action held, and checks that states and rewards stay in range, and
-    that `mean_reward` and `masses` agree with what `step` does.
+    It checks that the functions trace the same way each time, with steady shapes and types. Then
+    it plays 32 runs, half at random and half with one action held, and checks that states and
+    rewards stay in range, and that `mean_reward` and `masses` agree with what `step` does.
     """
     checks.instance("env", env, Env, "make_env(...)")
+    env = env.solved()
     steps, spec = checks.integer("steps", steps, high=10**5), env.spec
     _check_types(env, spec)
     cells = (spec.num_states or max(2, int(16 ** (1 / spec.dim))),) * spec.dim
@@ -72,7 +75,7 @@ def _check_types(env: Env, spec: Spec) -> None:
     def outline(tree: Any) -> Any:
         return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", tree)
 
-    key, zero = jax.random.key(0), jnp.int32(0)
+    key, zero = fixed_key(), jnp.int32(0)
     state = trace("reset", env.reset, key).shapes
     noise = trace("noise", env.noise, key).shapes
     following, reward = trace("step", env.step, noise, state, zero, zero).shapes
@@ -93,7 +96,7 @@ def _check_types(env: Env, spec: Spec) -> None:
 
 def _play(env: Env, spec: Spec, grid: Grid, steps: int) -> _Samples:
     def one_run(index: jax.Array) -> _Samples:
-        start, rest = jax.random.split(jax.random.key(index))
+        start, rest = jax.random.split(fixed_key(index))
 
         def step(state: Any, t: jax.Array) -> tuple[Any, _Samples]:
             choose, draw = jax.random.split(jax.random.fold_in(rest, t))

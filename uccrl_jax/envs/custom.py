@@ -1,23 +1,25 @@
 """A user's own problem, from plain functions."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.functions import Traced, name_of, trace
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.functions import Traced, live, shapes_of, trace
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.certified import certified_gain
+from uccrl_jax.envs.gain import UNKNOWN, Gain, check_gain
 from uccrl_jax.envs.protocol import Env
-from uccrl_jax.envs.spec import Spec, check_gain, corner, make_spec
-from uccrl_jax.envs.truth import certified_gain
+from uccrl_jax.envs.spec import Spec, corner, make_spec
 
 
+@modes.without_debugging()
 def make_env(
     *,
     reset: Callable[..., Any],
@@ -55,7 +57,7 @@ def make_env(
         smoothness: a `Smoothness`, or (α, κ, L_r, L_s, L_κ).
         periodic: whether the next state's density is smooth across opposite edges.
         horizon: the steps of an episode, after which `reset` is called again. `optimal_gain` is
-            then the optimal expected return, over the horizon.
+            then V*/H: the optimal expected return of an episode, divided by its steps.
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")
@@ -74,10 +76,10 @@ def make_env(
     error = checks.number("gain_error", gain_error, "[0, inf)")
     env = _Custom(functions, spec, None, error)
     if optimal_gain is not None:
-        return env._replace(gain=check_gain(optimal_gain, spec))
+        return env._replace(gain=check_gain(optimal_gain, spec.rewards))
     if masses is not None and smoothness is not None and horizon is None:
         bound = certified_gain(env)
-        return env._replace(gain=bound.gain, error=bound.error)
+        return env._replace(gain=Gain.of(bound.gain, spec.rewards), error=bound.error)
     return env
 
 
@@ -86,7 +88,8 @@ class _Functions(NamedTuple):
     noise: Traced
     step: Traced
     mean_reward: Traced | None
-    masses: Traced | None
+    masses: Traced | None  # on two cells an axis, to notice a later change
+    live_masses: Callable[..., Any] | None  # the edges vary in number, so it cannot be frozen
 
 
 class _Custom(Env):
@@ -94,7 +97,7 @@ class _Custom(Env):
 
     functions: _Functions
     declared: Spec
-    gain: Scalar
+    gain: Gain | None
     error: Scalar
 
     @property
@@ -103,14 +106,21 @@ class _Custom(Env):
 
     @property
     def optimal_gain(self) -> Scalar:
-        return math.nan if self.gain is None else self.gain
+        return self.precise_gain.total
+
+    @property
+    def precise_gain(self) -> Gain:
+        return self.gain or UNKNOWN
 
     @property
     def gain_error(self) -> Scalar:
         return self.error
 
+    def without_masses(self) -> Self:
+        return self._replace(functions=self.functions._replace(masses=None, live_masses=None))
+
     def describe(self) -> str:
-        return f"make_env(step={name_of(self.functions.step.source)})"
+        return f"make_env(step={self.functions.step.program.name})"
 
     def reset(self, key: jax.Array) -> jax.Array:
         return self.functions.reset(key)
@@ -131,60 +141,57 @@ class _Custom(Env):
         return None if mean is None else mean(state, action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
-        if (masses := self.functions.masses) is None:
+        frozen, masses = self.functions.masses, self.functions.live_masses
+        if frozen is None or masses is None:
             return None
-        # The edges vary in number, so this one function cannot be frozen.
-        if _trace_masses(masses.source, len(edges)).program != masses.program:
+        if not frozen.is_current():
             raise ValueError("masses has changed since make_env saw it: call make_env again")
-        return _float(masses.source(obs, action, *edges))
+        return _float(masses(obs, action, *edges))
 
 
 def _trace_all(reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any) -> _Functions:
     """Trace the functions, and check what they return."""
-    key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+    key = jax.eval_shape(fixed_key)
     action = jax.ShapeDtypeStruct((), jnp.int32)
     draw = trace("noise", _the_key if noise is None else noise, key)
-    start = trace("reset", reset, key, then=jnp.asarray).shapes
+    start = shapes_of("reset", reset, key, then=jnp.asarray)
     if start.ndim != 1 or start.size == 0:
         raise ValueError(f"reset must return a state of shape [d], got shape {start.shape}")
 
-    def trace_step(state: Any, dtype: Any = None) -> Traced:
-        def check(pair: Any) -> tuple[jax.Array, jax.Array]:
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise ValueError("step must return a pair (next_state, reward)")
-            if (following := jnp.asarray(pair[0], dtype)).shape != start.shape:
-                raise ValueError(
-                    f"step returns a state of shape {following.shape}, but reset of {start.shape}"
-                )
-            return following, _reward("step", pair[1])
-
-        return trace("step", step, draw.shapes, state, action, then=check)
+    def check_step(pair: Any, dtype: Any = None) -> tuple[jax.Array, jax.Array]:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError("step must return a pair (next_state, reward)")
+        if (following := jnp.asarray(pair[0], dtype)).shape != start.shape:
+            raise ValueError(
+                f"step returns a state of shape {following.shape}, but reset of {start.shape}"
+            )
+        return following, _reward("step", pair[1])
 
     # A start written as [0] must not truncate the states that follow.
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "scatter inputs have incompatible types")
         try:
-            dtypes = start.dtype, trace_step(start).shapes[0].dtype
+            following, _ = shapes_of("step", step, draw.shapes, start, action, then=check_step)
         except FutureWarning as error:
             raise ValueError(
                 f"step stores numbers in a state of {start.dtype}, which would truncate them: "
                 "have reset return floats, such as [0.0]"
             ) from error
     with jax.numpy_dtype_promotion("standard"):
-        state = jax.ShapeDtypeStruct(start.shape, jnp.promote_types(*dtypes))
+        state = jax.ShapeDtypeStruct(start.shape, jnp.promote_types(start.dtype, following.dtype))
 
     if mean_reward is not None:
         then = functools.partial(_reward, "mean_reward")
         mean_reward = trace("mean_reward", mean_reward, state, action, then=then)
+    model: tuple[Any, Any] = None, None
     if masses is not None:
-        masses = _trace_masses(masses, state.size)
+        obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (state.size, 3))
+        model = trace("masses", masses, obs, action, *[edges] * state.size), live(masses)
     reset = trace("reset", reset, key, then=lambda x: jnp.asarray(x, state.dtype))
-    return _Functions(reset, draw, trace_step(state, state.dtype), mean_reward, masses)
-
-
-def _trace_masses(masses: Any, dim: int) -> Traced:
-    obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (dim, 3))
-    return trace("masses", masses, obs, jax.ShapeDtypeStruct((), jnp.int32), *[edges] * dim)
+    step = trace(
+        "step", step, draw.shapes, state, action, then=lambda x: check_step(x, state.dtype)
+    )
+    return _Functions(reset, draw, step, mean_reward, *model)
 
 
 def _the_key(key: jax.Array) -> jax.Array:

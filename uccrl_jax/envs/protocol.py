@@ -1,11 +1,14 @@
 """What the engine asks of an environment."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 
+from uccrl_jax.core import modes
+from uccrl_jax.core.functions import has_live_code
 from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.spec import Spec
 
 
@@ -17,6 +20,7 @@ class Env(Pytree):
     """
 
     has_settings: ClassVar[bool] = True  # whether a sweep's grid may vary its fields
+    revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/code.md
 
     @property
     def spec(self) -> Spec:
@@ -31,6 +35,19 @@ class Env(Pytree):
     def gain_error(self) -> Scalar:
         """A bound on the error of `optimal_gain`."""
         return 0.0
+
+    @property
+    def precise_gain(self) -> Gain:
+        """`optimal_gain` in the form that the engine computes with."""
+        return Gain.of(self.optimal_gain, spec_outline(self).rewards)
+
+    def solved(self) -> Self:
+        """The same environment, holding whatever is slow to work out, for many uses."""
+        return self
+
+    def without_masses(self) -> Self:
+        """The same environment, for a run that has no use for `masses`."""
+        return self
 
     def gain_at(self, t: Scalar) -> jax.Array | None:
         """In an episodic problem that changes, ρ* for the episode of step t. Otherwise None."""
@@ -74,7 +91,10 @@ class Env(Pytree):
 
 def spec_outline(env: Env) -> Spec:
     """The environment's spec, with only its static fields filled in. Nothing is computed."""
-    return jax.eval_shape(_spec, env)
+    with modes.without_debugging():
+        if has_live_code(jax.tree.structure(env)):  # it may have changed since `jit` saw it
+            return jax.eval_shape(lambda env: env.spec, env)
+        return jax.eval_shape(_spec, env)
 
 
 @jax.jit

@@ -1,13 +1,15 @@
 """From the spaces of gymnax and Gymnasium to a box of states and numbered actions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
+import jax
 import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
-from uccrl_jax.envs.spec import Spec, check_gain, finite_spec, make_spec
+from uccrl_jax.envs.gain import Gain, check_gain
+from uccrl_jax.envs.spec import Spec, finite_spec, make_spec
 
 _UNBOUNDED = 1e30
 """Both libraries also write "no bound" as the largest float32."""
@@ -17,15 +19,18 @@ class Interface(Pytree):
     """Translates between a foreign environment and a learner, in NumPy or JAX."""
 
     spec: Spec
-    actions: Any  # [A, ...], what each of the learner's actions stands for
+    actions: Any  # [A, ...], what each action stands for; a tree of these for a Tuple or Dict
     terminal_reward: Scalar
-    optimal_gain: Scalar  # or None
-    first_state: int = static()  # of a discrete space
+    optimal_gain: Gain | None
     clips: bool = static()
 
     def observe(self, raw: Any) -> Any:
         xp = namespace(raw)
-        obs = xp.ravel(xp.asarray(raw)).astype(xp.float32) - self.first_state
+        obs = xp.ravel(xp.asarray(raw)).astype(xp.float32)
+        if obs.size != self.spec.dim:
+            raise ValueError(
+                f"an observation has {obs.size} numbers, but observation_space has {self.spec.dim}"
+            )
         bounds = (xp.asarray(x, xp.float32) for x in (self.spec.states.low, self.spec.states.high))
         return xp.clip(obs, *bounds) if self.clips else obs
 
@@ -35,8 +40,11 @@ class Interface(Pytree):
         Termination is a jump to a fresh start. A time limit is no part of the problem.
         """
         xp = namespace(terminated, final)
+        if reward.size != 1:
+            raise ValueError(f"a reward must be one number, got shape {reward.shape}")
+        terminated = xp.reshape(terminated, ())
         bonus = xp.where(terminated, self.terminal_reward, 0)
-        return reward + bonus, xp.where(terminated, following, final)
+        return reward.reshape(()) + bonus, xp.where(terminated, following, final)
 
 
 def interface(
@@ -53,14 +61,14 @@ def interface(
 ) -> Interface:
     """The arguments after the two spaces are those of `from_gymnax`."""
     table = _actions(action_space, actions)
-    is_discrete = type(observations).__name__ == "Discrete"
-    if is_discrete:
+    count = len(jax.tree.leaves(table)[0])
+    if _is_a("Discrete", observations):
         if low is not None or high is not None:
             raise ValueError("low and high are for Box observations, but these are Discrete")
-        spec = finite_spec(int(observations.n), len(table), reward_range, span)
-    elif type(observations).__name__ == "Box":
+        spec = finite_spec(int(observations.n), count, reward_range, span, _first(observations))
+    elif _is_a("Box", observations):
         spec = make_spec(
-            num_actions=len(table),
+            num_actions=count,
             low=_bound("low", low, observations),
             high=_bound("high", high, observations),
             reward_range=reward_range,
@@ -75,18 +83,31 @@ def interface(
         spec,
         table,
         checks.number("terminal_reward", terminal_reward),
-        None if optimal_gain is None else check_gain(optimal_gain, spec),
-        first_state=int(getattr(observations, "start", 0)) if is_discrete else 0,
+        None if optimal_gain is None else check_gain(optimal_gain, spec.rewards),
         clips=low is not None or high is not None,
     )
 
 
+def _is_a(kind: str, space: Any) -> bool:
+    """By name, since either library may be missing."""
+    return any(base.__name__ == kind for base in type(space).__mro__)
+
+
+def _first(space: Any) -> int:
+    return int(getattr(space, "start", 0))
+
+
 def _bound(name: str, given: Any, space: Any) -> tuple[float, ...]:
-    declared = np.broadcast_to(getattr(space, name), space.shape).ravel()
     if given is not None:
-        return checks.for_each_axis(
-            name, np.squeeze(checks.array(name, given)).tolist(), len(declared)
+        values = np.ravel(checks.array(name, given))
+        size = int(np.prod(space.shape))
+        return checks.for_each_axis(name, np.squeeze(values).tolist(), size)
+    if checks.is_traced(getattr(space, name)):
+        raise ValueError(
+            "the bounds of the observations depend on traced parameters: pass low=[...] and "
+            "high=[...] that suit them all"
         )
+    declared = np.broadcast_to(getattr(space, name), space.shape).ravel()
     if (unbounded := np.flatnonzero(abs(declared.astype(float)) > _UNBOUNDED)).size:
         raise ValueError(
             f"observations are unbounded along axes {unbounded.tolist()}: pass low=[...] and "
@@ -95,19 +116,44 @@ def _bound(name: str, given: Any, space: Any) -> tuple[float, ...]:
     return tuple(declared.tolist())
 
 
-def _actions(space: Any, given: Any) -> np.ndarray:
+def _actions(space: Any, given: Any) -> Any:
     if given is None:
-        if type(space).__name__ != "Discrete":
+        if not _is_a("Discrete", space):
             raise ValueError(
                 f"actions are {space}, but these learners need a finite number: pass "
                 "actions=[...] with the ones to choose from, such as actions=[-1.0, 0.0, 1.0]"
             )
-        return int(getattr(space, "start", 0)) + np.arange(space.n, dtype=np.int32)
-    values, size = checks.array("actions", given), int(np.prod(space.shape))
-    if values.ndim == 0 or len(values) == 0 or values.size != len(values) * size:
+        return _first(space) + np.arange(space.n, dtype=np.int32)
+    if not isinstance(given, Sized) or getattr(given, "ndim", 1) == 0 or len(given) == 0:
+        raise ValueError(f"actions must be a list of actions from {space}, got {given!r}")
+    if _is_a("Tuple", space) or _is_a("Dict", space):
+        return _composite_actions(space.spaces, given)
+    if getattr(space, "shape", None) is None:
+        raise ValueError(f"actions are {space}, but must be made of numbers of a fixed shape")
+    if checks.is_traced(checks.array("actions", given)):
+        raise TypeError("actions are checked against the space, so they cannot be traced")
+    values = np.asarray(given)
+    if values.size != len(values) * np.prod(space.shape):
         raise ValueError(f"actions must list actions of shape {space.shape}, got {given!r}")
-    table = values.reshape(-1, *space.shape).astype(space.dtype)
-    for asked, action in zip(values.reshape(table.shape), table, strict=True):
-        if not (np.all(space.contains(action)) and np.allclose(asked, action)):
+    values = values.reshape(-1, *space.shape)
+    table = values.astype(space.dtype)
+    for asked, action in zip(values, table, strict=True):
+        is_whole = table.dtype.kind == "f" or np.all(asked == action)
+        # Bounds that depend on traced parameters cannot be checked.
+        is_inside = checks.is_traced(inside := space.contains(action)) or np.all(inside)
+        if not (is_whole and is_inside):
             raise ValueError(f"actions has {asked!s}, which is not in {space}")
     return table
+
+
+def _composite_actions(parts: Any, given: Any) -> Any:
+    """One table for each part of a Tuple or Dict space."""
+    names = list(parts) if isinstance(parts, Mapping) else range(len(parts))
+    try:
+        if any(len(action) != len(parts) for action in given):
+            raise IndexError
+        columns = {name: [action[name] for action in given] for name in names}
+    except (TypeError, LookupError):
+        raise ValueError(f"each action must have the parts of {parts}, got {given!r}") from None
+    tables = {name: _actions(parts[name], column) for name, column in columns.items()}
+    return tables if isinstance(parts, Mapping) else tuple(tables.values())

@@ -64,10 +64,6 @@ def check_reward_range(reward_range: Any) -> tuple[float, float]:
     return low, high
 
 
-def check_gain(optimal_gain: Scalar, spec: "Spec") -> Scalar:
-    return checks.number("optimal_gain", optimal_gain, f"[{spec.rewards.low}, {spec.rewards.high}]")
-
-
 class Spec(Pytree, kw_only=True):
     """All that a learner may know of a problem, with states and rewards scaled to [0, 1]."""
 
@@ -119,19 +115,23 @@ def make_spec(
         rewards=Box(bottom, top),
         periodic=checks.flag("periodic", periodic),
         horizon=None if horizon is None else checks.integer("horizon", horizon, high=2**20),
-        span=None if span is None else checks.number("span", span, "[0, inf]") / (top - bottom),
+        span=None if span is None else _check_span(span) / (top - bottom),
         smoothness=constants,
     )
 
 
 def finite_spec(
-    num_states: int, num_actions: int, reward_range: tuple[float, float], span: Scalar = None
+    num_states: int,
+    num_actions: int,
+    reward_range: tuple[float, float],
+    span: Scalar = None,
+    first: int = 0,
 ) -> Spec:
-    """A problem whose states are 0, 1, …, each the centre of its own cell."""
+    """A problem whose states are whole numbers from `first`, each the centre of its own cell."""
     spec = make_spec(
         num_actions=num_actions,
-        low=-0.5,
-        high=num_states - 0.5,
+        low=first - 0.5,
+        high=first + num_states - 0.5,
         reward_range=reward_range,
         span=span,
         smoothness=(1.0, 0, 0.0, 0.0, 0.0),
@@ -148,6 +148,12 @@ def corner(name: str, value: Any, dim: int) -> tuple[float, ...]:
             "with a function such as tanh"
         )
     return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim))
+
+
+def _check_span(span: Scalar) -> Scalar:
+    """A traced span that is out of range becomes −∞, since NaN would pass for unknown."""
+    span = checks.number("span", span, "[0, inf]")
+    return jnp.where(jnp.isnan(span), -math.inf, span) if checks.is_traced(span) else span
 
 
 def _as_smoothness(value: Any) -> Smoothness | None:

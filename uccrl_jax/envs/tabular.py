@@ -1,25 +1,34 @@
 """A finite model, whose states are the cells."""
 
-import math
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
+from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.protocol import Env
-from uccrl_jax.envs.spec import Spec, check_reward_range, finite_spec
-from uccrl_jax.planning import tables
+from uccrl_jax.envs.spec import Box, Spec, check_reward_range, finite_spec
+from uccrl_jax.planning import policy_iteration, tables
+
+
+class Solution(NamedTuple):
+    """What `Tabular.solved` keeps, in the units of the rewards."""
+
+    gain: Gain
+    error: Scalar
+    span: Scalar
 
 
 class Tabular(Env):
     """A finite MDP with deterministic rewards. UCCRL on it is UCRL2.
 
-    A state is its index, as a float of shape [1]. If the best gain depends on where a run
-    starts, `optimal_gain` is NaN.
+    A state is its index, as a float of shape [1]. The optimal gain is that from `start`.
 
     Attributes:
         transitions: [S, A, S] probabilities.
@@ -31,30 +40,41 @@ class Tabular(Env):
     rewards: Any
     start: int = static(default=0)
     reward_range: tuple[float, float] = static(default=(0.0, 1.0))
+    solution: Solution | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         p, r = tables.check_shapes(self.transitions, self.rewards)
         low, high = check_reward_range(self.reward_range)
-        if checks.is_traced(p, r):
-            p = jnp.where(tables.is_distribution(p)[..., None], p, math.nan)
-        else:
-            tables.check_values(p, r)
-            if r.min() < checks.array("low", low) or r.max() > checks.array("high", high):
-                raise ValueError(
-                    f"rewards run from {r.min():g} to {r.max():g}, outside "
-                    f"reward_range={(low, high)}: pass a reward_range that holds them"
-                )
+        is_model = tables.check_values(p, r) & checks.require(
+            (r >= np.float32(low)) & (r <= np.float32(high)),
+            lambda *_: (
+                f"rewards run from {r.min():g} to {r.max():g}, outside "
+                f"reward_range={(low, high)}: pass a reward_range that holds them"
+            ),
+        )
+        r = checks.nan_unless(is_model, r)
         start = checks.integer("start", self.start, 0, len(r) - 1)
         self._set(transitions=p, rewards=r, start=start, reward_range=(low, high))
 
-    @property
-    def optimal_gain(self) -> jax.Array:
-        return tables.solve(self.transitions, self.rewards)[0]
+    def solved(self) -> Self:
+        return self._replace(solution=self._solve())
 
     @property
-    def span(self) -> jax.Array:
-        """H, the span of the optimal bias."""
-        return tables.solve(self.transitions, self.rewards)[1]
+    def optimal_gain(self) -> Scalar:
+        return self.precise_gain.total
+
+    @property
+    def precise_gain(self) -> Gain:
+        return self._solve().gain
+
+    @property
+    def gain_error(self) -> Scalar:
+        return self._solve().error
+
+    @property
+    def span(self) -> Scalar:
+        """H, the span of the optimal bias over the states that can be reached, or NaN."""
+        return self._solve().span
 
     @property
     def spec(self) -> Spec:
@@ -85,6 +105,25 @@ class Tabular(Env):
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
         return _entry(self.transitions, obs, action)
+
+    def _solve(self) -> Solution:
+        if self.solution is not None:
+            return self.solution
+        if (shape := np.shape(self.rewards)[:-2]) or (shape := np.shape(self.transitions)[:-3]):
+            raise ValueError(f"the tables hold a batch of shape {shape}: use jax.vmap over it")
+        start, box = self.start, Box(*self.reward_range)
+
+        def solve(transitions: Any, rewards: Any) -> Solution:
+            gain, *rest = policy_iteration.solve(
+                np.asarray(transitions), np.asarray(rewards), start
+            )
+            return Solution(Gain.of(gain, box), *map(np.float32, rest))
+
+        model = self.transitions, self.rewards
+        if not checks.is_traced(model):
+            return solve(*model)
+        blank = Solution(Gain.of(0.0, box), np.float32(0), np.float32(0))
+        return jax.pure_callback(solve, blank, *model, vmap_method="sequential")
 
 
 def _entry(table: Any, state: jax.Array, action: jax.Array) -> jax.Array:

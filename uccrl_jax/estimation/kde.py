@@ -1,6 +1,5 @@
 """The kernel density estimate of the paper's eq. (3), on a grid."""
 
-import functools
 import math
 import string
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.cross_validation import cross_validate
@@ -22,8 +22,12 @@ MAX_POINTS = 2**24
 _CV_BINS = (1024, 128, 32, 16, 12, 8)
 _CHUNK_ENTRIES = 2**20
 _EDGE_TOLERANCE = 2.0**-21
+_TOTAL_TOLERANCE = 0.1
+_SAMPLE_TOLERANCE = 0.25
+"""The share of a sample's mass that an axis may lose or gain, by where its points happen to be."""
 
 
+@modes.without_debugging()
 def kde(
     samples: ArrayLike,
     bandwidth: Scalar,
@@ -38,7 +42,8 @@ def kde(
 
     Args:
         samples: [N, d], in [0, 1]. Others are an error, or under `jit` make the result NaN.
-        bandwidth: in (0, 1], or "cv" for `select_bandwidth`'s, but no less than the grid's spacing.
+        bandwidth: in (0, 1], or "cv" for `select_bandwidth`'s, but no less than the grid can hold.
+            If the mass falls between its points, that is an error, or under `jit` gives NaN.
         kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
         bins: how many points each axis has, or a count for each.
         boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
@@ -50,12 +55,27 @@ def kde(
     shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), x.shape[1])
     if math.prod(shape) > MAX_POINTS:
         raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
+    least = _least_bandwidth(kernel) / min(shape)
     if isinstance(bandwidth, str):
         checks.choice("bandwidth", bandwidth, ["cv"])
-        return _kde(
-            x, jnp.maximum(_select(x, kernel, boundary), 1 / min(shape)), kernel, shape, boundary
-        )
-    return _kde(x, checks.number("bandwidth", bandwidth, "(0, 1]"), kernel, shape, boundary)
+        h = jnp.maximum(_select(x, kernel, boundary), jnp.clip(least, 1 / min(shape), 1))
+    else:
+        h = checks.number("bandwidth", bandwidth, "(0, 1]")
+    density = _kde(x, h, kernel, shape, boundary)
+    is_fine = h >= (1 - 1e-6) * least
+    if not checks.is_traced(is_fine) and is_fine:
+        return density
+    # Over many samples, what a coarse grid loses of some it may gain of others.
+    kept = density if boundary in ("wrap", "reflect") else _kde(x, h, kernel, shape, "wrap")
+    valid = checks.require(
+        is_fine | (abs(kept.mean() - 1) <= _TOTAL_TOLERANCE),
+        lambda: (
+            f"bins={min(shape)} is too coarse for bandwidth={h:g}: the grid would hold "
+            f"{kept.mean():.0%} of the mass. Use bins={math.ceil(least * min(shape) / h)} or "
+            f"more, or a bandwidth of at least {1.005 * least:.3g}"
+        ),
+    )
+    return checks.nan_unless(valid, density)
 
 
 def select_bandwidth(
@@ -69,6 +89,7 @@ def select_bandwidth(
 
 
 def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[jax.Array, Kernel]:
+    reread_user_code()
     x = checks.array("samples", samples)
     if x.ndim != 2 or x.size == 0:
         raise ValueError(f"samples must have shape [N, d] with N, d ≥ 1, got {x.shape}")
@@ -81,7 +102,19 @@ def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[
     return x, kernel
 
 
-@functools.partial(jax.jit, static_argnames="boundary")
+@compiled()
+def _least_bandwidth(kernel: Kernel) -> jax.Array:
+    """In spacings of the grid: from here up, its points hold a sample's mass wherever that is."""
+    # Whole powers of 2^(1/8), at which the kernel reaches from half a spacing to 128.
+    first = math.floor(-8 * math.log2(2 * kernel.support))
+    widths = jnp.asarray(2 ** (np.arange(first, first + 66) / 8), jnp.float32)
+    lags = (np.arange(-129, 130) + np.linspace(0, 0.5, 33)[:, None]).astype(np.float32)
+    held = kernel(lags[None] / widths[:, None, None]).sum(axis=-1) / widths[:, None]
+    is_coarse = (jnp.abs(held - 1) > _SAMPLE_TOLERANCE + 1e-5).any(axis=1)
+    return jnp.where(is_coarse, 2 ** (1 / 8) * widths, widths[0]).max()
+
+
+@compiled("boundary")
 def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
     dim = x.shape[1]
     if dim > len(_CV_BINS):
@@ -103,7 +136,7 @@ def _inside(x: jax.Array) -> jax.Array:
     return ((x >= -_EDGE_TOLERANCE) & (x <= 1 + _EDGE_TOLERANCE)).all(axis=1)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "boundary"))
+@compiled("shape", "boundary")
 def _kde(
     x: jax.Array, bandwidth: jax.Array, kernel: Kernel, shape: tuple[int, ...], boundary: str
 ) -> jax.Array:

@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
 from uccrl_jax.core.functions import as_pytree, name_of
-from uccrl_jax.core.pytree import Pytree, namespace, static
+from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 
 __all__ = ["Kernel", "biweight", "custom", "epanechnikov", "gaussian", "legendre"]
 
@@ -131,6 +131,7 @@ class Kernel(Pytree):
 
 class _Custom(Kernel):
     shape: Callable[..., Any]
+    validity: Scalar = None  # of a traced shape, which cannot be refused: 1, or NaN
 
     def __repr__(self) -> str:
         return f"custom({name_of(self.shape)}, order={self.order}, support={self.support})"
@@ -141,7 +142,8 @@ class _Custom(Kernel):
             values = jnp.vectorize(self.shape)(jnp.clip(u, -self.support, self.support))
             return jnp.where(jnp.abs(u) <= self.support, values.astype(jnp.float32), 0)
 
-        return cut(u) / (cut(self._nodes()).mean() * (2 * self.support))
+        values = cut(u) / (cut(self._nodes()).mean() * (2 * self.support))
+        return values if self.validity is None else values * self.validity
 
 
 class _Stock(Kernel):
@@ -212,21 +214,31 @@ def custom(shape: Callable[..., Any], *, order: int = 2, support: float = 1.0) -
     """Your own kernel: `shape(u)` on [-support, support], scaled to integrate to 1.
 
     It must be written in JAX, be even, and have vanishing moments below `order`. The arguments of
-    a `jax.tree_util.Partial` are leaves, which can be vmapped.
+    a `jax.tree_util.Partial` are leaves, which can be vmapped. A traced shape that breaks a rule
+    gives NaN.
     """
     support = checks.constant("support", support, "(0, 16]")
     kernel = _Custom(_even(order), support, as_pytree("shape", shape))
-    nodes, masses = kernel._quadrature()
-    if checks.is_traced(masses):
-        return kernel
-    nodes, masses = np.asarray(nodes, np.float64), np.asarray(masses, np.float64)
-    if not np.isfinite(masses).all():
-        raise ValueError("shape must be finite, with an integral that is not 0")
-    if not np.allclose(masses, masses[::-1], atol=1e-3 * abs(masses).max()):
-        raise ValueError("shape must be even: shape(-u) = shape(u)")
-    for power in range(2, kernel.order, 2):
-        if abs(masses @ nodes**power) > 1e-3 * (abs(masses) @ nodes**power):
-            raise ValueError(f"shape has order {power}, not {order}: moment {power} is not 0")
+    with jax.ensure_compile_time_eval(), modes.without_debugging():
+        nodes, masses = kernel._quadrature()
+    if not checks.is_traced(masses):
+        nodes, masses = np.asarray(nodes, np.float64), np.asarray(masses, np.float64)
+    size = abs(masses)
+    valid = checks.require(
+        size < math.inf, lambda *_: "shape must be finite, with an integral that is not 0"
+    )
+    valid &= checks.require(
+        abs(masses - masses[::-1]) <= 1e-3 * size.max(),
+        lambda *_: "shape must be even: shape(-u) = shape(u)",
+    )
+    powers = range(2, kernel.order, 2)
+    vanishes = [abs((masses * nodes**k).sum()) <= 1e-3 * (size * nodes**k).sum() for k in powers]
+    valid &= checks.require(
+        namespace(masses).array(vanishes, bool),
+        lambda i: f"shape has order {powers[i]}, not {order}: moment {powers[i]} is not 0",
+    )
+    if checks.is_traced(valid):
+        return kernel._replace(validity=checks.nan_unless(valid, jnp.float32(1)))
     return kernel
 
 

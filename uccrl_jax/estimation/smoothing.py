@@ -15,6 +15,7 @@ from jax import lax
 
 from uccrl_jax.core.arrays import at
 from uccrl_jax.core.batching import on_host, one_by_one
+from uccrl_jax.core.programs import compiled
 from uccrl_jax.core.quadrature import gauss
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.grid import Grid
@@ -111,7 +112,7 @@ def _build_once(kernel: jax.tree_util.PyTreeDef, *settings: object) -> Smoother:
     return on_host(_build, kernel.unflatten([]), *settings)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+@compiled("grid", "boundary", "bandwidths", "holder")
 def _build(
     kernel: Kernel,
     grid: Grid,

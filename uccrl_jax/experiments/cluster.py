@@ -1,33 +1,132 @@
 """Run the shards of a sweep as a job array, through submitit."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import math
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from uccrl_jax.core import checks
+
 CLUSTERS = ("slurm", "local")
+REQUEUES = 100
+"""After time-outs, by default. It ends a job that never gets as far as a checkpoint."""
+
+_MINUTES = {"slurm": 60, "local": 365 * 24 * 60}
+_TASK_COUNTS = ("nodes", "ntasks", "ntasks_per_node", "tasks_per_node")
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
 
 
 def submit(
     task: Callable[[int], None], jobs: int, logs: Path, cluster: str, options: Mapping[str, Any]
 ) -> list[Any]:
-    """Queue `task(1)` to `task(jobs)`. A job that times out is queued again."""
+    """Queue `task(1)` to `task(jobs)`. A job that times out or is pre-empted is queued again."""
     try:
         import submitit
     except ImportError:
-        raise ValueError('submitting needs submitit: pip install "uccrl-jax[slurm]"') from None
+        raise ValueError('submitting needs submitit: pip install ".[slurm]"') from None
 
     class Resumable(submitit.helpers.Checkpointable):
-        def __call__(self, index: int) -> None:
-            task(index)
+        def __call__(self, index: int, gpus: str | None) -> None:
+            if gpus is not None:
+                os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+            outlast_sigterm(task, index)
 
     if cluster == "slurm" and submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("Slurm's commands are not on the PATH: use --cluster local to try it here")
-    executor = submitit.AutoExecutor(folder=logs, cluster=cluster)
+    parameters, requeues = _parameters(cluster, options)
+    gpus = (
+        share_gpus(jobs, parameters.get("gpus_per_node")) if cluster == "local" else [None] * jobs
+    )
+    executor = submitit.AutoExecutor(logs, cluster, **{f"{cluster}_max_num_timeout": requeues})
     try:
-        executor.update_parameters(**{"name": "uccrl", "timeout_min": 60, **options})
+        executor.update_parameters(**parameters)
     except (NameError, AssertionError) as error:
         raise ValueError(f"submitit refuses the options: {error}") from error
     try:
-        return list(executor.map_array(Resumable(), range(1, jobs + 1)))
+        with _safe_path():
+            return list(executor.map_array(Resumable(), range(1, jobs + 1), gpus))
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"the scheduler refused the jobs: {error}") from error
+
+
+def outlast_sigterm(task: Callable[[int], None], index: int) -> None:
+    """On pre-emption Slurm sends SIGTERM, and only then the signal that queues the job again.
+
+    A sweep saves and exits on the first. So it is started again, to be there for the second.
+    """
+    while True:
+        try:
+            return task(index)
+        except SystemExit as stop:
+            if stop.code != 128 + signal.SIGTERM:
+                raise
+
+
+def share_gpus(jobs: int, each: int | None) -> list[Any]:
+    """CUDA_VISIBLE_DEVICES for each local job. submitit would give all none, or the same."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = [name for name in visible.split(",") if name.strip()]
+    else:
+        gpus = [str(i) for i, x in enumerate(jax.local_devices()) if x.platform == "gpu"]
+    if each is None:
+        each = min(len(gpus), max(1, len(gpus) // jobs))
+    checks.integer("gpus_per_node, with this machine's GPUs,", each, 0, len(gpus))
+    return [
+        ",".join(gpus[(job * each + i) % len(gpus)] for i in range(each)) for job in range(jobs)
+    ]
+
+
+def _parameters(cluster: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    """Those for `update_parameters`, and how often to queue a job again."""
+    parameters, requeues = {"name": "uccrl", "timeout_min": _MINUTES[cluster]}, REQUEUES
+    for key, value in options.items():
+        name = key.removeprefix("slurm_")
+        if name == "max_num_timeout":
+            requeues = checks.integer(key, value, 0)
+        elif name in ("time", "timeout_min"):
+            # submitit needs whole minutes to tell a time-out from pre-emption.
+            parameters["timeout_min"] = _minutes(key, value)
+        else:
+            parameters[key] = value
+        raw = value if name == "additional_parameters" and isinstance(value, dict) else {}
+        if "time" in raw:
+            raise ValueError(f"give the time as timeout_min, and not in {key}")
+        for part, count in {name: value, **raw}.items():
+            if part.replace("-", "_") in _TASK_COUNTS and str(count) != "1":
+                raise ValueError(
+                    f"{part}={count} would run each shard {count} times: a job is one task, so "
+                    "raise --jobs, cpus_per_task or gpus_per_node instead"
+                )
+    return parameters, requeues
+
+
+def _minutes(key: str, value: Any) -> int:
+    """From any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if not (clock := _CLOCK.fullmatch(str(value))):
+        raise ValueError(
+            f"{key} must be minutes, or a time such as 02:00:00 or 1-12, got {value!r}"
+        )
+    parts = [int(part) for part in clock[2].split(":")]
+    units = (3600, 60, 1) if clock[1] or len(parts) == 3 else (60, 1)
+    seconds = 86_400 * int(clock[1] or 0) + sum(
+        x * unit for x, unit in zip(parts, units, strict=False)
+    )
+    return checks.integer(key, math.ceil(seconds / 60))
+
+
+@contextlib.contextmanager
+def _safe_path() -> Iterator[None]:
+    """Jobs start with `python -m`, under which a user's queue.py would replace Python's own."""
+    is_unset = "PYTHONSAFEPATH" not in os.environ
+    os.environ.setdefault("PYTHONSAFEPATH", "1")
+    try:
+        yield
+    finally:
+        if is_unset:
+            del os.environ["PYTHONSAFEPATH"]

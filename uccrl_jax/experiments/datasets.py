@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from uccrl_jax.core import checks
 
 if TYPE_CHECKING:
@@ -22,6 +24,19 @@ def check_results(data: Any) -> None:
 def measure(data: "xr.Dataset") -> str:
     """What results are shown as: regret if every point knows it, else reward."""
     return "regret" if data.optimal_gain.notnull().all() else "reward"
+
+
+def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
+    """A bound on the error of a measure that no number of seeds averages out."""
+    # Each seed's sum is exact, and is rounded once.
+    largest = abs(data[of]).fillna(0).max("seed")
+    rounding = largest.copy(data=np.spacing(largest.values).astype(np.float64) / 2)
+    return rounding if of == "reward" else rounding + _of_gain(data)
+
+
+def _of_gain(data: "xr.Dataset") -> Any:
+    error = data.get("regret_error")
+    return 0 if error is None else error.isel(seed=0, drop=True, missing_dims="ignore")
 
 
 def points(array: Any, but: tuple[str, ...] = ("seed", "step")) -> Iterator[dict[str, Any]]:

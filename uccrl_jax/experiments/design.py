@@ -1,6 +1,7 @@
 """From the arguments of a sweep to its points: each a learner, an environment and a length."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import math
@@ -27,6 +28,7 @@ class Point(NamedTuple):
     agent: Agent
     env: Env
     marks: np.ndarray  # the recorded steps
+    origin: tuple[str, ...] = ()  # the labels and grid values that made the two
 
 
 class Design(NamedTuple):
@@ -56,14 +58,16 @@ def design(
 
     made: dict[Any, Any] = {}
 
-    def vary(kind: str, label: str, original: Any, chosen: Mapping[str, int]) -> Any:
+    def vary(kind: str, label: str, original: Any, chosen: Mapping[str, int]) -> tuple[Any, str]:
         """One that lacks a setting stays as it is. Each is made once, so that it compiles once."""
         own = {name: key for name in settings_of(original) if (key := f"{kind}.{name}") in chosen}
         index = kind, label, *(chosen[key] for key in own.values())
         if index not in made:
-            made[index] = changed(
-                original, {name: varied[key][chosen[key]] for name, key in own.items()}
-            )
+            changes = {name: varied[key][chosen[key]] for name, key in own.items()}
+            thing = changed(original, changes)
+            maker = name_of(original) if isinstance(original, functools.partial) else ""
+            origin = repr((label, maker, {name: plain(x) for name, x in changes.items()}))
+            made[index] = thing.solved() if isinstance(thing, Env) else thing, origin
         return made[index]
 
     points = []
@@ -71,10 +75,8 @@ def design(
         envs, by_label, *(range(len(v)) for v in varied.values())
     ):
         chosen = dict(zip(varied, indices, strict=True))
-        agent, problem = (
-            vary("agent", label, by_label[label], chosen),
-            vary("env", place, envs[place], chosen),
-        )
+        agent, agent_origin = vary("agent", label, by_label[label], chosen)
+        problem, env_origin = vary("env", place, envs[place], chosen)
         check_pair(agent, problem)
         lengths = {"steps": steps, "episodes": episodes}
         lengths |= {key: varied[key][chosen[key]] for key in lengths if key in chosen}
@@ -83,7 +85,8 @@ def design(
         wanted = record
         if chosen.keys() & lengths.keys() and not recording.is_count(record):
             wanted = (listed := recording.listed(record))[listed <= end]
-        points.append(Point(agent, problem, recording.marks(wanted, 0, end, horizon)))
+        marks = recording.marks(wanted, 0, end, horizon)
+        points.append(Point(agent, problem, marks, (agent_origin, env_origin)))
 
     axes = {"env": list(envs)} if isinstance(env, Mapping) else {}
     axes["agent"] = list(by_label)
@@ -118,7 +121,7 @@ def settings_of(thing: Any) -> list[str]:
     if isinstance(thing, Env) and not thing.has_settings:
         return []
     if isinstance(thing, Agent | Env):
-        return [field.name for field in dataclasses.fields(thing)]
+        return [field.name for field in dataclasses.fields(thing) if field.init]
     parameters = inspect.signature(thing).parameters.values() if callable(thing) else []
     return [p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
 

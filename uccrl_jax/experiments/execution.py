@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uccrl_jax.engine.run import schedule_for
+from uccrl_jax.core import modes
+from uccrl_jax.core.programs import FEWEST_KEPT
 from uccrl_jax.experiments import batches, storage, workers
-from uccrl_jax.experiments.batches import Batch, Recipe
+from uccrl_jax.experiments.batches import Batch, Pace, Recipe
 from uccrl_jax.experiments.journal import Journal, Throttle
 from uccrl_jax.experiments.manifest import provenance
 from uccrl_jax.experiments.table import Part, Table, with_others
@@ -41,22 +42,23 @@ class Execution:
         keep_state: bool,
     ) -> None:
         self.recipes, self.seeds, self.keep_state = recipes, seeds, keep_state
-        self.devices = workers.devices()
+        self.devices = workers.devices()[: 1 if modes.is_debugging() else None]
         self.journal = None if folder is None else Journal(folder)
         groups = ("values", "state") if keep_state else ("values",)
         parts = [p for _, p in storage.read_finished(folder, manifest, *groups)] if folder else []
         self.table = Table(manifest, with_others(seeds, parts))
         self._has = {key: np.zeros(len(self.table.seeds), bool) for key in recipes}
-        self._pace: dict[str, float] = {}
+        self._pace: dict[str, Pace] = {}
         self._lock, self._about = threading.Lock(), {"provenance": provenance()}
         while parts:  # each is freed as the table fills
-            self._keep_shape(part := parts.pop())
-            self._add(part)
+            self._add(parts.pop())
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
         tasks = self._tasks()
         done, total = 0, sum(task.work for task in tasks)
-        on = self.devices[: max(1, len(tasks))]
+        # Each worker holds a program, and a process has room for only so many.
+        has_many = len({recipe.program for recipe in self.recipes.values()}) > FEWEST_KEPT
+        on = self.devices[: max(1, min(len(tasks), FEWEST_KEPT) if has_many else len(tasks))]
 
         def work(task: _Task, device: Any, stop: threading.Event) -> None:
             nonlocal done
@@ -84,27 +86,26 @@ class Execution:
 
     def _tasks(self) -> list[_Task]:
         left = {key: self.seeds[~has[: len(self.seeds)]] for key, has in self._has.items()}
-        tasks = []
-        for part in self.journal.resumable(self.recipes, left) if self.journal else []:
-            self._keep_shape(part)
-            tasks.append(
-                _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
-            )
-        by_point = []
+        done = {key: self.table.seeds[has] for key, has in self._has.items()}
+        tasks = [
+            _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
+            for part in (self.journal.resumable(self.recipes, left, done) if self.journal else [])
+        ]
+        by_program: dict[int, list[_Task]] = {}
         for key, seeds in left.items():
             recipe, each = self.recipes[key], math.ceil(len(self.seeds) / len(self.devices))
-            size = recipe.size or batches.batch_size(
-                recipe.point, recipe.outline, self.devices[0], each
+            size = batches.batch_size(recipe.point, recipe.outline, self.devices[0], each)
+            by_program.setdefault(recipe.program, []).extend(
+                _Task(recipe._replace(size=size), seeds[i : i + size], None)
+                for i in range(0, len(seeds), size)
             )
-            recipe, starts = recipe._replace(size=size), range(0, len(seeds), size)
-            by_point.append([_Task(recipe, seeds[i : i + size], None) for i in starts])
-        # The points take turns, so that workers compile different programs at the same time.
-        return tasks + [task for turn in itertools.zip_longest(*by_point) for task in turn if task]
-
-    def _keep_shape(self, part: Part) -> None:
-        """On an accelerator rounding may depend on the batch's size, so that stays as it began."""
-        if part.about["schedule"] == schedule_for(self.devices[0]) == "lanes":
-            self.recipes[part.key] = self.recipes[part.key]._replace(size=part.about["batch"])
+        # Programs take turns, so that workers compile different ones at the same time. But only a
+        # few do at once, so that none is freed before its last batch.
+        queues, few = list(by_program.values()), max(1, FEWEST_KEPT // 4 // len(set(self.devices)))
+        for first in range(0, len(queues), few):
+            turns = itertools.zip_longest(*queues[first : first + few])
+            tasks += [task for turn in turns for task in turn if task]
+        return tasks
 
     def _add(self, part: Part) -> None:
         """A seed that was saved without a state that fits is run again, if one is wanted now."""

@@ -1,24 +1,23 @@
 """What makes two points the same experiment.
 
 The package's own parts count by their settings. A user's functions count by what they compute:
-the program that JAX makes of them, with its constants and without its names.
+the program that JAX makes of them, with its constants and without its names. No program shows
+what a callback does, so a point that has one counts by the user's version and by its place too.
 """
 
 import dataclasses
-import functools
 import hashlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax import agents, envs
-from uccrl_jax.agents.protocol import Agent, Transition
-from uccrl_jax.core.functions import digest, embedded
-from uccrl_jax.engine import learning
-from uccrl_jax.envs import truth
+from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.core.programs import Compiled, compiled
+from uccrl_jax.core.signature import constants_in, digest, signature
+from uccrl_jax.engine import probes
 from uccrl_jax.envs.protocol import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.experiments.design import Point
@@ -26,10 +25,21 @@ from uccrl_jax.experiments.design import Point
 _STOCK = (*agents.BY_NAME.values(), *envs.BY_NAME.values(), envs.Tabular)
 
 
-def fingerprint(point: Point) -> str:
-    agent, env, marks = point
-    pieces = [marks.tolist(), *_settings(agent), *_settings(env)]
+class Fingerprint(NamedTuple):
+    key: str
+    calls_out: bool  # whether the results depend on a callback
+
+
+class _Program(NamedTuple):
+    pieces: list[Any]
+    calls_out: bool
+
+
+def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
+    agent, env, marks, origin = point
+    pieces, programs = [marks.tolist(), *_settings(agent), *_settings(env)], []
     if _has_own_parts(env):
+        programs.append(_program(_env_step, env, np.int32(0), np.int32(0)))
         spec = spec_outline(env)
         pieces += [
             spec.states,
@@ -39,17 +49,45 @@ def fingerprint(point: Point) -> str:
             spec.num_states,
             spec.horizon,
         ]
-        pieces += [
-            spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa),
-            _program(_env_step, env, np.int32(0), np.int32(0)),
-        ]
+        pieces.append(spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa))
     if _has_own_parts(agent):
-        pieces.append(_program(_agent_step, agent, env, int(marks[-1])))
+        programs.append(_program(_agent_step, agent, env, int(marks[-1]), diagnostics))
+    pieces += [program.pieces for program in programs]
+    if calls_out := any(program.calls_out for program in programs):
+        pieces += [version, origin]
+    return Fingerprint(_hash(pieces), calls_out)
+
+
+def stock_code(points: list[Point]) -> list[str]:
+    """For each point, a digest of what the package's own learner and environment compute."""
+    found: dict[Any, str] = {}
+
+    def of(probe: Any, trees: tuple[Any, ...], *settings: Any) -> str:
+        if _has_own_parts(trees[0]):
+            return ""  # its fingerprint has that
+        shapes = tuple(map(np.shape, jax.tree.leaves(trees)))
+        if (outline := (jax.tree.structure(trees), shapes, settings)) not in found:
+            program = jax.make_jaxpr(lambda *xs: probe(*xs, *settings))(*trees)
+            found[outline] = signature(program).text
+        return found[outline]
+
+    return [
+        _hash(
+            [
+                of(_stock_agent, (agent, env), int(marks[-1])),
+                of(probes.environment, (env,), np.int32(0), np.int32(0)),
+            ]
+        )
+        for agent, env, marks, _ in points
+    ]
+
+
+def _hash(pieces: list[Any]) -> str:
     return hashlib.sha256(repr(pieces).encode()).hexdigest()[:20]
 
 
 def _fields(thing: Any) -> dict[str, Any]:
-    return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+    return {f.name: getattr(thing, f.name) for f in dataclasses.fields(thing) if f.init}
 
 
 def _is_own(value: Any) -> bool:
@@ -62,7 +100,7 @@ def _has_own_parts(thing: Agent | Env) -> bool:
 
 def counted_by_program(point: Point) -> list[str]:
     """Those of a point's settings and of "environment" whose text is only a name of the user's."""
-    agent, env, _ = point
+    agent, env, *_ = point
     own = [name for name, value in _fields(agent).items() if _is_own(value)]
     return own + ["learner"] * (type(agent) not in _STOCK) + ["environment"] * _has_own_parts(env)
 
@@ -70,9 +108,9 @@ def counted_by_program(point: Point) -> list[str]:
 def _settings(thing: Agent | Env) -> list[Any]:
     """Those left at their defaults are not listed, so that a later version may add more."""
     if type(thing) not in _STOCK:
-        return _digests(thing)
+        return _digests(thing) + _static_settings(thing)
     found: list[Any] = [type(thing).__name__]
-    for field in dataclasses.fields(thing):
+    for field in (field for field in dataclasses.fields(thing) if field.init):
         value = getattr(thing, field.name)
         if _is_own(value) or np.ndim(value) or bool(value != field.default):
             is_text = field.metadata.get("static") or (callable(value) and not _is_own(value))
@@ -80,37 +118,38 @@ def _settings(thing: Agent | Env) -> list[Any]:
     return found
 
 
+def _static_settings(thing: Agent | Env) -> list[Any]:
+    """The plain ones of a user's subclass, even if no method that is traced reads them."""
+    if type(thing).__module__.startswith("uccrl_jax."):
+        return []
+    values = [getattr(thing, f.name) for f in dataclasses.fields(thing) if f.metadata.get("static")]
+    return [x for x in jax.tree.leaves(values) if isinstance(x, int | float | str)]
+
+
 def _digests(tree: Any) -> list[Any]:
     return [digest(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def _program(function: Any, *args: Any) -> list[Any]:
-    traced, names = function.trace(*args), dict[str, int]()
+def _program(function: Compiled, *args: Any) -> _Program:
+    traced, names = function.jitted(*args).trace(*args), dict[str, int]()
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     text = re.sub(
         r'@("[^"]*"|[\w.$-]+)', lambda name: f"@{names.setdefault(name[0], len(names))}", text
     )
-    return [text, _digests(traced.jaxpr.consts), embedded(traced.jaxpr)]
+    constants = _digests(traced.jaxpr.consts), list(map(digest, constants_in(traced.jaxpr)))
+    return _Program([text, *constants], signature(traced.jaxpr).calls_out)
 
 
-@functools.partial(jax.jit, keep_unused=True)
-def _env_step(env: Env, action: jax.Array, t: jax.Array) -> Any:
-    key, spec = jax.random.key(0), env.spec
-    state, edges = env.reset(key), truth.edges(spec, (spec.num_states or 2,) * spec.dim)
-    following, reward = env.step(env.noise(key), state, action, t)
-    masses = env.masses(env.observe(state), action, *edges)
-    known = env.mean_reward(state, action, t), env.optimal_gain, env.gain_error, env.gain_at(t)
-    return jax.tree.leaves(
-        (following, reward, env.observe(following), env.arrival(following), masses, known, spec)
+_env_step = compiled(keep_unused=True)(probes.environment)
+
+
+@compiled("steps", "diagnostics", keep_unused=True)
+def _agent_step(agent: Agent, env: Env, steps: int, diagnostics: bool) -> list[Any]:
+    state = probes.first_state(agent, env, steps)
+    return (
+        probes.plan_and_step(state) if type(agent) in _STOCK else probes.learner(state, diagnostics)
     )
 
 
-@functools.partial(jax.jit, keep_unused=True, static_argnums=2)
-def _agent_step(agent: Agent, env: Env, steps: int) -> Any:
-    state = learning.begin(agent, env.spec, jax.random.key(0), steps)
-    learner, obs = state.agent.learner(state.spec), jnp.zeros(state.spec.dim, jnp.float32)
-    state = learning.replan(learner, state)[0]
-    action = learner.act(state.live, learner.perceive(obs), state.t, state.noise_key)
-    step = Transition(learner.perceive(obs), action, obs[0], obs)
-    live, batch = learner.track(state.live, step), jax.tree.map(lambda x: x[None], step)
-    return jax.tree.leaves(learning.absorb(learner, state, live, batch, state.ok[None]))
+def _stock_agent(agent: Agent, env: Env, steps: int) -> list[Any]:
+    return probes.learner(probes.first_state(agent, env, steps), diagnostics=False)

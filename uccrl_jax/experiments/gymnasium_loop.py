@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.programs import compiled
 from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import Result
+from uccrl_jax.envs.gain import rounding_error
 from uccrl_jax.envs.spaces import interface
 
 
@@ -35,9 +37,8 @@ def run_gymnasium(
 
     The keywords, termination and time limits are as in `envs.from_gymnax`.
     """
-    if not all(
-        hasattr(getattr(env, name, None), "dtype") for name in ("observation_space", "action_space")
-    ):
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    if not all(hasattr(space, "contains") for space in spaces):
         raise TypeError(f"env must be a Gymnasium environment, got {env!r}")
     if hasattr(env, "num_envs"):
         raise TypeError("env is a vector environment: pass a single one")
@@ -58,20 +59,23 @@ def run_gymnasium(
 
     totals, episodes = np.full(len(marks), math.nan), np.full(len(marks), -1, np.int32)
     obs = sides.observe(env.reset(seed=seed)[0])
-    first, state = stepwise.act_unchecked(state, obs)
+    first, state = stepwise.act_unchecked(state, obs, True)
     total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
     leaves = jax.tree.leaves(state)
     outline: Any = jax.tree.structure(state)
+    learn_and_act = None
     for t in range(1, steps + 1 if action >= 0 else 0):
-        chosen = sides.actions[action]
-        raw, paid, terminated, truncated, _ = env.step(chosen if chosen.ndim else chosen.item())
+        chosen = jax.tree.map(functools.partial(_entry, action), sides.actions)
+        raw, paid, terminated, truncated, _ = env.step(chosen)
         final = sides.observe(raw)
         following = sides.observe(env.reset()[0]) if terminated or truncated else final
-        reward, arrival = sides.outcome(np.float64(paid), terminated, final, following)
+        reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
         message = np.concatenate(
             [obs, arrival, following, [action, reward, t < steps]], dtype=np.float32
         )
-        leaves, reply = _learn_and_act(outline, leaves, message)
+        learn_and_act = learn_and_act or _learn_and_act.jitted(outline, leaves, message)
+        with modes.without_debugging():
+            leaves, reply = learn_and_act(outline, leaves, message)
         (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
         if action < 0:
             break
@@ -79,20 +83,29 @@ def run_gymnasium(
             totals[slot], episodes[slot], slot = total, begun, slot + 1
         begun = begins
 
-    gain = math.nan if sides.optimal_gain is None else float(sides.optimal_gain)
+    known = sides.optimal_gain
+    gain = math.nan if known is None else float(known.total)
+    error = 0.0 if known is None else rounding_error(sides.spec.rewards)
+    curves = totals, marks * gain - totals, marks * math.nan, marks * error
+    reward, regret, pseudo_regret, regret_error = jax.device_put([*np.array(curves, np.float32)])
     return Result(
         step=jnp.asarray(marks),
-        reward=jnp.asarray(totals, jnp.float32),
-        regret=jnp.asarray(marks * gain - totals, jnp.float32),
-        pseudo_regret=jnp.full(len(marks), math.nan, jnp.float32),
-        regret_error=jnp.zeros(len(marks), jnp.float32),
+        reward=reward,
+        regret=regret,
+        pseudo_regret=pseudo_regret,
+        regret_error=regret_error,
         episodes=jnp.asarray(episodes),
         diagnostics=None,
         state=outline.unflatten(leaves),
     )
 
 
-@functools.partial(jax.jit, static_argnames="outline", donate_argnames="leaves")
+def _entry(action: int, table: np.ndarray) -> Any:
+    """A copy, since some environments clip their action in place."""
+    return table[action].copy() if table.ndim > 1 else table[action].item()
+
+
+@compiled("outline", donate_argnums=1)
 def _learn_and_act(
     outline: Any, leaves: list[jax.Array], message: jax.Array
 ) -> tuple[list[jax.Array], jax.Array]:

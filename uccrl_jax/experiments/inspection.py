@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.agents.protocol import ConfidenceSet
 from uccrl_jax.core import checks
+from uccrl_jax.core.programs import compiled, reread_user_code
 from uccrl_jax.engine import learning, policies, stepwise
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs import truth
@@ -32,6 +33,7 @@ def plot_density(
 ) -> "Axes":
     """Draw the learned density of the next state along one axis, and the truth if `env` has it."""
     learning.check_state(state)
+    reread_user_code()
     if env is not None:
         checks.instance("env", env, Env, "make_env(...), or None")
     spec, grid = state.spec, _grid(state)
@@ -125,7 +127,7 @@ def _grid(state: LearnerState) -> Grid:
     return agent.histogram_grid
 
 
-@jax.jit
+@compiled()
 def _beliefs(state: LearnerState) -> ConfidenceSet:
     learner: Any = state.agent.learner(state.spec)
     return learner.confidence_set(state.stats, state.t)

@@ -1,5 +1,6 @@
 """Saving work as it is done, and picking it up again."""
 
+import hashlib
 import threading
 import time
 import warnings
@@ -40,11 +41,13 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._parts, self._checkpoints = folder / storage.PARTS, folder / storage.CHECKPOINTS
         self._waiting: list[Part] = []
+        self._awaited: dict[Path, tuple[str, np.ndarray]] = {}  # each checkpoint's key and seeds
         self._throttle, self._lock = Throttle(), threading.Lock()
 
     def checkpoint(self, part: Part) -> None:
-        storage.write_part(self._checkpoints, part, _name(part))
+        path = storage.write_part(self._checkpoints, part, _name(part))
         with self._lock:
+            self._awaited[path] = part.key, part.seeds
             if self._waiting and self._throttle.is_due():
                 self.flush()
 
@@ -59,16 +62,20 @@ class Journal:
         with self._throttle:
             while self._waiting:
                 same = [part for part in self._waiting if part.key == self._waiting[0].key]
-                storage.write_part(self._parts, _join(same))
-                self._waiting = [part for part in self._waiting if part.key != same[0].key]
-                for part in same:
-                    (self._checkpoints / _name(part)).unlink(missing_ok=True)
+                storage.write_part(self._parts, joined := _join(same))
+                self._waiting = [part for part in self._waiting if part.key != joined.key]
+                self._release(joined.key, joined.seeds)
 
-    def resumable(self, recipes: dict[str, Recipe], left: dict[str, np.ndarray]) -> list[Part]:
-        """The checkpoints whose seeds are all still to do. Those are taken out of `left`."""
-        found = []
-        for path, part in storage.read_parts(self._checkpoints, "values", "state"):
-            if part.key not in left or not np.isin(part.seeds, left[part.key]).all():
+    def resumable(
+        self, recipes: dict[str, Recipe], left: dict[str, np.ndarray], done: dict[str, np.ndarray]
+    ) -> list[Part]:
+        """The furthest saved state of each seed that is `left`. Those are taken out of it."""
+        found, saved = [], storage.read_parts(self._checkpoints, "values", "state")
+        for path, part in sorted(saved, key=lambda item: -item[1].about["t"]):
+            if part.key not in left:
+                continue
+            self._awaited[path] = part.key, part.seeds
+            if not (wanted := np.isin(part.seeds, left[part.key])).any():
                 continue
             if not fits(recipes[part.key].outline, part.state):
                 warnings.warn(
@@ -78,12 +85,38 @@ class Journal:
                 )
                 continue
             left[part.key] = left[part.key][~np.isin(left[part.key], part.seeds)]
-            found.append(part)
+            found.append(part if wanted.all() else _rows(part, np.flatnonzero(wanted)))
+        for key in {key for key, _ in self._awaited.values()}:
+            self._release(key, done[key])
         return found
+
+    def _release(self, key: str, finished: np.ndarray) -> None:
+        """A checkpoint goes once all its seeds are saved, whichever batches finished them."""
+        for path, (own, seeds) in list(self._awaited.items()):
+            if own == key:
+                self._awaited[path] = key, (seeds := seeds[~np.isin(seeds, finished)])
+                if not len(seeds):
+                    path.unlink(missing_ok=True)
+                    del self._awaited[path]
 
 
 def _name(part: Part) -> str:
-    return f"{part.key}-{part.seeds[0]}.npz"
+    return f"{part.key}-{hashlib.sha256(part.seeds.tobytes()).hexdigest()[:12]}.npz"
+
+
+def _rows(part: Part, rows: np.ndarray) -> Part:
+    """Some of a checkpoint's seeds, as a batch of their own."""
+    values, state = (
+        {name: x[rows] for name, x in group.items()} for group in (part.values, part.state)
+    )
+    seconds = part.about["seconds"] * len(rows) / len(part.seeds)
+    return Part(
+        part.key,
+        part.seeds[rows],
+        values,
+        state,
+        part.about | {"batch": len(rows), "seconds": seconds},
+    )
 
 
 def _join(parts: list[Part]) -> Part:

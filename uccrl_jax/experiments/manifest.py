@@ -2,28 +2,73 @@
 
 import dataclasses
 import importlib.metadata
+import math
 import platform
+import uuid
 from typing import Any
 
 import jax
 import numpy as np
 
-from uccrl_jax.envs.protocol import spec_outline
+from uccrl_jax.core.version import __version__
+from uccrl_jax.envs.gain import rounding_error
 from uccrl_jax.experiments.design import Design, Point, plain
-from uccrl_jax.experiments.fingerprint import counted_by_program, fingerprint
+from uccrl_jax.experiments.fingerprint import counted_by_program, fingerprint, stock_code
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_VALUES = 2**28
 """Points × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
 
 
-def describe(design: Design, diagnostics: bool) -> dict[str, Any]:
+_UNNAMED = "unnamed-"
+_SEEDING = {
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_threefry_partitionable": True,
+    "jax_random_seed_offset": 0,
+}
+"""The options of JAX that decide what a seed means, with their defaults."""
+
+_TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_promotion"
+
+
+def describe(
+    design: Design, diagnostics: bool, version: str | None, is_stored: bool
+) -> dict[str, Any]:
+    """Callbacks with no `version` get one of their own, which is equal to no other."""
+    name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
+    points = [_point(point, diagnostics, name) for point in design.points]
+    if is_stored:
+        for point, code in zip(points, stock_code(design.points), strict=True):
+            point["code"] = code
+    options = jax.config.values
     return {
         "format_version": FORMAT_VERSION,
         "axes": design.axes,
         "diagnostics": diagnostics,
-        "points": [_point(point) for point in design.points],
+        "version": name if any(point["calls_out"] for point in points) else version,
+        "seeding": {option: options[option] for option in _SEEDING},
+        "traced_by": [__version__, jax.__version__, *(str(options[x]) for x in _TRACING)],
+        "points": points,
     }
+
+
+def check_named(manifest: dict[str, Any], version: str | None) -> None:
+    """Shards are made by separate calls, so only a name can say that they belong together."""
+    if manifest["version"] != version:
+        raise ValueError(
+            "this sweep has a callback, which cannot be compared between shards: name its code, "
+            'as in version="1"'
+        )
+
+
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """In the present format. Format 1 did not record seeding, so JAX's defaults are assumed."""
+    manifest: dict[str, Any] = {"version": None, "seeding": _SEEDING, "traced_by": None} | stored
+    for point in manifest["points"]:
+        point["marks"] = np.asarray(point["marks"], np.int64)
+        point.setdefault("revisions", {"learner": 1, "environment": 1})
+        point |= {name: math.nan for name in ("optimal_gain", "gain_error") if point[name] is None}
+    return manifest | {"format_version": FORMAT_VERSION}
 
 
 def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True) -> str | None:
@@ -32,8 +77,35 @@ def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True)
         return f"it has {old['axes']}, not {new['axes']}"
     if old["diagnostics"] != new["diagnostics"]:
         return f"it has diagnostics={old['diagnostics']}"
-    pairs = zip(old["points"], new["points"], strict=True)
-    return next(filter(None, (_difference(was, now, functions) for was, now in pairs)), None)
+    for option, value in old["seeding"].items():
+        if new["seeding"][option] != value:
+            return f"its seeds were drawn with {option}={value}, not {new['seeding'][option]}"
+    if old["version"] != new["version"]:
+        return _other_version(old["version"], new["version"])
+    for was, now in zip(old["points"], new["points"], strict=True):
+        is_comparable = old["traced_by"] == new["traced_by"]
+        if reason := _difference(was, now, functions) or _other_code(was, now, is_comparable):
+            return reason
+    return None
+
+
+def _other_version(old: str | None, new: str | None) -> str:
+    if new is None or not new.startswith(_UNNAMED):
+        return f"it has version = {old!r}, not {new!r}"
+    if old is None:
+        return "this sweep has a callback, and the folder names no version of one"
+    return f'a callback may have changed; if none has, go on with version="{old}"'
+
+
+def _other_code(was: dict[str, Any], now: dict[str, Any], is_comparable: bool) -> str | None:
+    """Between releases only revisions tell whether numbers have changed. Within one, code does."""
+    names = {"learner": now["settings"]["learner"], "environment": now["environment"]}
+    for part, old in was["revisions"].items():
+        if (new := now["revisions"][part]) != old:
+            return f"the numbers of {names[part]} have changed, from revision {old} to {new}"
+    if is_comparable and was["code"] != now["code"]:
+        return "the package's code for {learner} or {environment} has been edited".format(**names)
+    return None
 
 
 def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> str | None:
@@ -48,7 +120,8 @@ def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> st
         if name == "record" and old != new:
             return "it records other steps"
         # What is worked out in float32 may round otherwise on another device.
-        if not _agree(old, new, tolerance=1e-4 if trusts_key else 0):
+        size = now.get("reward_span") if name == "optimal_gain" else None
+        if not _agree(old, new, 1e-4 if trusts_key else 0, size):
             return f"it has {name} = {old}, not {new}"
     if trusts_key:
         return None
@@ -59,13 +132,15 @@ def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> st
 
 def _described(point: dict[str, Any]) -> dict[str, Any]:
     marks = point["marks"]
-    first = {"steps": marks[-1], "record": marks, "environment": point["environment"]}
+    first = {"steps": marks[-1], "record": marks.tobytes(), "environment": point["environment"]}
     return first | point["settings"] | {"optimal_gain": point["optimal_gain"]}
 
 
-def _agree(a: Any, b: Any, tolerance: float) -> bool:
+def _agree(a: Any, b: Any, tolerance: float, size: float | None) -> bool:
+    """To within a share of `size`, or if that is None of the numbers themselves."""
     if isinstance(a, float) and isinstance(b, float):
-        return bool(np.isclose(a, b, rtol=tolerance, atol=tolerance / 100, equal_nan=True))
+        relative, absolute = (tolerance, 0.0) if size is None else (0.0, tolerance * size)
+        return bool(np.isclose(a, b, relative, absolute, equal_nan=True))
     return bool(a == b)
 
 
@@ -80,20 +155,20 @@ def check_size(manifest: dict[str, Any], seeds: int) -> None:
 
 def provenance() -> dict[str, str]:
     versions = {
-        f"{name.replace('-', '_')}_version": importlib.metadata.version(name)
-        for name in ("uccrl-jax", "jax", "jaxlib", "numpy")
+        f"{name}_version": importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy")
     }
     return {
         "device": jax.local_devices()[0].device_kind,
         "machine": platform.machine(),
         "python_version": platform.python_version(),
+        "uccrl_jax_version": __version__,
         **versions,
     }
 
 
-def _point(point: Point) -> dict[str, Any]:
-    agent, env, marks = point
-    resolved: Any = agent.resolve(env.spec, int(marks[-1]))
+def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
+    (agent, env, marks, _), spec = point, point.env.spec
+    resolved: Any = agent.resolve(spec, int(marks[-1]))
     settings = {
         field.name: plain(getattr(resolved, field.name)) for field in dataclasses.fields(resolved)
     }
@@ -103,13 +178,16 @@ def _point(point: Point) -> dict[str, Any]:
         settings["told_span"] = span is not None and vars(agent)["max_span"] is None
         if span is not None:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
+    gain = float(env.optimal_gain)
     return {
-        "key": fingerprint(point),
+        **fingerprint(point, diagnostics, version)._asdict(),
+        "revisions": {"learner": type(agent).revision, "environment": type(env).revision},
         "own": counted_by_program(point),
         "environment": env.describe(),
-        "optimal_gain": float(env.optimal_gain),
-        "gain_error": float(env.gain_error),
-        "horizon": spec_outline(env).horizon,
+        "optimal_gain": gain,
+        "gain_error": float(env.gain_error) + (not math.isnan(gain)) * rounding_error(spec.rewards),
+        "reward_span": spec.rewards.high - spec.rewards.low,
+        "horizon": spec.horizon,
         "settings": {"learner": type(agent).__name__, **settings, "notes": ", ".join(notes)},
-        "marks": marks.tolist(),
+        "marks": marks.astype(np.int64),
     }

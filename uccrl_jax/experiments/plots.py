@@ -1,5 +1,6 @@
 """Pictures of a sweep."""
 
+import io
 import itertools
 import math
 import textwrap
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uccrl_jax.engine.recording import spaced
-from uccrl_jax.experiments.datasets import LENGTH_DIMS, check_results, measure, points
-from uccrl_jax.experiments.files import whole_file
+from uccrl_jax.experiments.datasets import LENGTH_DIMS, check_results, measure, points, shared_error
+from uccrl_jax.experiments.outputs import check_outputs, write_output
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ MAX_MARKS = 1000
 def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> "Axes":
     """Draw each point's mean regret with its 95% interval, or average reward if ρ* is unknown.
 
-    Failed seeds are left out, and counted in the legend.
+    The interval allows for the error of ρ*. Failed seeds are left out, and counted in the legend.
     """
     from matplotlib.ticker import EngFormatter
 
@@ -52,9 +53,9 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
     ):
         one = data.sel(point)
         x, ok = one[unit].values, one.ok.values
-        mean, low, high = mean_interval(
-            one.regret.values[ok] if is_regret else one.reward.values[ok] / x
-        )
+        of, count = ("regret", 1) if is_regret else ("reward", x)
+        sampling = mean_interval(one[of].values[ok] / count)
+        mean, low, high = sampling.widened(shared_error(one, of).values / count)
         lines += ax.plot(x, mean, color=colour, linestyle=dashes)
         ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
         has_positive |= bool((mean > 0).any())
@@ -117,10 +118,12 @@ def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
 def save_figure(figure: "Figure", *paths: Path) -> None:
     from matplotlib import rc_context
 
+    check_outputs(*paths)
     for path in paths:
         # Publishers refuse matplotlib's default Type 3 fonts.
-        with rc_context({"pdf.fonttype": 42}), whole_file(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=300)
+        with rc_context({"pdf.fonttype": 42}):
+            figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=300)
+        write_output(path, contents.getvalue())
 
 
 def new_figure(size: tuple[float, float]) -> "Figure":

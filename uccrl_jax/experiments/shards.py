@@ -86,7 +86,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
             ):
                 shutil.copyfileobj(original, copy)
         data = table.dataset()
-        storage.save(data, folder)
+        storage.save(data, manifest, folder)
     return data
 
 

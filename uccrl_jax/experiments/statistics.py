@@ -21,6 +21,10 @@ class Interval(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def widened(self, error: np.ndarray | float) -> "Interval":
+        """Allowing for an error that all seeds share, such as that of ρ*."""
+        return Interval(self.estimate, self.low - error, self.high + error)
+
 
 def mean_interval(values: np.ndarray) -> Interval:
     """The mean along the first axis."""
@@ -31,13 +35,16 @@ def mean_interval(values: np.ndarray) -> Interval:
         shift, square = (np.tensordot(shares, (values - centre) ** power, 1) for power in (1, 2))
         return centre + shift, np.where(square - shift**2 > 1e-12 * square, square - shift**2, 0)
 
-    return _interval(mean, len(values))
+    return _within(_interval(mean, len(values)), values)
 
 
-def slope_interval(lengths: np.ndarray, values: np.ndarray) -> Interval:
+def slope_interval(
+    lengths: np.ndarray, values: np.ndarray, error: np.ndarray | float = 0.0
+) -> Interval:
     """The least-squares slope of log(mean value) on log(length), for values [seeds, lengths].
 
-    A seed's runs share their noise, so it is whole seeds that are resampled.
+    A seed's runs share their noise, so it is whole seeds that are resampled. `error` [lengths]
+    bounds what the error of ρ* adds to every seed's values, with one sign at all lengths.
     """
     centred = np.log(lengths) - np.log(lengths).mean()
     weights = centred / (centred @ centred)
@@ -47,7 +54,16 @@ def slope_interval(lengths: np.ndarray, values: np.ndarray) -> Interval:
         influence = (weights / means) @ values.T
         return np.log(np.where(means > 0, means, np.nan)) @ weights, (shares * influence**2).sum(1)
 
-    return _interval(slope, len(values))
+    found = _interval(slope, len(values))
+    if (values > 0).all():
+        found = _within(found, np.log(values) @ weights)
+    if not len(values):
+        return found
+    possible = values.mean(axis=0) + np.linspace(-1, 1, 101)[:, None] * error
+    if not (possible > 0).all():  # a mean near 0 allows any slope
+        return found.widened(np.inf)
+    shifts = np.log(possible) @ weights - found.estimate
+    return Interval(found.estimate, found.low + shifts.min(), found.high + shifts.max())
 
 
 def share_interval(hits: np.ndarray, count: int) -> Interval:
@@ -57,6 +73,18 @@ def share_interval(hits: np.ndarray, count: int) -> Interval:
     low = np.where(hits > 0, betaincinv(hits, count - hits + 1, (1 - LEVEL) / 2), 0)
     high = np.where(hits < count, betaincinv(hits + 1, count - hits, (1 + LEVEL) / 2), 1)
     return Interval(hits / count, low, high)
+
+
+def _within(interval: Interval, values: np.ndarray) -> Interval:
+    """Clipped to the seeds' own range, which one outlier would take a bootstrap far past.
+
+    With few seeds the truth lies outside that range too often.
+    """
+    if len(values) < BOOTSTRAP_SEEDS.start:
+        return interval
+    estimate, low, high = interval
+    least, most = np.minimum(values.min(axis=0), estimate), np.maximum(values.max(axis=0), estimate)
+    return Interval(estimate, np.maximum(low, least), np.minimum(high, most))
 
 
 def _interval(

@@ -7,14 +7,17 @@ import json
 import os
 import uuid
 import warnings
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from uccrl_jax.experiments import locks, results
+from uccrl_jax.experiments.encoding import from_json, to_json
 from uccrl_jax.experiments.files import remove_unfinished, whole_file
-from uccrl_jax.experiments.manifest import FORMAT_VERSION, difference
+from uccrl_jax.experiments.manifest import FORMAT_VERSION, difference, upgraded
 from uccrl_jax.experiments.table import Part
 
 if TYPE_CHECKING:
@@ -32,40 +35,28 @@ saved_file = functools.partial(
 @contextlib.contextmanager
 def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
     """Hold a folder for one experiment. One that is another's, or is in use, is left untouched."""
-    import filelock
-
     check_same(folder, manifest)
     folder.mkdir(parents=True, exist_ok=True)
-    # The operating system drops this lock when its holder dies, however that happens.
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise BlockingIOError(
-            f"another process is writing to {folder}: wait for it, or stop it"
-        ) from None
-    try:
+    with locks.locked(folder):
         check_same(folder, manifest)
         for name in (".", PARTS, CHECKPOINTS):
             (folder / name).mkdir(exist_ok=True)
             remove_unfinished(folder / name)
         with saved_file(folder / MANIFEST) as file:
-            file.write(json.dumps(manifest, ensure_ascii=False).encode())
+            file.write(to_json(manifest))
         yield
-    finally:
-        lock.release()
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        manifest: dict[str, Any] = from_json((folder / MANIFEST).read_bytes())
         version = int(manifest["format_version"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, zlib.error):
         manifest, version = {}, FORMAT_VERSION
-    _check_version(folder, version)
+    results.check_version(folder, version)
     if not manifest.keys() >= {"axes", "diagnostics", "points"}:
         raise ValueError(f"{folder / MANIFEST} is damaged, or is not a sweep's")
-    return manifest
+    return upgraded(manifest)
 
 
 def write_part(folder: Path, part: Part, name: str | None = None) -> Path:
@@ -97,12 +88,7 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
                 errno.EINVAL,
             ):
                 raise
-            path.rename(path.with_suffix(".damaged"))
-            warnings.warn(
-                f"{path} is damaged: it is set aside, and its seeds are to be run again",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            _set_aside(path, "seeds that are nowhere else are run again")
         else:
             yield path, part
 
@@ -110,12 +96,32 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
 def read_finished(
     folder: Path, manifest: dict[str, Any], *groups: str
 ) -> Iterator[tuple[Path, Part]]:
-    """The finished parts of a sweep. One that was copied in from another is refused."""
-    keys = {point["key"] for point in manifest["points"]}
+    """The finished parts of a sweep. One that was copied in from another is refused.
+
+    Seeds that only `results.nc` still has become parts again.
+    """
+    held: dict[str, list[np.ndarray]] = {point["key"]: [] for point in manifest["points"]}
     for path, part in read_parts(folder / PARTS, *groups):
-        if part.key not in keys:
+        if part.key not in held:
             raise ValueError(f"{path} is from another experiment: move it away")
+        held[part.key].append(part.seeds)
         yield path, part
+    if not (folder / RESULTS).exists():
+        return
+    try:
+        restored = results.other_seeds(folder / RESULTS, manifest, held)
+    except results.UnreadableError:
+        _set_aside(folder / RESULTS, "it is rebuilt from the parts")
+        return
+    for part in restored:
+        (folder / PARTS).mkdir(exist_ok=True)
+        yield write_part(folder / PARTS, part), part
+
+
+def _set_aside(path: Path, outcome: str) -> None:
+    aside = path.rename(path.with_name(f"{path.stem}-{uuid.uuid4().hex[:8]}.damaged"))
+    message = f"{path} is damaged: it is set aside as {aside.name}, and {outcome}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
@@ -138,18 +144,13 @@ def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
         return Part(str(arrays["key"]), arrays["seeds"], values, state, about)
 
 
-def save(data: "xr.Dataset", folder: Path) -> None:
-    data = data.drop_vars("state", errors="ignore").assign_attrs(format_version=FORMAT_VERSION)
-    # Built in memory, since HDF5 does not survive a write that fails.
-    contents = data.to_netcdf(engine="h5netcdf")
+def save(data: "xr.Dataset", manifest: dict[str, Any], folder: Path) -> None:
     with saved_file(folder / RESULTS) as file:
-        file.write(contents)
+        results.write(data, manifest, file)
 
 
 def load(path: PathLike) -> "xr.Dataset":
     """The Dataset of a sweep, from its folder or its `results.nc`."""
-    import xarray as xr
-
     file = Path(path).expanduser()
     if file.is_dir():
         file /= RESULTS
@@ -162,21 +163,7 @@ def load(path: PathLike) -> "xr.Dataset":
         if shards_in(file.parent):
             hint = ": merge its shards first"
         raise FileNotFoundError(f"no results at {file}{hint}")
-    try:
-        data = xr.load_dataset(file, engine="h5netcdf")
-    except OSError as error:
-        raise ValueError(
-            f"{file} is damaged, or is not a sweep's {RESULTS}: the sweep's command rebuilds that"
-        ) from error
-    if "format_version" not in data.attrs:
-        raise ValueError(f"{file} was not written by a sweep")
-    _check_version(file, data.attrs.pop("format_version"))
-    return data
-
-
-def _check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{path} has format {version}: upgrade uccrl-jax to read it")
+    return results.read(file)
 
 
 def check_same(folder: Path, manifest: dict[str, Any], functions: bool = True) -> None:

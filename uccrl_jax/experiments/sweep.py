@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.envs.protocol import Env
@@ -45,6 +46,7 @@ def sweep(
     record: Record = 200,
     out: storage.PathLike | None = None,
     shard: tuple[int, int] | None = None,
+    version: str | None = None,
     keep_state: bool = False,
     diagnostics: bool = False,
     on_failure: str = "raise",
@@ -63,6 +65,8 @@ def sweep(
         record: as in `run`.
         out: a folder for checkpoints and results. The same call goes on where it stopped.
         shard: (i, n) runs every n-th seed, in a folder inside `out`, for `merge` to join.
+        version: your name for the code behind callbacks, which JAX cannot see. A folder of a
+            sweep with callbacks goes on only under the version that it has.
         keep_state: add the variable `state`, whose items `resume` takes. `load` does not have it.
         diagnostics: add those of `run`'s diagnostics that are one number a step.
         on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
@@ -71,11 +75,14 @@ def sweep(
     """
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     numbers, folder = design.seed_numbers(seeds), None if out is None else Path(out).expanduser()
-    description, recipes = prepare(agents, env, steps, episodes, grid, record, diagnostics)
+    description, recipes = prepare(
+        agents, env, steps, episodes, grid, record, diagnostics, version, is_stored=out is not None
+    )
     manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
     if shard is not None:
         numbers, name, about = shards.take(numbers, shard)
         if folder is not None:
+            manifest.check_named(description, version)
             storage.check_same(folder, description)
             shards.check_count(folder, about["count"])
             folder /= name
@@ -88,7 +95,7 @@ def sweep(
         execution.run(progress)
         data = execution.table.dataset()
         if folder is not None:
-            storage.save(data, folder)
+            storage.save(data, description, folder)
     seconds = np.multiply(data.attrs["seconds"], len(numbers) / data.sizes["seed"])
     data = data.isel(seed=slice(len(numbers))).assign_attrs(seconds=seconds.tolist())
 
@@ -102,6 +109,7 @@ def sweep(
     return data
 
 
+@modes.without_debugging()
 def prepare(
     agents: Any,
     env: Any,
@@ -110,16 +118,21 @@ def prepare(
     grid: Any = None,
     record: Record = 200,
     diagnostics: bool = False,
+    version: str | None = None,
+    is_stored: bool = True,
 ) -> tuple[dict[str, Any], dict[str, batches.Recipe]]:
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
+    if version is not None:
+        checks.instance("version", version, str, '"1", in quotes')
     plan = design.design(agents, env, steps, episodes, grid, record)
+    reread_user_code()
     outlines = [
         batches.outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points
     ]
-    description = manifest.describe(plan, diagnostics)
+    description = manifest.describe(plan, diagnostics, version, is_stored)
     keys = [point["key"] for point in description["points"]]
     return description, {
-        key: batches.Recipe(key, point, diagnostics, outline, size=0)
+        key: batches.recipe(key, point, diagnostics, outline)
         for key, point, outline in zip(keys, plan.points, outlines, strict=True)
     }
 

@@ -60,7 +60,7 @@ class Table:
             self.seconds[row] += part.about["seconds"] * np.mean(~self.done[row, columns])
             self.done[row, columns] = True
         for name, text in part.about["provenance"].items():
-            self.provenance.setdefault(name, set()).add(text)
+            self.provenance.setdefault(name, set()).update(text.split(", "))
 
     def dataset(self) -> "xr.Dataset":
         """Of the seeds that every point has finished."""

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from uccrl_jax.core import modes
+
 Task = TypeVar("Task")
 
 
@@ -35,13 +37,16 @@ def run_all(
     """
     remaining, stop, lock = iter(tasks), threading.Event(), threading.Lock()
 
+    in_callers_modes = modes.of_this_thread()
+
     def worker(device: Any) -> None:
         while not stop.is_set():
             with lock:
                 task = next(remaining, None)
             if task is None:
                 return
-            work(task, device, stop)
+            with in_callers_modes():
+                work(task, device, stop)
 
     with _signals_set(stop), contextlib.ExitStack() as last, ThreadPoolExecutor(len(on)) as pool:
         last.callback(finish)

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.pytree import Scalar, Tree
 from uccrl_jax.planning.value_iteration import RESOLUTION
 
 
 def backward_induction(
-    backup: Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]], last: jax.Array, horizon: int
+    backup: Callable[[Tree, jax.Array], tuple[Tree, Any]], last: Tree, horizon: int
 ) -> Any:
     """Call `backup(values, stage) -> (values, kept)` from stage H − 1 down to 0.
 

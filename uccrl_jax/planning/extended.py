@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.arrays import at
-from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.programs import compiled
+from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
 
@@ -24,7 +24,7 @@ def extended_value_iteration(
     *,
     max_span: Scalar = math.inf,
     max_reward: Scalar = 1.0,
-    tol: Scalar = 1e-6,
+    tol: Scalar = None,
     max_iter: int = 100_000,
 ) -> Plan:
     """Find the highest gain among the models near an estimate, and a policy that earns it.
@@ -36,8 +36,11 @@ def extended_value_iteration(
         transition_radius: [S, A], or one number; in the L1 norm, where 2 allows anything.
         max_span: a bound on the span of the bias.
         max_reward: optimistic rewards are capped here.
-        tol: the gain is within tol/2. It is raised to what float32 can resolve.
+        tol: the gain is within tol/2. By default it is 10^-6 of the range of the states' best
+            rewards. It is raised to what float32 can resolve.
         max_iter: after this many sweeps the result has `converged` False.
+
+    Bad values are an error. Under `jit` they give a gain of NaN, and -1 for every action.
 
     >>> swap = [[[0.0, 1.0]], [[1.0, 0.0]]]
     >>> plan = extended_value_iteration([[0.0], [1.0]], swap, 0.0, 0.0)
@@ -47,11 +50,11 @@ def extended_value_iteration(
     p, r = tables.check_shapes(transitions, rewards)
     reward_radius = _radius("reward_radius", reward_radius, r.shape)
     radius = _radius("transition_radius", transition_radius, r.shape)
-    if not checks.is_traced(p, r, radius):
-        tables.check_values(p, r, unknown=radius >= 2)
     cap = checks.number("max_reward", max_reward, "(-inf, inf]")
-    if not checks.is_traced(r, cap) and r.max() > cap:
-        raise ValueError(f"rewards reach {r.max():g}, above max_reward={cap:g}: raise max_reward")
+    valid = tables.check_values(p, r, unknown=radius >= 2) & checks.require(
+        r <= cap,
+        lambda *_: f"rewards reach {r.max():g}, above max_reward={cap:g}: raise max_reward",
+    )
     return _solve(
         r,
         p,
@@ -59,8 +62,9 @@ def extended_value_iteration(
         radius,
         checks.number("max_span", max_span, "(0, inf]"),
         cap,
-        checks.number("tol", tol, "[0, inf)"),
+        None if tol is None else checks.number("tol", tol, "[0, inf)"),
         checks.integer("max_iter", max_iter),
+        valid,
     )
 
 
@@ -112,7 +116,7 @@ def _loss(heights: jax.Array, masses: jax.Array, first: jax.Array, base: jax.Arr
     return loss
 
 
-@jax.jit
+@compiled()
 def _solve(
     rewards: jax.Array,
     transitions: jax.Array,
@@ -122,19 +126,31 @@ def _solve(
     max_reward: Scalar,
     tol: Scalar,
     max_iter: Scalar,
+    valid: jax.Array,
 ) -> Plan:
-    rewards = jnp.minimum(rewards + reward_radius, max_reward)
-    backup = optimistic_backup(rewards, transitions, radius)
-    start = jnp.zeros(len(rewards), jnp.float32)
-    return value_iteration(backup, start, tol=tol, max_iter=max_iter, max_span=max_span)
+    for setting in (reward_radius, radius, max_span, 0.0 if tol is None else tol):
+        valid &= ~jnp.isnan(setting).any()
+    # Rewards far from 0 would use up float32's digits, so they are counted from near the best.
+    best = jnp.minimum(rewards + reward_radius, max_reward).max(axis=1)
+    level = jnp.clip(0, best.min(), best.max())
+    rewards = jnp.minimum(rewards - level + reward_radius, max_reward - level)
+    plan = value_iteration(
+        optimistic_backup(jnp.where(valid, rewards, math.nan), transitions, radius),
+        jnp.zeros(len(rewards), jnp.float32),
+        tol=1e-6 * jnp.ptp(best) if tol is None else tol,
+        max_iter=max_iter,
+        max_span=max_span,
+    )
+    return plan._replace(
+        gain=level + plan.gain,
+        bias=jnp.where(valid, plan.bias, math.nan),
+        policy=jnp.where(valid, plan.policy, -1),
+    )
 
 
 def _radius(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Any:
     radius = checks.array(name, value)
     if radius.shape not in ((), shape):
         raise ValueError(f"{name} must be one number or have shape {shape}, got {radius.shape}")
-    if checks.is_traced(radius):
-        return jnp.broadcast_to(radius, shape)
-    if not (radius >= 0).all():
-        raise ValueError(f"{name} must not be negative or NaN")
-    return np.broadcast_to(radius, shape)
+    valid = checks.require(radius >= 0, lambda *_: f"{name} must not be negative or NaN")
+    return namespace(radius).broadcast_to(checks.nan_unless(valid, radius), shape)

@@ -1,20 +1,15 @@
-"""A finite model given as tables: checking it, and solving it precisely."""
+"""A finite model given as tables: checking it, and its Bellman backup."""
 
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
-from uccrl_jax.planning.value_iteration import Backup, value_iteration
+from uccrl_jax.planning.value_iteration import Backup
 
-MAX_SWEEPS = 200_000
-_ROUNDS = 8
-_PRECISION = 2.0**-26
 _MASS_TOLERANCE = 1e-4
 
 
@@ -38,17 +33,21 @@ def is_distribution(transitions: Any, slack: float = 0.0) -> Any:
     )
 
 
-def check_values(transitions: np.ndarray, rewards: np.ndarray, unknown: Any = False) -> None:
-    """Refuse tables that are no model. Rows marked `unknown` may be all zeros."""
-    if not np.isfinite(rewards).all():
-        raise ValueError("rewards must be finite")
+def check_values(transitions: Any, rewards: Any, unknown: Any = False) -> Any:
+    """Refuse tables that are no model. Rows marked `unknown` may be all zeros.
+
+    Traced tables cannot be refused, so it returns whether they are a model.
+    """
+    is_finite = checks.require(abs(rewards) < np.inf, lambda *_: "rewards must be finite")
     valid = is_distribution(transitions) | (unknown & (transitions == 0).all(axis=-1))
-    if not valid.all():
-        s, a = np.argwhere(~valid)[0]
-        raise ValueError(
+
+    def message(s: int, a: int) -> str:
+        return (
             f"transitions[{s}, {a}] must be non-negative and sum to 1; its least entry is "
             f"{transitions[s, a].min():g} and its sum {transitions[s, a].sum():g}"
         )
+
+    return is_finite & checks.require(valid, message)
 
 
 def backup(transitions: jax.Array, rewards: jax.Array) -> Backup:
@@ -58,29 +57,3 @@ def backup(transitions: jax.Array, rewards: jax.Array) -> Backup:
 def advantages(transitions: jax.Array, rewards: jax.Array, values: jax.Array) -> jax.Array:
     """[S, A]: Q − v, from differences of values, which lose less to rounding."""
     return rewards + (transitions * (values[None, None, :] - values[:, None, None])).sum(axis=-1)
-
-
-@jax.jit
-def solve(transitions: jax.Array, rewards: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The optimal gain, within 10^-7 of the largest reward, and the span. Or else NaN.
-
-    Value iteration resolves the gain only to an ulp of the bias. So it runs again on the
-    advantages that it leaves: a problem with the same policy, and a gain and bias nearer 0.
-    """
-    tol, start = _PRECISION * jnp.abs(rewards).max(), jnp.zeros_like(rewards[:, 0])
-
-    def unsolved(left: jax.Array) -> jax.Array:
-        return jnp.abs(left.max(axis=1)).max() > tol
-
-    def refine(carry: Any) -> Any:
-        rounds, left, gain, bias = carry
-        plan = value_iteration(backup(transitions, left), start, tol=tol, max_iter=MAX_SWEEPS)
-        left = advantages(transitions, left - plan.gain, plan.bias)
-        rounds = jnp.where(plan.converged, rounds + 1, _ROUNDS)
-        return rounds, left, gain + plan.gain, bias + plan.bias
-
-    first = jnp.int32(0), rewards, jnp.float32(0), start
-    _, left, gain, bias = lax.while_loop(lambda c: (c[0] < _ROUNDS) & unsolved(c[1]), refine, first)
-    return jnp.where(unsolved(left), math.nan, gain), jnp.where(
-        unsolved(left), math.nan, jnp.ptp(bias)
-    )

@@ -66,10 +66,14 @@ def power(count: int) -> str:
     return f"$10^{{{round(np.log10(count))}}}$"
 
 
+def paths_of(stem: Path) -> list[Path]:
+    return [stem.with_suffix(suffix) for suffix in (".png", ".pdf", ".csv")]
+
+
 def save(chart: Chart, stem: Path, quick: bool) -> list[Path]:
     from matplotlib import rc_context
 
-    paths = [stem.with_suffix(suffix) for suffix in (".png", ".pdf", ".csv")]
+    paths = paths_of(stem)
     with rc_context(_STYLE):
         save_figure(draw(chart, quick), *paths[:2])
     save_csv(table(chart), paths[2])

@@ -7,6 +7,7 @@ import numpy as np
 from uccrl_jax.agents import UCCRL, UCCRLKD
 from uccrl_jax.core import theory
 from uccrl_jax.envs import Bumps, CosineTilt
+from uccrl_jax.experiments.datasets import shared_error
 from uccrl_jax.experiments.figures.chart import Chart, Curve, Panel
 from uccrl_jax.experiments.figures.job import Job
 from uccrl_jax.experiments.statistics import mean_interval, slope_interval
@@ -24,23 +25,27 @@ def measured(job: Job) -> Chart:
     seeds, lengths = 4, job.size([10**k for k in range(4, 10)], [1000, 4000, 16_000, 64_000])
     learners = list(_LEARNERS)[: job.size(2, 1)]
 
-    def finals(family: str, name: str, modes: list[str]) -> np.ndarray:
-        """[mode, seed, T]."""
+    def finals(family: str, name: str, modes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Pseudo-regret [mode, seed, T], and the error [mode, T] that its seeds share."""
         kind, cells_for, _ = _LEARNERS[name]
-        agents, found = {mode: kind(confidence=mode) for mode in modes}, []
+        agents, found, errors = {mode: kind(confidence=mode) for mode in modes}, [], []
         for steps in lengths:
             env = Bumps(n=cells_for(steps)) if family == "bumps" else CosineTilt()
             data = job.sweep(f"growth/{family}/{name}/{steps}", agents, env, seeds, steps, record=1)
             found.append(data.pseudo_regret.values[..., -1].astype(np.float64))
-        return np.stack(found, axis=-1)
+            errors.append(shared_error(data, "pseudo_regret").values[..., -1])
+        return np.stack(found, axis=-1), np.stack(errors, axis=-1)
 
     def panel(family: str, title: str, modes: list[str]) -> Panel:
         curves = []
         for style, name in enumerate(learners):
-            for mode, values in zip(modes, finals(family, name, modes), strict=True):
-                fit = slope_interval(np.array(lengths[-_FITTED:]), values[:, -_FITTED:])
+            for mode, values, error in zip(modes, *finals(family, name, modes), strict=True):
+                fit = slope_interval(
+                    np.array(lengths[-_FITTED:]), values[:, -_FITTED:], error[-_FITTED:]
+                )
                 label = f"{name}, {mode}: {fit.estimate:.2f} ± {(fit.high - fit.low) / 2:.2f}"
-                curves.append(Curve(label, lengths, mean_interval(values), style, _MODES[mode]))
+                regret = mean_interval(values).widened(error)
+                curves.append(Curve(label, lengths, regret, style, _MODES[mode]))
             # The bound's constant is unknown, so its line starts from the first point of `tight`.
             exponent, start = _LEARNERS[name][2](), curves[-len(modes)].y.estimate[0]
             line = start * (np.array(lengths) / lengths[0]) ** exponent

@@ -1,12 +1,18 @@
 """The regret of the continuing learners, against time and against the number of cells."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from uccrl_jax.agents import PSRL, UCCRL, UCCRLKD, KernelUCRL, SCCALPlus
 from uccrl_jax.envs import CosineTilt, SmoothRiver
+from uccrl_jax.experiments.datasets import shared_error
 from uccrl_jax.experiments.figures.chart import Chart, Curve, Panel, power
 from uccrl_jax.experiments.figures.job import Job
-from uccrl_jax.experiments.statistics import mean_interval
+from uccrl_jax.experiments.statistics import Interval, mean_interval
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 LEARNERS = {
     "UCCRL-KD": UCCRLKD(),
@@ -19,6 +25,11 @@ LEARNERS = {
 _SETTINGS = "UCCRL and UCCRL-KD have tight radii. All but KernelUCRL are told the span."
 
 
+def _regret(data: "xr.Dataset") -> Interval:
+    sampling = mean_interval(data.pseudo_regret.transpose("seed", ...).values)
+    return sampling.widened(shared_error(data, "pseudo_regret").values)
+
+
 def against_time(job: Job) -> Chart:
     """Regret against time, for every continuing learner."""
     seeds, steps = job.size((32, 10**7), (4, 10**5))
@@ -27,9 +38,8 @@ def against_time(job: Job) -> Chart:
     data = job.sweep("regret", LEARNERS, envs, seeds, steps, record=marks)
 
     def panel(env: str) -> Panel:
-        regrets = data.pseudo_regret.sel(env=env)
         curves = [
-            Curve(name, marks, mean_interval(regrets.sel(agent=name).values), style)
+            Curve(name, marks, _regret(data.sel(env=env, agent=name)), style)
             for style, name in enumerate(LEARNERS)
         ]
         return Panel(env, "Step", "Pseudo-regret", curves, log="xy")
@@ -44,11 +54,11 @@ def against_cells(job: Job) -> Chart:
     envs = {"Cosine tilt": CosineTilt()} | job.size({"Smooth river": SmoothRiver()}, {})
     agents = dict(list(LEARNERS.items())[: job.size(3, 2)])
     data = job.sweep("cells", agents, envs, seeds, steps, grid={"agent.cells": cells}, record=1)
-    final = data.pseudo_regret.isel(step=-1).transpose("seed", ...)
+    final = data.isel(step=-1)
 
     def panel(env: str) -> Panel:
         curves = [
-            Curve(name, cells, mean_interval(final.sel(env=env, agent=name).values), style)
+            Curve(name, cells, _regret(final.sel(env=env, agent=name)), style)
             for style, name in enumerate(agents)
         ]
         return Panel(env, "Cells", f"Pseudo-regret after {power(steps)} steps", curves, "xy", cells)

@@ -1,0 +1,60 @@
+"""Folders that the first release wrote open whole, and go on as they would have."""
+
+import tarfile
+
+import jax
+import pytest
+import xarray as xr
+
+import uccrl_jax as uj
+from tests.helpers import DATA
+from tests.released import RECORD, SEEDS, STEPS, experiments
+from uccrl_jax.agents import BY_NAME
+
+EXPERIMENTS = experiments()
+
+
+@pytest.fixture
+def folders(tmp_path):
+    with tarfile.open(DATA / "format_1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_every_learner_has_one():
+    assert set(BY_NAME) <= set(EXPERIMENTS)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_results_load_unchanged(folders, name):
+    stored = xr.load_dataset(folders / name / "results.nc", engine="h5netcdf")
+    assert stored.attrs.pop("format_version") == 1
+    xr.testing.assert_identical(loaded := uj.load(folders / name), stored)
+    assert uj.report(loaded).seeds.item() == 2
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
+    agent, env, options = EXPERIMENTS[name]
+    finished, work = uj.load(folders / f"{name}-finished.nc"), []
+    if name == "own-functions" and jax.__version__ != finished.jax_version:
+        pytest.skip("another version of JAX traces functions otherwise")
+    for part in folders.glob(f"{name}/parts/*"):
+        part.unlink()
+    options = options | {"out": folders / name, "progress": lambda done, total: work.append(done)}
+    data = uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, **options)
+    assert 0 < work[-1] < STEPS / 2
+    # The stored error of regret now counts rounding too.
+    assert (abs(data.regret_error - finished.regret_error) < 1e-7 * data.t).all()
+    data, finished = (x.drop_vars("regret_error") for x in (data, finished))
+    for curve in ("reward", "regret", "pseudo_regret", "episodes"):
+        xr.testing.assert_equal(data[curve][:, :2], finished[curve][:, :2])
+    xr.testing.assert_allclose(data, finished, rtol=1e-5)
+
+
+def test_a_learner_whose_numbers_changed_loads_but_takes_no_more(folders, monkeypatch):
+    monkeypatch.setattr(uj.KernelUCRL, "revision", 2, raising=False)
+    agent, env, _ = EXPERIMENTS["kernel-ucrl"]
+    with pytest.raises(FileExistsError, match="KernelUCRL have changed, from revision 1 to 2"):
+        uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, out=folders / "kernel-ucrl")
+    assert uj.load(folders / "kernel-ucrl").sizes["seed"] == 2

@@ -1,0 +1,102 @@
+"""The two compiled halves of a run: its first state, and playing on from any state."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.core.batching import one_by_one, opaque
+from uccrl_jax.core.programs import compiled
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.sums import Sum
+from uccrl_jax.engine import blocks, lanes, learning, probes
+from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
+from uccrl_jax.engine.ledger import Ledger
+from uccrl_jax.engine.play import Play, Progress, stage
+from uccrl_jax.engine.state import Result, State
+from uccrl_jax.envs.gain import rounding_error
+from uccrl_jax.envs.protocol import Env
+
+SCHEDULES = {
+    "auto": (blocks.play_out, lanes.play_out),
+    "blocks": (blocks.play_out, blocks.play_out),
+    "lanes": (lanes.play_out_on_cpu, lanes.play_out),
+}
+"""What each name runs on a CPU, and elsewhere."""
+
+
+def schedule_for(device: jax.Device) -> str:
+    """What "auto" runs there."""
+    return "blocks" if device.platform == "cpu" else "lanes"
+
+
+def ready(env: Env, diagnostics: bool) -> Env:
+    """The environment as a run takes it: solved once, and with no more code than the run calls."""
+    return (env if diagnostics else env.without_masses()).solved()
+
+
+@compiled("total_steps", "diagnostics")
+def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics: bool) -> State:
+    """The state before the first step."""
+    agent, env = opaque((agent, env))
+    spec = one_by_one(lambda env: env.spec, env)
+    learner = learning.begin(agent, spec, key, total_steps)
+    env_state = env.reset(learner.reset_key)
+    # A start written as 0 takes the type of what follows it.
+    following, _ = jax.eval_shape(
+        lambda: env.step(env.noise(learner.noise_key), env_state, jnp.int32(0), learner.t)
+    )
+    env_state = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), env_state, following)
+    blank = Diagnostics.blank(learner.agent.learner(spec)) if diagnostics else None
+    state = State(
+        **vars(learner),
+        env_type=type(env),
+        env_state=env_state,
+        totals=Sum.zeros((3,)),
+        diagnostics=blank,
+    )
+    bad_setting = learning.bad_settings(env) | learning.bad_spec(spec)
+    return state.fail(bad_setting | learning.bad_state(spec, env.observe(env_state)))
+
+
+@compiled("schedule", probe=lambda state, env, *_: probes.whole_run(state, env))
+def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: str) -> Result:
+    """Play on to step `stop`, and record those of `marks` that are passed on the way."""
+    play = set_up(state, env, marks, stop)
+    progress = Progress(state, play.ledger.first_page(state))
+    on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
+    if schedule == "blocks":
+        return result_of(play, on_cpu(progress))
+    return result_of(play, lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere))
+
+
+def set_up(state: State, env: Env, marks: jax.Array, stop: Scalar) -> Play:
+    agent, spec, env = opaque((state.agent, state.spec, env))
+    gain, error = one_by_one(
+        lambda env: jax.tree.map(jnp.float32, (env.precise_gain, env.gain_error)), env
+    )
+    learner: Any = agent.learner(spec)
+    least_gain = gain.scaled(spec.rewards) - error / (spec.rewards.high - spec.rewards.low)
+    auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
+    error += jnp.where(jnp.isnan(gain.rounded), 0, jnp.float32(rounding_error(spec.rewards)))
+    ledger = Ledger(env, spec.rewards, gain, error, marks)
+    return Play(learner, env, stage(env, state), spec, stop, ledger, auditor)
+
+
+def result_of(play: Play, progress: Progress) -> Result:
+    ledger = play.ledger
+    curves = ledger.close(progress.page, progress.state)
+    reward, regret, pseudo_regret = curves.totals.T
+    return Result(
+        step=ledger.marks,
+        reward=reward,
+        regret=regret,
+        pseudo_regret=pseudo_regret,
+        regret_error=ledger.marks.astype(jnp.float32) * ledger.error,
+        episodes=curves.episodes,
+        diagnostics=curves.diagnostics,
+        state=progress.state._replace(t=play.stop),
+    )

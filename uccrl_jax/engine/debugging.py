@@ -1,0 +1,80 @@
+"""Runs under `jax.disable_jit` and `jax.debug_nans`, with which people debug their own `step`.
+
+The environment's functions are then called in plain Python. The learner stays compiled.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.core import checks, modes
+from uccrl_jax.core.batching import update_where
+from uccrl_jax.core.functions import thawed
+from uccrl_jax.core.programs import compiled
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.engine import probes
+from uccrl_jax.engine.advance import advance, result_of, set_up
+from uccrl_jax.engine.learning import Step
+from uccrl_jax.engine.play import Progress, move
+from uccrl_jax.engine.state import Result, State
+from uccrl_jax.envs.protocol import Env
+
+
+def advance_in_mode(state: State, env: Env, marks: Any, stop: Scalar, schedule: str) -> Result:
+    """`advance`, in the way that JAX's debugging modes ask for, if one is on."""
+    if not modes.is_debugging() or checks.is_traced(state, env, stop):
+        return advance(state, env, marks, stop, schedule)
+    if modes.is_eager():
+        return _step_by_step(state, env, marks, stop)
+    result = advance(state, env, marks, stop, schedule)
+    if (failed_at := int(result.failed_at)) > int(state.t):
+        # The step that failed is taken again in Python, where JAX can point to the line.
+        before = advance(state, env, marks, np.int32(failed_at - 1), schedule).state
+        _step_by_step(before, env, marks, np.int32(failed_at))
+    return result
+
+
+def _step_by_step(state: Any, env: Env, marks: Any, stop: Scalar) -> Result:
+    plain, progress = thawed(env), _first_page(state, env, marks)
+    while progress.state.ok and progress.state.t < stop:
+        progress, action = _decide(progress, env, marks, stop)
+        if (state := progress.state).ok:
+            noise = plain.noise(state.noise_key)
+            outcome = move(plain, noise, state.env_state, action, state.t)
+            progress = _learn(progress, env, marks, stop, outcome)
+    return _close(progress, env, marks, stop)
+
+
+def _probe(progress: Progress, env: Env, *_: Any) -> list[Any]:
+    return probes.whole_run(progress.state, env)
+
+
+@compiled()
+def _first_page(state: State, env: Env, marks: jax.Array) -> Progress:
+    return Progress(state, set_up(state, env, marks, state.t).ledger.first_page(state))
+
+
+@compiled(probe=_probe)
+def _decide(progress: Progress, env: Env, marks: jax.Array, stop: Scalar) -> Any:
+    play = set_up(progress.state, env, marks, stop)
+    state = update_where(play.due(progress.state), play.plan, progress.state)
+    draws = jax.tree.map(lambda x: x[0], play.draws(state, 1))
+    return progress._replace(state=state), play.act(draws, play.start_block(state, 1))
+
+
+@compiled(probe=_probe)
+def _learn(
+    progress: Progress, env: Env, marks: jax.Array, stop: Scalar, outcome: tuple[Step, Any]
+) -> Progress:
+    play, state = set_up(progress.state, env, marks, stop), progress.state
+    draws = jax.tree.map(lambda x: x[0], play.draws(state, 1))
+    walker, step = play.arrive(draws, play.start_block(state, 1), *outcome)
+    state, paid = play.end_block(state, walker, jax.tree.map(lambda x: jnp.asarray(x)[None], step))
+    return Progress(state, play.ledger.record(progress.page, paid, state))
+
+
+@compiled()
+def _close(progress: Progress, env: Env, marks: jax.Array, stop: Scalar) -> Result:
+    return result_of(set_up(progress.state, env, marks, stop), progress)

@@ -1,0 +1,68 @@
+"""The optimal gain, kept as precisely as regret needs it.
+
+Regret is a small difference of large sums. Where rewards lie far from 0, as in (10^6, 10^6 + 20),
+float32 would round ρ* by more than a good learner loses in a step.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar, namespace
+from uccrl_jax.envs.spec import Box
+
+
+class Gain(NamedTuple):
+    """ρ* = rounded + residual, in the environment's units."""
+
+    rounded: Scalar  # float32; NaN if ρ* is unknown
+    residual: Scalar = None  # float32; None if float32 resolves the range of the rewards well
+
+    @classmethod
+    def of(cls, gain: Scalar, rewards: Box) -> "Gain":
+        xp = namespace(gain)
+        precise = xp.asarray(gain, np.float64 if xp is np else gain.dtype)
+        rounded = precise.astype(np.float32)
+        if not _needs_residual(rewards):
+            return cls(rounded[()])
+        return cls(rounded[()], (precise - rounded.astype(precise.dtype)).astype(np.float32)[()])
+
+    @property
+    def total(self) -> Scalar:
+        """In float64 if it has a residual and is not traced."""
+        if self.residual is None:
+            return self.rounded
+        if checks.is_traced(self):
+            return self.rounded + self.residual
+        return np.float64(self.rounded) + np.float64(self.residual)
+
+    def scaled(self, rewards: Box) -> jax.Array:
+        """With the rewards mapped onto [0, 1]."""
+        rest = 0 if self.residual is None else self.residual / (rewards.high - rewards.low)
+        return rewards.rescale(self.rounded) + rest
+
+
+UNKNOWN = Gain(math.nan)
+
+
+def check_gain(optimal_gain: Scalar, rewards: Box) -> Gain:
+    checked = checks.number("optimal_gain", optimal_gain, f"[{rewards.low}, {rewards.high}]")
+    given: Any = optimal_gain if checks.is_traced(optimal_gain) else np.asarray(optimal_gain)
+    return Gain.of(given, rewards)._replace(rounded=checked)
+
+
+def rounding_error(rewards: Box) -> float:
+    """The most that float32 can add to one step's regret, by rounding the reward and ρ*."""
+    return _half_ulp(rewards) * (1 if _needs_residual(rewards) else 2)
+
+
+def _needs_residual(rewards: Box) -> bool:
+    return _half_ulp(rewards) > 2.0**-22 * (rewards.high - rewards.low)
+
+
+def _half_ulp(rewards: Box) -> float:
+    largest = np.float32(max(abs(rewards.low), abs(rewards.high)))
+    return float(largest - np.nextafter(largest, np.float32(0))) / 2

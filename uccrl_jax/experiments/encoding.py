@@ -1,0 +1,37 @@
+"""A manifest as strict JSON, which any reader takes."""
+
+import base64
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+_MOST_LISTED = 10_000
+
+
+def to_json(manifest: dict[str, Any]) -> bytes:
+    """JSON has no NaN or infinity. They become null, and {"number": "Infinity"}."""
+    strict = json.loads(
+        json.dumps(manifest, default=_packed),
+        parse_constant=lambda x: None if x == "NaN" else {"number": x},
+    )
+    return json.dumps(strict, ensure_ascii=False).encode()
+
+
+def from_json(text: bytes) -> Any:
+    return json.loads(text, object_hook=_unpacked)
+
+
+def _packed(steps: np.ndarray) -> Any:
+    """Millions of recorded steps would take longer to write out than to run."""
+    if len(steps) <= _MOST_LISTED:
+        return steps.tolist()
+    gaps = np.diff(steps, prepend=0).astype("<i4")
+    return {"gaps": base64.b64encode(zlib.compress(gaps.tobytes(), 1)).decode()}
+
+
+def _unpacked(table: dict[str, Any]) -> Any:
+    if [*table] == ["gaps"]:
+        return np.frombuffer(zlib.decompress(base64.b64decode(table["gaps"])), "<i4").cumsum()
+    return float(table["number"]) if [*table] == ["number"] else table
