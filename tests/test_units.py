@@ -28,6 +28,20 @@ def test_kbrl(offset, unit, fit, plan):
     assert float(solution.value([0.0], 0)) == pytest.approx(expected, rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("is_pit", [False, True])
+def test_kbrl_with_a_huge_penalty_that_is_never_paid(is_pit):
+    """Action 2 is forbidden, or leads to a pit. Action 1 walks to the end, which pays most."""
+    states, actions = np.repeat(np.arange(11.0), 3), np.tile([0, 1, 2], 11)
+    following = np.choose(actions, [0 * states, np.minimum(states + 1, 9), 10 * is_pit])
+    following = np.where(states == 10, 10 * is_pit, following)
+    rewards = np.choose(actions, [0.1, states == 9, -1e6])
+    rewards = np.where((states == 10) & is_pit, -1e6, rewards)
+    batch = states[:, None], actions, rewards, following[:, None]
+    solution = uj.fit_kbrl(*batch, num_actions=3, bandwidth=0.02).solve(discount=0.9)
+    assert (solution.converged, solution.act(states[:30, None]).tolist()) == (True, [1] * 30)
+    assert float(solution.value([0.0])) == pytest.approx(0.9**9 / 0.1, rel=1e-5)
+
+
 @pytest.mark.parametrize(("offset", "unit"), UNITS)
 def test_extended_value_iteration(offset, unit):
     river = riverswim()

@@ -75,6 +75,13 @@ def test_only_our_own_files_are_replaced(words, name, tmp_path, monkeypatch, cap
     assert (tmp_path / name).read_text() == "edited"
 
 
+def test_a_copy_of_our_own_table_is_no_obstacle(tmp_path, capsys):
+    shutil.copy(DATA / "sweep_v1" / "results.nc", tmp_path)
+    command("report", tmp_path, capsys=capsys)
+    (tmp_path / ".uccrl-written").unlink()
+    assert command("report", tmp_path, capsys=capsys)[0] == 0
+
+
 def test_a_version_in_the_file(tmp_path):
     assert read('version = "March"', tmp_path)["version"] == "March"
     with pytest.raises(TypeError, match="in quotes"):

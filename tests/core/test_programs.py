@@ -1,8 +1,10 @@
 """Compiled programs follow users' code, are shared when equal, and are freed."""
 
+import copy
 import functools
 import gc
 import itertools
+import pickle
 import random
 import weakref
 from pathlib import Path
@@ -100,6 +102,8 @@ GENERATOR, COUNTER = np.random.default_rng(0), itertools.count()
         lambda z, s, a: (s, float(GENERATOR.integers(2))),
         lambda z, s, a: (s + np.random.default_rng().random(1, np.float32), 0.5),
         lambda z, s, a: (s, 1 / (1 + next(COUNTER))),
+        lambda z, s, a: (s, (lambda: float(GENERATOR.random() < 0.1))()),
+        functools.partial(lambda g, z, s, a: (s, float(g.random() < 0.1)), GENERATOR),
     ],
 )
 def test_a_draw_that_would_be_frozen_is_refused(step, wrap):
@@ -113,7 +117,8 @@ def test_a_draw_in_a_subclass_or_a_radius_is_refused():
         def step(self, noise, state, action, t=0):
             return state, jnp.float32(np.random.rand())
 
-    drawing = uj.UCCRL(cells=2, radius=lambda context: (np.random.rand(), 1.0))
+    np.random.seed(0)
+    drawing = uj.UCCRL(cells=2, radius=lambda context: (float(np.random.rand() < 0.1), 1.0))
     for call in (
         functools.partial(uj.check_env, Drawing()),
         functools.partial(uj.run, uj.UCCRL(cells=1), Drawing(), KEY, 10),
@@ -169,6 +174,18 @@ def test_equal_programs_are_shared_and_callbacks_are_not():
         assert total(plain(0.25)) == 25
     assert not seen
     assert len({jax.tree.structure(calling(pay)) for pay in (0.25, 0.5)}) == 2
+
+
+def test_what_holds_a_traced_function_can_be_copied_and_pickled():
+    batch = [[0.0], [1.0]], [0, 0], [0.0, 1.0], [[1.0], [0.0]]
+    model = uj.fit_kbrl(*batch, num_actions=1, bandwidth=1, profile=Partial(triangle, 2.0))
+    solution = model.solve(discount=0.5)
+    for twin in (copy.deepcopy(solution), pickle.loads(pickle.dumps(solution))):
+        assert twin.value([0.25]) == solution.value([0.25])
+
+
+def triangle(width, z):
+    return jnp.maximum(width - z, 0)
 
 
 def test_signatures_tell_apart_what_prints_the_same():

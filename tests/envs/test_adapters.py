@@ -1,5 +1,8 @@
 """Against the real gymnax and Gymnasium."""
 
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -199,6 +202,13 @@ POLE = {
     "low": [-3, -3, -1, -3],
     "high": [3, 3, 1, 3],
 }
+
+
+def test_a_gymnax_environment_can_be_copied_and_pickled():
+    env = uj.envs.from_gymnax(*gymnax.make("CartPole-v1"), **POLE)
+    for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
+        assert jax.tree.structure(twin) == jax.tree.structure(env)
+        assert (twin.reset(KEY).obs == env.reset(KEY).obs).all()
 
 
 def test_a_batch_of_cartpoles():

@@ -52,6 +52,18 @@ def test_any_chain_structure_matches_a_linear_program(seed):
     np.testing.assert_allclose(found, gains_by_linear_program(p, r), atol=2e-7)
 
 
+def test_a_batch_is_solved_like_its_members():
+    def solved(p, r):
+        env = Tabular(p, r, start=2)
+        return jnp.array([env.optimal_gain, env.span])
+
+    rng = np.random.default_rng(0)
+    p = np.float32(rng.multinomial(2, np.ones(6) / 6, (5, 8, 6, 2)) / 2)
+    p[0, :, 3], r = np.eye(6)[3], rng.random((5, 8, 6, 2), np.float32)
+    alone = [[solved(*model) for model in zip(*row, strict=True)] for row in zip(p, r, strict=True)]
+    np.testing.assert_array_equal(jax.vmap(jax.vmap(solved))(p, r), alone)
+
+
 def grid_world(side, walls=(), pits=()):
     """Four sure moves. The last cell pays 1 and leads back to the first."""
     p = np.zeros((side**2, 4, side**2), np.float32)

@@ -14,6 +14,7 @@ from tests.helpers import walk
 from uccrl_jax.agents.kernel_ucrl import PooledLearner
 from uccrl_jax.agents.uccrl import HistogramLearner
 from uccrl_jax.core.pytree import static
+from uccrl_jax.envs import vortex
 from uccrl_jax.experiments import manifest
 from uccrl_jax.experiments.sweep import prepare
 
@@ -50,7 +51,7 @@ def test_callbacks_in_a_radius_are_told_apart():
 def test_a_folder_with_callbacks_goes_on_only_under_its_version(tmp_path):
     env = simulator(0.5)
     uj.sweep(AGENT, env, 1, 100, record=1, out=tmp_path)
-    with pytest.raises(FileExistsError, match="a callback may have changed") as caught:
+    with pytest.raises(FileExistsError, match="callbacks count as others unless") as caught:
         uj.sweep(AGENT, simulator(0.9), 2, 100, record=1, out=tmp_path)
     with pytest.raises(FileExistsError, match="not 'mine'"):
         uj.sweep(AGENT, simulator(0.9), 2, 100, record=1, out=tmp_path, version="mine")
@@ -118,15 +119,16 @@ def test_an_edit_to_a_users_method_or_global_makes_another_experiment(monkeypatc
     ("owner", "method", "edit"),
     [
         (PooledLearner, "allowance", lambda self, visits: visits),
-        (uj.envs.CosineTilt, "_reward", lambda self, s, a: s),
+        (uj.envs.Vortex, "reset", lambda self, key: jnp.zeros(2)),
+        (vortex, "GOAL", np.float32([0.3, 0.7])),
     ],
 )
 def test_an_edit_to_the_package_makes_another_experiment(owner, method, edit, monkeypatch):
-    old, same = (prepare(uj.KernelUCRL(), TILT, 1000)[0] for _ in range(2))
+    old, same = (prepare(uj.KernelUCRL(), uj.envs.Vortex(), 1000)[0] for _ in range(2))
     assert manifest.difference(old, same) is None
     monkeypatch.setattr(owner, method, edit)
-    new = prepare(uj.KernelUCRL(), TILT, 1000)[0]
-    assert re.search("KernelUCRL or CosineTilt.* has been edited", manifest.difference(old, new))
+    new = prepare(uj.KernelUCRL(), uj.envs.Vortex(), 1000)[0]
+    assert re.search("KernelUCRL or Vortex has been edited", manifest.difference(old, new))
     new["traced_by"][0] = "9.0"  # a later release may rearrange its code
     assert manifest.difference(old, new) is None
 

@@ -46,11 +46,12 @@ def test_seeds_outlive_their_parts(whole, tmp_path):
         assert sweep(tmp_path, 2)[1] == 0
     xr.testing.assert_equal(uj.load(tmp_path).sortby("seed"), whole)
 
-    (tmp_path / "results.nc").write_bytes(b"cut short")
+    saved = (tmp_path / "results.nc").read_bytes()
+    (tmp_path / "results.nc").write_bytes(damaged := saved[:512] + bytes(512) + saved[1024:])
     with pytest.warns(RuntimeWarning, match=r"results\.nc is damaged"):
         assert sweep(tmp_path, 2)[1] == 0
     xr.testing.assert_identical(uj.load(tmp_path).sortby("seed").drop_attrs(), whole.drop_attrs())
-    assert next(tmp_path.glob("results-*.damaged")).read_bytes() == b"cut short"
+    assert next(tmp_path.glob("results-*.damaged")).read_bytes() == damaged
 
 
 def test_merging_keeps_seeds_whose_parts_are_gone(whole, tmp_path):
@@ -67,6 +68,7 @@ def test_results_that_are_not_this_sweeps_are_neither_used_nor_replaced(tmp_path
     uj.sweep(AGENTS, uj.envs.CosineTilt(b=0), 2, grid=LENGTHS, record=5, out=tmp_path / "other")
     foreign = (tmp_path / "other" / "results.nc").read_bytes()
     edited = bytes(data.assign(note=1).to_netcdf(engine="h5netcdf"))
+    (tmp_path / "mine" / ".uccrl-written").unlink()  # with it, they would be set aside
     for contents, message in [(foreign, "another experiment"), (edited, "not written by a sweep")]:
         (path := tmp_path / "mine" / "results.nc").write_bytes(contents)
         with pytest.raises(ValueError, match=message):

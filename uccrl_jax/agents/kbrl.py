@@ -20,9 +20,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks, modes
-from uccrl_jax.core.functions import trace_with_leaves
 from uccrl_jax.core.programs import compiled
 from uccrl_jax.core.pytree import Pytree, Scalar, static
+from uccrl_jax.core.traced import trace_with_leaves
 from uccrl_jax.estimation.similarity import Similarity
 from uccrl_jax.planning.dynamic_programming import backward_induction, discounted
 
@@ -111,12 +111,12 @@ class Model(Pytree):
         *,
         horizon: int | None = None,
         discount: Scalar = None,
-        tol: Scalar = None,
+        tol: Scalar = 0.0,
         max_iter: int = 100_000,
     ) -> Solution:
         """Plan for a finite `horizon`, with a `discount`, or both.
 
-        `tol` is for no horizon, and by default 10^-5 of the range of the rewards.
+        `tol` is for no horizon, and is raised to what float32 can resolve.
         """
         if horizon is None and discount is None:
             raise ValueError("give a horizon, a discount, or both")
@@ -127,7 +127,7 @@ class Model(Pytree):
         discount = checks.number(
             "discount", 1 if discount is None else discount, "[0, 1]" if horizon else "[0, 1)"
         )
-        tol = None if tol is None else checks.number("tol", tol, "[0, inf)")
+        tol = checks.number("tol", tol, "[0, inf)")
         return _solve(self, horizon, discount, tol, checks.integer("max_iter", max_iter))
 
 
@@ -224,7 +224,6 @@ def _solve(
 
     nothing = jnp.zeros(len(model.gather), jnp.float32)
     if horizon is None:
-        tol = 1e-5 * jnp.abs(rewards).max() if tol is None else tol
         values, converged = discounted(backup, nothing, discount, tol, max_iter)
         found = jnp.where(jnp.isnan(tol), math.nan, targets(values))
         return Solution(samples, found, converged & ~jnp.isnan(tol), offset / (1 - discount))

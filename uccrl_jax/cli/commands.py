@@ -22,7 +22,7 @@ from uccrl_jax.experiments.figures import BY_NAME as FIGURES
 from uccrl_jax.experiments.figures import chart
 from uccrl_jax.experiments.figures.job import Job
 from uccrl_jax.experiments.manifest import check_named, check_size
-from uccrl_jax.experiments.outputs import check_outputs
+from uccrl_jax.experiments.outputs import check_outputs, write_outputs
 from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
 
 if TYPE_CHECKING:
@@ -159,9 +159,8 @@ def report(
     for title, frame in tables.values():  # first, since the folder may be read-only
         output.show(frame, title)
     frames = {_beside(folder, f"{name}.csv"): frame for name, (_, frame) in tables.items()}
-    check_outputs(*frames)
-    for path, frame in frames.items():
-        reports.save_csv(frame, path)
+    write_outputs({path: reports.as_csv(frame) for path, frame in frames.items()})
+    for path in frames:
         typer.echo(f"Wrote {path}")
 
 

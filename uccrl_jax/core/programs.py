@@ -17,7 +17,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import jax
 
 from uccrl_jax.core import modes
-from uccrl_jax.core.functions import frozen_draw, has_live_code
+from uccrl_jax.core.draws import steady
+from uccrl_jax.core.functions import has_live_code
 from uccrl_jax.core.signature import Signature, signature
 
 Arguments = ParamSpec("Arguments")
@@ -63,9 +64,8 @@ class Compiled(Generic[Arguments, Output]):
         outline = self, structure, shapes, tuple(args[i] for i in self._static), device
         if (code := _signatures.get(outline)) is None:
             trees = structure, *(x for x in args if isinstance(x, jax.tree_util.PyTreeDef))
-            code = _signatures[outline] = any(map(has_live_code, trees)) and self._read(
-                outline, args
-            )
+            is_live = any(map(has_live_code, trees))
+            code = _signatures[outline] = self._read(outline, args) if is_live else ()
         with _lock:
             if (found := _programs.get(key := (outline, code))) is not None:
                 _programs.move_to_end(key)
@@ -83,9 +83,9 @@ class Compiled(Generic[Arguments, Output]):
             return signature(closed), jax.tree.structure(shapes)
 
         code = read()
-        if (outline, code) not in _programs and not code[0].reads_like(read()[0]):
-            raise frozen_draw("a function or method of yours")
-        return code
+        if (outline, code) in _programs:
+            return code
+        return steady("a function or method of yours", read, code[0])
 
 
 def compiled(

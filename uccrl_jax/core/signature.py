@@ -29,8 +29,12 @@ def signature(closed: Any) -> Signature:
     """The signature of what `jax.make_jaxpr` returned."""
     reader = _Reader()
     text = reader.program(closed.jaxpr)
-    constants = _hash([reader.array(x) for x in closed.consts])
+    constants = reader.constants(closed.consts)
     return Signature(text, constants, tuple(dict.fromkeys(reader.objects)), reader.calls_out)
+
+
+def has_constants(read: Signature, arrays: list[Any]) -> bool:
+    return read.constants == _Reader().constants(arrays)
 
 
 def digest(array: Any) -> tuple[tuple[int, ...], str]:
@@ -98,6 +102,9 @@ class _Reader:
             lines.append((inputs, outputs, equation.ctx, list(self._operation(equation))))
         return _hash([lines, atoms(jaxpr.outvars)])
 
+    def constants(self, arrays: list[Any]) -> str:
+        return _hash([self.array(x) for x in arrays])
+
     def array(self, value: Any) -> Any:
         if not isinstance(value, jax.core.Tracer):
             return digest(value)
@@ -126,7 +133,7 @@ class _Reader:
 
     def _inner_program(self, inner: Any) -> str:
         if id(inner) not in self._inner:
-            constants = [self.array(x) for x in getattr(inner, "consts", [])]
+            constants = self.constants(getattr(inner, "consts", []))
             self._inner[id(inner)] = _hash(
                 [self.program(getattr(inner, "jaxpr", inner)), constants]
             )

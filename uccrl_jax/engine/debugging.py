@@ -11,9 +11,9 @@ import numpy as np
 
 from uccrl_jax.core import checks, modes
 from uccrl_jax.core.batching import update_where
-from uccrl_jax.core.functions import thawed
 from uccrl_jax.core.programs import compiled
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.traced import thawed
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, result_of, set_up
 from uccrl_jax.engine.learning import Step

@@ -10,11 +10,11 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.agents.protocol import Agent, Episode, Learner
 from uccrl_jax.core import checks, modes
-from uccrl_jax.core.functions import trace
 from uccrl_jax.core.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.status import FATAL, Status
+from uccrl_jax.core.traced import trace
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.run import run
 from uccrl_jax.engine.state import LearnerState

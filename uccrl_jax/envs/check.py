@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 
 from uccrl_jax.core import checks, modes
-from uccrl_jax.core.functions import trace
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.traced import trace
 from uccrl_jax.envs import truth
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box, Spec

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.core import checks, modes
-from uccrl_jax.core.functions import Traced, live, shapes_of, trace
+from uccrl_jax.core.functions import live
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.core.traced import Traced, shapes_of, trace
 from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.gain import UNKNOWN, Gain, check_gain
 from uccrl_jax.envs.protocol import Env

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.core import modes
-from uccrl_jax.core.functions import Traced, trace
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.traced import Traced, trace
 from uccrl_jax.envs.gain import UNKNOWN, Gain
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spaces import Interface, interface

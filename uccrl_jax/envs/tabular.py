@@ -117,13 +117,13 @@ class Tabular(Env):
             gain, *rest = policy_iteration.solve(
                 np.asarray(transitions), np.asarray(rewards), start
             )
-            return Solution(Gain.of(gain, box), *map(np.float32, rest))
+            return Solution(Gain.of(gain, box), *(x.astype(np.float32)[()] for x in rest))
 
         model = self.transitions, self.rewards
         if not checks.is_traced(model):
             return solve(*model)
         blank = Solution(Gain.of(0.0, box), np.float32(0), np.float32(0))
-        return jax.pure_callback(solve, blank, *model, vmap_method="sequential")
+        return jax.pure_callback(solve, blank, *model, vmap_method="broadcast_all")
 
 
 def _entry(table: Any, state: jax.Array, action: jax.Array) -> jax.Array:

@@ -102,7 +102,7 @@ def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[
     return x, kernel
 
 
-@compiled()
+@compiled(probe=lambda kernel: kernel(jnp.zeros(1, jnp.float32)))
 def _least_bandwidth(kernel: Kernel) -> jax.Array:
     """In spacings of the grid: from here up, its points hold a sample's mass wherever that is."""
     # Whole powers of 2^(1/8), at which the kernel reaches from half a spacing to 128.

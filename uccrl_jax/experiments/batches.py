@@ -5,7 +5,8 @@ import math
 import operator
 import threading
 import time
-from collections.abc import Iterator
+import weakref
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +42,7 @@ LEAST_CHUNK = 2**10
 MOST_MARKS = 2**16
 """That a chunk is given, so that its cost does not grow with a long record."""
 
-_compiling: dict[int, threading.Lock] = {}
+_compiling: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
 
 class Pace(NamedTuple):
@@ -61,10 +62,10 @@ class Recipe(NamedTuple):
     size: int  # of a batch; 0 until it is chosen
 
     @property
-    def program(self) -> int:
+    def program(self) -> Hashable:
         """Equal for points that can share their compiled code."""
         trees = self.outline, self.point.env
-        return hash((jax.tree.structure(trees), *map(np.shape, jax.tree.leaves(trees))))
+        return jax.tree.structure(trees), *map(np.shape, jax.tree.leaves(trees))
 
 
 def recipe(key: str, point: Point, diagnostics: bool, outline: State) -> Recipe:

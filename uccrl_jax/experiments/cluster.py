@@ -35,7 +35,10 @@ def submit(
         def __call__(self, index: int, gpus: str | None) -> None:
             if gpus is not None:
                 os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-            outlast_sigterm(task, index)
+            if cluster == "slurm":
+                outlast_sigterm(task, index)
+            else:
+                task(index)
 
     if cluster == "slurm" and submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("Slurm's commands are not on the PATH: use --cluster local to try it here")

@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,7 +91,7 @@ class Execution:
             _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
             for part in (self.journal.resumable(self.recipes, left, done) if self.journal else [])
         ]
-        by_program: dict[int, list[_Task]] = {}
+        by_program: dict[Hashable, list[_Task]] = {}
         for key, seeds in left.items():
             recipe, each = self.recipes[key], math.ceil(len(self.seeds) / len(self.devices))
             size = batches.batch_size(recipe.point, recipe.outline, self.devices[0], each)

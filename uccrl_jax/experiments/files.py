@@ -1,6 +1,7 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing a file so that it appears whole or not at all, and knowing it again later."""
 
 import contextlib
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _UNFINISHED = ".unfinished"
+_WRITTEN = ".uccrl-written"
 
 
 @contextlib.contextmanager
@@ -25,6 +27,27 @@ def whole_file(path: Path, advice: str = "") -> Iterator[BinaryIO]:
         raise OSError(error.errno, message) from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def record(path: Path, contents: bytes) -> None:
+    """List the digest of what is about to be written. A crash then leaves a known file."""
+    if (digest := hashlib.sha256(contents).hexdigest()) not in _recorded(path):
+        with path.with_name(_WRITTEN).open("a", encoding="utf-8") as file:
+            file.write(f"{digest}  {path.name}\n")
+
+
+def is_as_written(path: Path) -> bool | None:
+    """Whether a file is one that was recorded, or None if none of its name was."""
+    if not (digests := _recorded(path)):
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() in digests
+
+
+def _recorded(path: Path) -> list[str]:
+    listing = path.with_name(_WRITTEN)
+    lines = listing.read_text("utf-8", "replace").splitlines() if listing.exists() else []
+    return [line.split()[0] for line in lines if line.endswith(f"  {path.name}")]
 
 
 def remove_unfinished(folder: Path) -> None:

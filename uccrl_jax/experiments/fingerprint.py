@@ -58,28 +58,35 @@ def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
     return Fingerprint(_hash(pieces), calls_out)
 
 
-def stock_code(points: list[Point]) -> list[str]:
-    """For each point, a digest of what the package's own learner and environment compute."""
-    found: dict[Any, str] = {}
+def stock_code(points: list[Point]) -> list[dict[str, Any]]:
+    """For each point, what the package's own learner and environment compute.
 
-    def of(probe: Any, trees: tuple[Any, ...], *settings: Any) -> str:
+    That is a digest of their operations, and a checksum of each of their tables. The checksums
+    are numbers, to be compared loosely, since another device may round a table otherwise.
+    """
+    found: dict[Any, tuple[str, list[float]]] = {}
+
+    def of(probe: Any, trees: tuple[Any, ...], *settings: Any) -> tuple[str, list[float]]:
         if _has_own_parts(trees[0]):
-            return ""  # its fingerprint has that
+            return "", []  # its fingerprint has that
         shapes = tuple(map(np.shape, jax.tree.leaves(trees)))
         if (outline := (jax.tree.structure(trees), shapes, settings)) not in found:
             program = jax.make_jaxpr(lambda *xs: probe(*xs, *settings))(*trees)
-            found[outline] = signature(program).text
+            found[outline] = signature(program).text, list(map(_checksum, program.consts))
         return found[outline]
 
-    return [
-        _hash(
-            [
-                of(_stock_agent, (agent, env), int(marks[-1])),
-                of(probes.environment, (env,), np.int32(0), np.int32(0)),
-            ]
-        )
-        for agent, env, marks, _ in points
-    ]
+    def code(agent: Agent, env: Env, steps: int) -> dict[str, Any]:
+        learner = of(_stock_agent, (agent, env), steps)
+        problem = of(probes.environment, (env,), np.int32(0), np.int32(0))
+        return {"operations": _hash([learner[0], problem[0]]), "tables": learner[1] + problem[1]}
+
+    return [code(point.agent, point.env, int(point.marks[-1])) for point in points]
+
+
+def _checksum(table: Any) -> float:
+    entries = np.nan_to_num(np.ravel(table).astype(np.float64), posinf=1, neginf=1)
+    weights = 1 + np.arange(len(entries)) * 0.6180339887 % 1  # so that their order counts
+    return float((abs(entries) + entries / 2) @ weights)
 
 
 def _hash(pieces: list[Any]) -> str:

@@ -94,7 +94,7 @@ def _other_version(old: str | None, new: str | None) -> str:
         return f"it has version = {old!r}, not {new!r}"
     if old is None:
         return "this sweep has a callback, and the folder names no version of one"
-    return f'a callback may have changed; if none has, go on with version="{old}"'
+    return f'its callbacks count as others unless you give version="{old}"'
 
 
 def _other_code(was: dict[str, Any], now: dict[str, Any], is_comparable: bool) -> str | None:
@@ -103,9 +103,15 @@ def _other_code(was: dict[str, Any], now: dict[str, Any], is_comparable: bool) -
     for part, old in was["revisions"].items():
         if (new := now["revisions"][part]) != old:
             return f"the numbers of {names[part]} have changed, from revision {old} to {new}"
-    if is_comparable and was["code"] != now["code"]:
+    if is_comparable and not _is_same_code(was["code"], now["code"]):
         return "the package's code for {learner} or {environment} has been edited".format(**names)
     return None
+
+
+def _is_same_code(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return old["operations"] == new["operations"] and np.allclose(
+        old["tables"], new["tables"], 1e-4, 1e-6
+    )
 
 
 def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> str | None:

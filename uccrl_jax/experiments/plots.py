@@ -11,7 +11,7 @@ import numpy as np
 
 from uccrl_jax.engine.recording import spaced
 from uccrl_jax.experiments.datasets import LENGTH_DIMS, check_results, measure, points, shared_error
-from uccrl_jax.experiments.outputs import check_outputs, write_output
+from uccrl_jax.experiments.outputs import write_outputs
 from uccrl_jax.experiments.statistics import LEVEL, mean_interval
 
 if TYPE_CHECKING:
@@ -112,18 +112,16 @@ def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
         ax = plot(data.sel(panel), figure.add_subplot(rows, columns, i + 1), log=log)
         if panel:
             ax.set_title(f"{as_text(label(panel))}\n{ax.get_title()}", fontsize="medium")
-    save_figure(figure, *paths)
+    write_outputs({path: rendered(figure, path) for path in paths})
 
 
-def save_figure(figure: "Figure", *paths: Path) -> None:
+def rendered(figure: "Figure", path: Path) -> bytes:
+    """In the format that the path's suffix names."""
     from matplotlib import rc_context
 
-    check_outputs(*paths)
-    for path in paths:
-        # Publishers refuse matplotlib's default Type 3 fonts.
-        with rc_context({"pdf.fonttype": 42}):
-            figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=300)
-        write_output(path, contents.getvalue())
+    with rc_context({"pdf.fonttype": 42}):  # publishers refuse matplotlib's default Type 3 fonts
+        figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=300)
+    return contents.getvalue()
 
 
 def new_figure(size: tuple[float, float]) -> "Figure":

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from uccrl_jax.experiments.datasets import (
     points,
     shared_error,
 )
-from uccrl_jax.experiments.outputs import write_output
 from uccrl_jax.experiments.statistics import mean_interval, slope_interval
 
 if TYPE_CHECKING:
@@ -101,14 +99,14 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
     return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
 
-def save_csv(frame: "pd.DataFrame", path: Path) -> None:
+def as_csv(frame: "pd.DataFrame") -> bytes:
     """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
     safe = frame.map(
         lambda x: (
             f"'{x}" if isinstance(x, str) and x.lstrip().startswith(("=", "+", "-", "@")) else x
         )
     )
-    write_output(path, safe.to_csv(index=False, lineterminator="\n").encode())
+    return safe.to_csv(index=False, lineterminator="\n").encode()
 
 
 def _finals(data: "xr.Dataset", of: str | None) -> _Finals:

@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from uccrl_jax.experiments.files import is_as_written
 from uccrl_jax.experiments.manifest import FORMAT_VERSION
 from uccrl_jax.experiments.table import Part
 
@@ -16,14 +17,14 @@ if TYPE_CHECKING:
 
 
 class UnreadableError(ValueError):
-    """The file is not netCDF, or has been cut short."""
+    """The file is not netCDF, or is not as it was written."""
 
 
-def write(data: "xr.Dataset", manifest: dict[str, Any], file: BinaryIO) -> None:
+def encoded(data: "xr.Dataset", manifest: dict[str, Any]) -> bytes:
     marks = {"format_version": FORMAT_VERSION, "experiment": _identity(manifest)}
     data = data.drop_vars("state", errors="ignore").assign_attrs(marks)
     # Built in memory, since HDF5 does not survive a write that fails.
-    file.write(data.to_netcdf(engine="h5netcdf"))
+    return cast(bytes, data.to_netcdf(engine="h5netcdf"))
 
 
 def read(path: Path) -> "xr.Dataset":
@@ -40,6 +41,8 @@ def check_version(path: Path, version: int) -> None:
 
 def other_seeds(path: Path, manifest: dict[str, Any], held: dict[str, list[Any]]) -> list[Part]:
     """The results in the file, for the seeds that are not in the arrays `held` for each key."""
+    if is_as_written(path) is False:  # HDF5 has no checksums, and can hang on a damaged file
+        raise UnreadableError
     with _opened(path) as data:
         axes, attrs, points = manifest["axes"], dict(data.attrs), manifest["points"]
         is_ours = attrs.pop("experiment", _identity(manifest)) == _identity(manifest)

@@ -16,7 +16,7 @@ import numpy as np
 
 from uccrl_jax.experiments import locks, results
 from uccrl_jax.experiments.encoding import from_json, to_json
-from uccrl_jax.experiments.files import remove_unfinished, whole_file
+from uccrl_jax.experiments.files import record, remove_unfinished, whole_file
 from uccrl_jax.experiments.manifest import FORMAT_VERSION, difference, upgraded
 from uccrl_jax.experiments.table import Part
 
@@ -120,7 +120,7 @@ def read_finished(
 
 def _set_aside(path: Path, outcome: str) -> None:
     aside = path.rename(path.with_name(f"{path.stem}-{uuid.uuid4().hex[:8]}.damaged"))
-    message = f"{path} is damaged: it is set aside as {aside.name}, and {outcome}"
+    message = f"{path} is damaged, or was edited: it is set aside as {aside.name}, and {outcome}"
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
@@ -146,7 +146,8 @@ def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
 
 def save(data: "xr.Dataset", manifest: dict[str, Any], folder: Path) -> None:
     with saved_file(folder / RESULTS) as file:
-        results.write(data, manifest, file)
+        file.write(contents := results.encoded(data, manifest))
+        record(folder / RESULTS, contents)
 
 
 def load(path: PathLike) -> "xr.Dataset":

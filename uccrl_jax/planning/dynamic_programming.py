@@ -33,13 +33,15 @@ def discounted(
 
     def unsettled(carry: Any) -> jax.Array:
         _, values, change = carry
-        return change > jnp.maximum(tol * (1 - discount), RESOLUTION / 4 * jnp.abs(values).max())
+        # Each value by its own size, or one huge penalty would end the rest too soon.
+        size = jnp.maximum(jnp.abs(values), jnp.median(jnp.abs(values)))
+        return (change > jnp.maximum(tol * (1 - discount), RESOLUTION / 4 * size)).any()
 
     def sweep(carry: Any) -> Any:
         count, values, _ = carry
         better = backup(values)
-        return count + 1, better, jnp.abs(better - values).max()
+        return count + 1, better, jnp.abs(better - values)
 
-    first = jnp.int32(0), start, jnp.float32(math.inf)
+    first = jnp.int32(0), start, jnp.full_like(start, math.inf)
     last = lax.while_loop(lambda carry: unsettled(carry) & (carry[0] < max_iter), sweep, first)
-    return last[1], ~unsettled(last) & ~jnp.isnan(last[2])
+    return last[1], ~unsettled(last) & ~jnp.isnan(last[2]).any()

@@ -1,12 +1,13 @@
-"""The optimal gain and span of a finite model, in float64 on the host.
+"""The optimal gain and span of finite models, in float64 on the host.
 
 Policy iteration with a discount of 1 − ε needs no assumption on the chains: walls, traps and slow
 mixing are all the same to it. With R = ε(εI − (P − I))⁻¹, a policy's Rr is its gain plus ε times
 its bias and so on, and each further product with R shrinks the rest by ε times the mixing time.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,50 +20,87 @@ _SAME_GAIN = 1e-6
 
 
 class Optimum(NamedTuple):
-    gain: float  # from the start
-    error: float  # an estimate, which matters only if mixing takes some 10^8 steps
-    span: float  # of the bias, over the states that can be reached; NaN if their gains differ
+    """One entry for each model."""
+
+    gain: np.ndarray  # from the start
+    error: np.ndarray  # an estimate, which matters only if mixing takes some 10^8 steps
+    span: np.ndarray  # of the bias, over the states that can be reached; NaN if their gains differ
+
+
+class _Moves(NamedTuple):
+    """The transitions that can happen. A row is a state, or a state and an action."""
+
+    row: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    mass: np.ndarray
+
+    def drift(self, values: np.ndarray) -> np.ndarray:
+        """E v(s') − v(s) for each row, from differences, which lose less to rounding."""
+        return np.bincount(self.row, self.mass * (values[self.target] - values[self.source]))
 
 
 def solve(transitions: np.ndarray, rewards: np.ndarray, start: int) -> Optimum:
-    """For tables [S, A, S] and [S, A]. All is NaN if they hold one."""
-    from scipy import sparse
+    """For tables [..., S, A, S] and [..., S, A]. A model with a NaN in it gets NaN.
 
-    if np.isnan(transitions).any() or np.isnan(rewards).any():
-        return Optimum(np.nan, np.nan, np.nan)
-    graph = sparse.csr_array(transitions.any(axis=1))
-    reached = sparse.csgraph.breadth_first_order(graph, start, return_predecessors=False)
-    size, actions = len(reached), rewards.shape[1]  # the start is now state 0
-    pairs = (reached[:, None] * actions + np.arange(actions)).ravel()
-    masses = sparse.csr_array(transitions.reshape(-1, len(rewards)))[pairs][:, reached]
-    masses = masses.astype(np.float64)
-    masses = sparse.diags_array(1 / masses.sum(axis=1)) @ masses
-    paid = rewards[reached].astype(np.float64)
+    A batch is solved as one model whose parts never meet.
+    """
+    *batch, size, actions = rewards.shape
+    is_bad = np.isnan(transitions).any(axis=(-1, -2, -3)) | np.isnan(rewards).any(axis=(-1, -2))
+    if is_bad.any():
+        transitions = np.where(is_bad[..., None, None, None], 1, transitions)
+        rewards = np.where(is_bad[..., None, None], 0, rewards)
+    starts = np.arange(is_bad.size) * size + start
+    reached, moves = _reachable(transitions.reshape(-1, actions, size), starts)
+    paid, model = rewards.reshape(-1, actions)[reached].astype(np.float64), reached // size
+    starts, firsts = np.searchsorted(reached, starts), np.searchsorted(model, np.unique(model))
 
-    states, policy, level = np.arange(size), paid.argmax(axis=1), paid[0].max()
-    drift, tried = _drift(masses, states.repeat(actions)), set()
+    states, policy, level = np.arange(len(paid)), paid.argmax(axis=1), paid[starts].max(axis=1)
+    tried = set()
     while policy.tobytes() not in tried:  # rounding could make equally good policies take turns
         tried.add(policy.tobytes())
-        discounted = _resolvent(masses[states * actions + policy])
+        is_played = moves.row % actions == policy[moves.source]
+        discounted = _resolvent(_Moves(*(x[is_played] for x in (moves.source, *moves[1:]))))
         # Values are counted from the start's gain, so that they stay of the size of the bias.
-        level += EPSILON * discounted(paid[states, policy] - level)[0]
-        values = discounted(paid[states, policy] - level)
-        policy = _improved(policy, paid - level, values, drift)
+        level += EPSILON * discounted(paid[states, policy] - level[model])[starts]
+        values = discounted(paid[states, policy] - level[model])
+        policy = _improved(policy, paid - level[model, None], values, moves)
+
+    def spread(x: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(x, firsts) - np.minimum.reduceat(x, firsts)
 
     near = EPSILON * discounted(EPSILON * values)
     gains = EPSILON * discounted(near)
     error = abs(gains - near)
-    is_level = np.ptp(gains) <= _SAME_GAIN * np.ptp(paid[states, policy]) + 2 * error.max()
-    return Optimum(level + gains[0], error[0], np.ptp(values) if is_level else np.nan)
+    slack = _SAME_GAIN * spread(paid[states, policy]) + 2 * np.maximum.reduceat(error, firsts)
+    span = np.where(spread(gains) <= slack, spread(values), np.nan)
+    found = level + gains[starts], error[starts], span
+    return Optimum(*(np.where(is_bad, np.nan, x.reshape(batch)) for x in found))
+
+
+def _reachable(transitions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, _Moves]:
+    """The states that the starts lead to, ascending, and their moves, numbered among them."""
+    from scipy import sparse
+
+    (count, actions, size), (source, action, column) = transitions.shape, transitions.nonzero()
+    target, mass = source - source % size + column, transitions[source, action, column]
+    graph = sparse.csr_matrix((mass, (source, target)), (count, count))
+    is_reached = np.isfinite(sparse.csgraph.dijkstra(graph, indices=starts, min_only=True))
+    kept, number = is_reached[source], is_reached.cumsum() - 1
+    source, target, mass = number[source[kept]], number[target[kept]], mass[kept].astype(np.float64)
+    row = source * actions + action[kept]
+    return np.flatnonzero(is_reached), _Moves(
+        row, source, target, mass / np.bincount(row, mass)[row]
+    )
 
 
 def _improved(
-    policy: np.ndarray, rewards: np.ndarray, values: np.ndarray, drift: Callable[..., np.ndarray]
+    policy: np.ndarray, rewards: np.ndarray, values: np.ndarray, moves: _Moves
 ) -> np.ndarray:
     """It looks some steps ahead, or along a chain only one state would change at a time."""
     states = np.arange(len(policy))
     for _ in range(_LOOKAHEAD):
-        q = rewards + drift(values).reshape(rewards.shape)
+        q = rewards + moves.drift(values).reshape(rewards.shape)
         kept = q[states, policy]
         is_better = q.max(axis=1) > kept + _TIE * (abs(values) + abs(kept))
         if not is_better.any():
@@ -72,32 +110,23 @@ def _improved(
     return policy
 
 
-def _drift(masses: Any, sources: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """v ↦ E v(s') − v(s) for each row, from differences, which lose less to rounding."""
-    entries = masses.tocoo()
-    origin = sources[entries.row]
-    return lambda v: np.bincount(entries.row, entries.data * (v[entries.col] - v[origin]))
-
-
-def _resolvent(masses: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """r ↦ v with εv − (P − I)v = r, for one policy's masses [S, S]."""
+def _resolvent(chain: _Moves) -> Callable[[np.ndarray], np.ndarray]:
+    """r ↦ v with εv − (P − I)v = r, for one policy's moves."""
     from scipy import linalg, sparse
     from scipy.sparse.linalg import splu
 
-    size = masses.shape[0]
+    size = chain.source[-1] + 1
+    masses = sparse.csc_array((chain.mass, (chain.source, chain.target)), (size, size))
     matrix = sparse.csc_array((1 + EPSILON) * sparse.eye_array(size) - masses)
-    drift = _drift(masses, np.arange(size))
-    factors = linalg.lu_factor(matrix.toarray()) if matrix.nnz > size**2 / 16 else splu(matrix)
+    if matrix.nnz > size**2 / 16:
+        inverse = functools.partial(linalg.lu_solve, linalg.lu_factor(matrix.toarray()))
+    else:
+        inverse = splu(matrix).solve
 
     def refined(rewards: np.ndarray) -> np.ndarray:
         values = np.zeros(size)
         for _ in range(4):  # the matrix is nearly singular, so each pass gains only five digits
-            left = rewards + drift(values) - EPSILON * values
-            values += (
-                linalg.lu_solve(factors, left)
-                if isinstance(factors, tuple)
-                else factors.solve(left)
-            )
+            values += inverse(rewards + chain.drift(values) - EPSILON * values)
         return values
 
     return refined

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from uccrl_jax.experiments.plots import COLOURS, save_figure
-from uccrl_jax.experiments.reports import save_csv
+from uccrl_jax.experiments.outputs import write_outputs
+from uccrl_jax.experiments.plots import COLOURS, rendered
+from uccrl_jax.experiments.reports import as_csv
 from uccrl_jax.experiments.statistics import Interval
 
 if TYPE_CHECKING:
@@ -75,8 +76,9 @@ def save(chart: Chart, stem: Path, quick: bool) -> list[Path]:
 
     paths = paths_of(stem)
     with rc_context(_STYLE):
-        save_figure(draw(chart, quick), *paths[:2])
-    save_csv(table(chart), paths[2])
+        figure = draw(chart, quick)
+        pictures = {path: rendered(figure, path) for path in paths[:2]}
+    write_outputs(pictures | {paths[2]: as_csv(table(chart))})
     return paths
 
 
