@@ -1,10 +1,18 @@
 #!/usr/bin/env bash
-# Install, then run the tests.
+# Install, then run the quick tests, or with --all every one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+if [ "${1:---all}" != --all ]; then
+    echo "usage: scripts/test.sh [--all]" >&2
+    exit 2
+fi
 bash scripts/install.sh "[dev,gymnasium,gymnax,slurm]"
 pytest=(.venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal)
 # The tests mostly compile. All but those of the machine code itself use XLA's quicker compiler.
-"${pytest[@]}" -m rounding
-UCCRL_QUICK_COMPILER=1 "${pytest[@]}" -m "not rounding"
+if [ $# -eq 0 ]; then
+    UCCRL_QUICK_COMPILER=1 "${pytest[@]}" -m "not rounding and not slow"
+else
+    "${pytest[@]}" -m rounding
+    UCCRL_QUICK_COMPILER=1 "${pytest[@]}" -m "not rounding"
+fi

@@ -27,6 +27,7 @@ def check(name, thing):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_numbers_change_only_with_the_revision(name):
     check(name, CASES[name])
 

@@ -86,6 +86,7 @@ def test_kde_and_kernels():
     check(density, good, [*changes, ("tilt", 1), ("weight", 3)])
 
 
+@pytest.mark.slow
 def test_specs_and_certified_gains():
     def started(span, constant):
         spec = uj.make_spec(
@@ -130,6 +131,7 @@ class Episodic(uj.UCBVI, kw_only=True):
 
 @pytest.mark.parametrize("schedule", [*SCHEDULES, "step by step"])
 @pytest.mark.parametrize("kind", [Continuing, Episodic])
+@pytest.mark.slow
 def test_an_action_that_the_problem_lacks_or_a_due_that_stays_fails_the_run(kind, schedule):
     env = walk(horizon=5 if kind.is_episodic else None)
 

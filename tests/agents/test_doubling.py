@@ -6,6 +6,8 @@ import uccrl_jax as uj
 from tests import numpy_reference as plain
 from tests.helpers import assert_same_bits
 
+pytestmark = pytest.mark.slow
+
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 
 

@@ -8,6 +8,8 @@ import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, reference, riverswim
 from tests.problems import QUICK, SLOW, lattice_river
 
+pytestmark = pytest.mark.slow
+
 
 def many(agent, env, seeds, steps, **options):
     return jax.vmap(lambda k: uj.run(agent, env, k, steps, schedule="blocks", **options))(

@@ -9,6 +9,8 @@ from jax.tree_util import Partial
 
 import uccrl_jax as uj
 
+pytestmark = pytest.mark.slow
+
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 CHECKPOINTS = [1]
 while CHECKPOINTS[-1] < 10**9:

@@ -91,6 +91,7 @@ def test_options_that_would_break_a_job_are_refused(submit, tmp_path, option, me
     assert not (tmp_path / "bin" / "sbatch.log").exists()
 
 
+@pytest.mark.slow
 def test_a_pre_empted_job_saves_and_is_queued_again(submit, tmp_path):
     def wait_until(condition):
         deadline = time.monotonic() + 120
@@ -134,6 +135,7 @@ def test_local_jobs_share_out_the_gpus(visible, jobs, each, expected, monkeypatc
     assert cluster.share_gpus(jobs, each) == expected
 
 
+@pytest.mark.slow
 def test_a_local_job_sees_its_own_gpu(tmp_path, monkeypatch):
     def task(index):
         (tmp_path / str(index)).write_text(os.environ["CUDA_VISIBLE_DEVICES"])

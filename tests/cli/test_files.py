@@ -80,6 +80,7 @@ def test_one_device_gives_the_same_results(lab):
     xr.testing.assert_equal(uj.sweep(agents, uj.envs.CosineTilt(), 5, 300_000), uj.load(lab[1]))
 
 
+@pytest.mark.slow
 def test_local_jobs_merge_to_the_same_results(lab, tmp_path):
     pytest.importorskip("submitit")
     words = ["submit", lab[0], "--jobs", "2", "--cluster", "local", "--wait", "--out", tmp_path]

@@ -92,6 +92,10 @@ def test_masses_that_read_a_changed_array_are_refused():
 GENERATOR, COUNTER = np.random.default_rng(0), itertools.count()
 
 
+def rare_event():
+    return float(GENERATOR.random() < 0.1)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "jitted"])
 @pytest.mark.parametrize(
     "step",
@@ -102,7 +106,8 @@ GENERATOR, COUNTER = np.random.default_rng(0), itertools.count()
         lambda z, s, a: (s, float(GENERATOR.integers(2))),
         lambda z, s, a: (s + np.random.default_rng().random(1, np.float32), 0.5),
         lambda z, s, a: (s, 1 / (1 + next(COUNTER))),
-        lambda z, s, a: (s, (lambda: float(GENERATOR.random() < 0.1))()),
+        lambda z, s, a: (s, rare_event()),
+        lambda z, s, a, g=GENERATOR: (s, float(g.random() < 0.1)),
         functools.partial(lambda g, z, s, a: (s, float(g.random() < 0.1)), GENERATOR),
     ],
 )
@@ -112,10 +117,11 @@ def test_a_draw_that_would_be_frozen_is_refused(step, wrap):
         walk(step=wrap(step))
 
 
+@pytest.mark.slow
 def test_a_draw_in_a_subclass_or_a_radius_is_refused():
     class Drawing(uj.envs.CosineTilt):
         def step(self, noise, state, action, t=0):
-            return state, jnp.float32(np.random.rand())
+            return state, jnp.float32(rare_event())
 
     np.random.seed(0)
     drawing = uj.UCCRL(cells=2, radius=lambda context: (float(np.random.rand() < 0.1), 1.0))
@@ -206,6 +212,7 @@ def test_signatures_tell_apart_what_prints_the_same():
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it counts Linux's memory maps")
+@pytest.mark.slow
 def test_old_programs_are_freed(monkeypatch):
     def maps():
         gc.collect()

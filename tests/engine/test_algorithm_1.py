@@ -12,6 +12,8 @@ from tests import numpy_reference as plain
 from tests.helpers import SCHEDULES, keys, member
 from uccrl_jax.core.random import key_at, uniform_table
 
+pytestmark = pytest.mark.slow
+
 STEPS, SEEDS, CELLS, BINS, DELTA, SPAN = 7000, 3, 6, 48, 0.05, 1.5
 L_R, L_S, L_KAPPA = 0.5, 0.6, 30.0
 # Small scales, so that the estimates decide the actions within a few thousand steps.

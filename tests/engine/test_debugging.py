@@ -15,6 +15,7 @@ AGENT, KEY = uj.UCCRL(cells=2), jax.random.key(0)
 
 
 @pytest.mark.parametrize(("agent", "horizon"), [(AGENT, None), (uj.UCBVI(cells=2), 5)])
+@pytest.mark.slow
 def test_without_jit_step_sees_numbers_and_the_results_are_the_same(agent, horizon):
     def step(z, s, a):
         if not isinstance(s, jax.core.Tracer):
@@ -69,6 +70,7 @@ def stay(z, s, a):
 
 
 @pytest.mark.parametrize("mode", [jax.disable_jit, jax.debug_nans, jax.debug_infs])
+@pytest.mark.slow
 def test_every_other_function_works_in_each_mode(mode):
     def found():
         river = riverswim()

@@ -7,6 +7,8 @@ from tests import numpy_reference as plain
 from tests.helpers import assert_same_bits, walk
 from tests.problems import QUICK
 
+pytestmark = pytest.mark.slow
+
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 
 

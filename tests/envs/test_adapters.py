@@ -211,6 +211,7 @@ def test_a_gymnax_environment_can_be_copied_and_pickled():
         assert (twin.reset(KEY).obs == env.reset(KEY).obs).all()
 
 
+@pytest.mark.slow
 def test_a_batch_of_cartpoles():
     def total(env):
         return uj.run(uj.UCCRL(cells=1), env, KEY, 500, record=1, schedule="blocks").reward[0]

@@ -91,6 +91,7 @@ def cube():
     )
 
 
+@pytest.mark.slow
 def test_the_estimate_is_far_better_than_the_centres_of_cells(cube):
     """Those are off by 2·10^-3 on the cube, 1.5·10^-3 on the tilt and 4·10^-2 on the walk."""
     assert cube.optimal_gain == pytest.approx(31 / 80, abs=5e-6)
@@ -100,6 +101,7 @@ def test_the_estimate_is_far_better_than_the_centres_of_cells(cube):
     assert uj.certified_gain(clipped, 32).gain == pytest.approx(QUICK.gain(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_every_interval_allows_for_the_error_of_the_gain(cube):
     agents = {"a": uj.KernelUCRL(cells=(4, 1, 1)), "b": uj.KernelUCRL(cells=(4, 1, 1), scale=2)}
     data = uj.sweep(agents, cube, 8, 10_000)

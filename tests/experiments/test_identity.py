@@ -37,6 +37,7 @@ def test_a_grid_over_callbacks_runs_each(callback):
     np.testing.assert_allclose(data.reward.values.ravel(), [10, 50, 90], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_callbacks_in_a_radius_are_told_apart():
     def learner(width):
         def radius(context):
@@ -99,6 +100,7 @@ class Periodic(uj.UCCRL, kw_only=True):
         return PeriodicLearner(self, spec, self.histogram_grid)
 
 
+@pytest.mark.slow
 def test_a_setting_that_only_due_reads():
     data = uj.sweep(Periodic(cells=1), TILT, 1, 100, grid={"agent.period": [10, 25]}, record=1)
     assert data.episodes.values.ravel().tolist() == [9, 3]
@@ -136,6 +138,7 @@ def test_an_edit_to_the_package_makes_another_experiment(owner, method, edit, mo
 @pytest.mark.parametrize(
     ("mode", "value"), [(jax.threefry_partitionable, False), (jax.default_prng_impl, "rbg")]
 )
+@pytest.mark.slow
 def test_options_that_change_what_a_seed_means(mode, value, tmp_path):
     usual = uj.sweep(AGENT, TILT, 1, 1000, out=tmp_path)
     with mode(value):

@@ -164,6 +164,7 @@ def no_flock(request, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 0.5)
 
 
+@pytest.mark.slow
 def test_without_flock_a_sweep_runs_and_keeps_others_out(no_flock, whole, tmp_path):
     sweep(tmp_path, 18)
     xr.testing.assert_equal(uj.load(tmp_path), whole)

@@ -34,6 +34,7 @@ def test_results_load_unchanged(folders, name):
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     agent, env, options = EXPERIMENTS[name]
     finished, work = uj.load(folders / f"{name}-finished.nc"), []

@@ -52,6 +52,7 @@ def test_other_seeds_and_leaves_do_not_compile(data):
     assert not seen
 
 
+@pytest.mark.slow
 def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_path):
     monkeypatch.setattr(batches, "schedule_for", lambda device: "lanes")
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])

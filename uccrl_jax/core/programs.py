@@ -85,7 +85,7 @@ class Compiled(Generic[Arguments, Output]):
         code = read()
         if (outline, code) in _programs:
             return code
-        return steady("a function or method of yours", read, code[0])
+        return steady("a function or method of yours", read, code[0], args)
 
 
 def compiled(

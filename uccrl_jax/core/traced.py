@@ -92,7 +92,7 @@ def trace(name: str, function: Any, *args: Any, then: Callable[[Any], Any] | Non
             return _trace(name, source, args)
 
     found = _trace(name, source, args)
-    again = steady(name, afresh, found[0])
+    again = steady(name, afresh, found[0], function)
     if not again[0].reads_like(found[0]) or _shares_arrays(found[1], again[1]):
         found = again
     read, closed, shapes = found
