@@ -19,7 +19,6 @@ FORMAT_VERSION = 2
 MAX_VALUES = 2**28
 """Points × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
 
-
 _UNNAMED = "unnamed-"
 _SEEDING = {
     "jax_default_prng_impl": "threefry2x32",
@@ -83,9 +82,14 @@ def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True)
     if old["version"] != new["version"]:
         return _other_version(old["version"], new["version"])
     for was, now in zip(old["points"], new["points"], strict=True):
-        is_comparable = old["traced_by"] == new["traced_by"]
-        if reason := _difference(was, now, functions) or _other_code(was, now, is_comparable):
+        if reason := _revised(was, now) or _difference(was, now, functions):
             return reason
+        # Between releases only revisions tell whether numbers have changed. Within one, code does.
+        if old["traced_by"] == new["traced_by"] and not _is_same_code(was["code"], now["code"]):
+            names = _names(now)
+            return "the package's code for {learner} or {environment} has been edited".format(
+                **names
+            )
     return None
 
 
@@ -97,15 +101,16 @@ def _other_version(old: str | None, new: str | None) -> str:
     return f'its callbacks count as others unless you give version="{old}"'
 
 
-def _other_code(was: dict[str, Any], now: dict[str, Any], is_comparable: bool) -> str | None:
-    """Between releases only revisions tell whether numbers have changed. Within one, code does."""
-    names = {"learner": now["settings"]["learner"], "environment": now["environment"]}
-    for part, old in was["revisions"].items():
-        if (new := now["revisions"][part]) != old:
-            return f"the numbers of {names[part]} have changed, from revision {old} to {new}"
-    if is_comparable and not _is_same_code(was["code"], now["code"]):
-        return "the package's code for {learner} or {environment} has been edited".format(**names)
+def _revised(was: dict[str, Any], now: dict[str, Any]) -> str | None:
+    for part, name in _names(now).items():
+        old, new = was["revisions"][part], now["revisions"][part]
+        if old != new and name == _names(was)[part]:
+            return f"the numbers of {name} have changed, from revision {old} to {new}"
     return None
+
+
+def _names(point: dict[str, Any]) -> dict[str, str]:
+    return {"learner": point["settings"]["learner"], "environment": point["environment"]}
 
 
 def _is_same_code(old: dict[str, Any], new: dict[str, Any]) -> bool:
