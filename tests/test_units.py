@@ -54,6 +54,20 @@ def test_extended_value_iteration(offset, unit):
     assert float(plan.bias.max()) == pytest.approx(unit * river.span, rel=1e-4, abs=0)
 
 
+@pytest.mark.parametrize("radius", [0, 0.1])
+def test_extended_value_iteration_with_a_huge_penalty_that_is_never_paid(radius):
+    river = riverswim()
+    p, r = (
+        np.pad(river.transitions, [(0, 1), (0, 0), (0, 1)]),
+        np.pad(river.rewards, [(0, 1), (0, 0)]),
+    )
+    p[6, :, 0], r[6] = 1, -1e5
+    plan = uj.extended_value_iteration(r, p, 0, radius)
+    without = uj.extended_value_iteration(river.rewards, river.transitions, 0, radius)
+    assert (plan.converged, plan.policy[:6].tolist()) == (True, [1] * 6)
+    assert float(plan.gain) == pytest.approx(float(without.gain), abs=1e-5)
+
+
 def far_from_zero(**declared):
     """It pays 20 more in exactly 603 of every 2,000 steps."""
 

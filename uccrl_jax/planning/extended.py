@@ -24,7 +24,7 @@ def extended_value_iteration(
     *,
     max_span: Scalar = math.inf,
     max_reward: Scalar = 1.0,
-    tol: Scalar = None,
+    tol: Scalar = 0.0,
     max_iter: int = 100_000,
 ) -> Plan:
     """Find the highest gain among the models near an estimate, and a policy that earns it.
@@ -36,8 +36,8 @@ def extended_value_iteration(
         transition_radius: [S, A], or one number; in the L1 norm, where 2 allows anything.
         max_span: a bound on the span of the bias.
         max_reward: optimistic rewards are capped here.
-        tol: the gain is within tol/2. By default it is 10^-6 of the range of the states' best
-            rewards. It is raised to what float32 can resolve.
+        tol: the gain is within tol/2. It is raised to what float32 can resolve, which is the
+            default: about 10^-6 of a typical state's distance from the best in bias.
         max_iter: after this many sweeps the result has `converged` False.
 
     Bad values are an error. Under `jit` they give a gain of NaN, and -1 for every action.
@@ -62,7 +62,7 @@ def extended_value_iteration(
         radius,
         checks.number("max_span", max_span, "(0, inf]"),
         cap,
-        None if tol is None else checks.number("tol", tol, "[0, inf)"),
+        checks.number("tol", tol, "[0, inf)"),
         checks.integer("max_iter", max_iter),
         valid,
     )
@@ -128,7 +128,7 @@ def _solve(
     max_iter: Scalar,
     valid: jax.Array,
 ) -> Plan:
-    for setting in (reward_radius, radius, max_span, 0.0 if tol is None else tol):
+    for setting in (reward_radius, radius, max_span, tol):
         valid &= ~jnp.isnan(setting).any()
     # Rewards far from 0 would use up float32's digits, so they are counted from near the best.
     best = jnp.minimum(rewards + reward_radius, max_reward).max(axis=1)
@@ -137,9 +137,10 @@ def _solve(
     plan = value_iteration(
         optimistic_backup(jnp.where(valid, rewards, math.nan), transitions, radius),
         jnp.zeros(len(rewards), jnp.float32),
-        tol=1e-6 * jnp.ptp(best) if tol is None else tol,
+        tol=tol,
         max_iter=max_iter,
         max_span=max_span,
+        by_state=True,
     )
     return plan._replace(
         gain=level + plan.gain,

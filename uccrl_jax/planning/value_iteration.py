@@ -47,30 +47,46 @@ def value_iteration(
     max_span: Scalar = math.inf,
     anchor: jax.Array | None = None,
     priority: jax.Array | None = None,
+    by_state: bool = False,
 ) -> Plan:
     """Iterate T_H v = min(Tv, min Tv + H) (Fruit et al., 2018) until span(T_H v − v) ≤ tol.
 
     With `anchor` [S], a distribution over states, H counts from the mean of Tv and not its least.
     Among tied actions the policy takes the one of highest `priority` [S, A], or the first.
+    With `by_state`, each value is resolved by its own size, so that one state far below the rest
+    does not use up their digits. That costs a sort in each sweep.
     """
+
+    def bracket(change: jax.Array, best: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The least and the greatest change that rounding cannot explain."""
+        slack = RESOLUTION * jnp.maximum(jnp.abs(best), jnp.median(jnp.abs(best)))
+        return (change + slack).min(), (change - slack).max()
 
     def sweep(last: _Sweep) -> _Sweep:
         values = last.values + DAMPING * last.change
-        values -= values.min()
+        values -= values.max() if by_state else values.min()
         q = backup(values)
         best = q.max(axis=1)
         base = best.min() if anchor is None else (anchor * best).sum()
         best = jnp.minimum(best, base + max_span)
         change = best - values
+        if by_state:
+            low, high = bracket(change, best)
+            return _Sweep(last.number + 1, values, q, change, high - low - tol)
         reachable = jnp.maximum(tol, RESOLUTION * jnp.abs(best).max())
         return _Sweep(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
 
     q = jnp.zeros_like(jax.eval_shape(backup, start))
     first = _Sweep(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
     last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), sweep, first)
+    if by_state:
+        low, high = bracket(last.change, last.values + last.change)
+        gain, bias = (low + high) / 2, last.values - last.values.min()
+    else:
+        gain, bias = (last.change.max() + last.change.min()) / 2, last.values
     return Plan(
-        gain=(last.change.max() + last.change.min()) / 2,
-        bias=last.values,
+        gain=gain,
+        bias=bias,
         policy=greedy(last.q, priority),
         converged=last.error <= 0,
         iterations=last.number,
