@@ -158,9 +158,11 @@ def report(
         )
     for title, frame in tables.values():  # first, since the folder may be read-only
         output.show(frame, title)
-    frames = {_beside(folder, f"{name}.csv"): frame for name, (_, frame) in tables.items()}
-    write_outputs({path: reports.as_csv(frame) for path, frame in frames.items()})
-    for path in frames:
+    files = {
+        _beside(folder, f"{name}.csv"): reports.as_csv(frame) for name, (_, frame) in tables.items()
+    }
+    write_outputs(files)
+    for path in files:
         typer.echo(f"Wrote {path}")
 
 

@@ -19,6 +19,7 @@ from uccrl_jax.core.pytree import namespace, select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning
+from uccrl_jax.engine.advance import ready
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box, Spec
@@ -45,7 +46,7 @@ def init(
         raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
     reread_user_code()
-    problem = env if isinstance(env, Spec) else env.without_masses().solved()
+    problem = env if isinstance(env, Spec) else ready(env, diagnostics=False)
     return _init(agent, problem, learning.typed_key(key), total)
 
 
