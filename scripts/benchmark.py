@@ -25,9 +25,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
-from uccrl_jax.engine import lanes
 from uccrl_jax.engine.advance import SCHEDULES
-from uccrl_jax.engine.play import Play
+from uccrl_jax.engine.rollout import Play
+from uccrl_jax.engine.schedules import lanes
 
 ROOT = Path(__file__).parents[1]
 TOOLS, RIVER = ROOT / "runs" / "benchmark", ROOT / "tests" / "data" / "riverswim6.json"

@@ -3,7 +3,7 @@
 import numpy as np
 
 import uccrl_jax as uj
-from uccrl_jax.experiments.statistics import mean_interval
+from uccrl_jax.analysis.statistics import mean_interval
 
 FOLDED = uj.envs.TwinRooms.folded_metric
 LEARNERS = {

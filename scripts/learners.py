@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import uccrl_jax as uj
-from uccrl_jax.experiments.figures.regret import LEARNERS
+from uccrl_jax.figures.regret import LEARNERS
 
 SEEDS, STEPS = 32, 10**6
 BENCHMARKS = {

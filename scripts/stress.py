@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 import uccrl_jax as uj
-from uccrl_jax.experiments import storage
+from uccrl_jax.sweeps.store import storage
 
 RUN = [str(Path(sys.executable).with_name("uccrl")), "run", "--agent", "uccrl"]
 

@@ -3,7 +3,18 @@ from pathlib import Path
 
 import uccrl_jax
 
-LAYERS = ["core", "estimation", "planning", "envs", "agents", "engine", "experiments", "cli"]
+LAYERS = [
+    "core",
+    "estimation",
+    "planning",
+    "envs",
+    "agents",
+    "engine",
+    "sweeps",
+    "analysis",
+    "figures",
+    "cli",
+]
 
 
 def test_imports_point_down():

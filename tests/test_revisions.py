@@ -9,7 +9,7 @@ import pytest
 import uccrl_jax as uj
 from tests import revisions
 from tests.helpers import reference
-from uccrl_jax.agents.kernel_ucrl import PooledLearner
+from uccrl_jax.agents.average_reward.kernel_ucrl import PooledLearner
 
 CASES = revisions.cases()
 

@@ -9,8 +9,8 @@ from jax.tree_util import Partial
 import uccrl_jax as uj
 from tests.helpers import SCHEDULES, walk
 from uccrl_jax import Status
-from uccrl_jax.agents.ucbvi import GridLearner
-from uccrl_jax.agents.uccrl import HistogramLearner
+from uccrl_jax.agents.average_reward.uccrl import HistogramLearner
+from uccrl_jax.agents.finite_horizon.ucbvi import GridLearner
 
 KEY, NAN, INF = jax.random.key(0), np.nan, np.inf
 

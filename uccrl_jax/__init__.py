@@ -2,29 +2,29 @@
 
 from uccrl_jax import envs
 from uccrl_jax.agents import PSRL, UCBVI, UCCRL, UCCRLKD, KernelUCBVI, KernelUCRL, KeRNS, SCCALPlus
-from uccrl_jax.agents.kbrl import fit_kbrl, fit_kbsf
+from uccrl_jax.agents.offline.kbrl import fit_kbrl, fit_kbsf
+from uccrl_jax.analysis.inspection import plot_density, plot_policy
+from uccrl_jax.analysis.plots import plot
+from uccrl_jax.analysis.reports import compare, exponents, report
 from uccrl_jax.core import theory
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.status import Status
 from uccrl_jax.core.version import __version__
+from uccrl_jax.engine.gymnasium_loop import run_gymnasium
 from uccrl_jax.engine.policies import evaluate, policy
 from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.stepwise import act, init, update
 from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.check import check_env
-from uccrl_jax.envs.custom import make_env
+from uccrl_jax.envs.make_env import make_env
 from uccrl_jax.envs.spec import make_spec
 from uccrl_jax.estimation import kernels
 from uccrl_jax.estimation.kde import kde, select_bandwidth
-from uccrl_jax.experiments.gymnasium_loop import run_gymnasium
-from uccrl_jax.experiments.inspection import plot_density, plot_policy
-from uccrl_jax.experiments.plots import plot
-from uccrl_jax.experiments.reports import compare, exponents, report
-from uccrl_jax.experiments.shards import merge
-from uccrl_jax.experiments.storage import load
-from uccrl_jax.experiments.sweep import SweepError, sweep
 from uccrl_jax.planning.extended import extended_value_iteration
+from uccrl_jax.sweeps.store.shards import merge
+from uccrl_jax.sweeps.store.storage import load
+from uccrl_jax.sweeps.sweep import SweepError, sweep
 
 __all__ = [
     "PSRL",

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 import uccrl_jax as uj
 from tests.helpers import keys
-from uccrl_jax.agents.protocol import Transition
+from uccrl_jax.agents.base import Transition
 
 CELLS, STEPS, KEY = (4, 3), 400, keys(1)[0]
 SPEC = uj.make_spec(num_actions=2, low=[0, 0], high=[1, 1], span=1.5, smoothness=(1, 0, 2, 3, 4))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from uccrl_jax.cli import arguments, main
-from uccrl_jax.experiments import cluster
+from uccrl_jax.sweeps import clusters
 
 pytest.importorskip("submitit")
 EXPERIMENT = 'seeds = 2\nsteps = 2e9\nout = "out"\n[agent.uccrl]\ncells = 2\n'
@@ -48,7 +48,7 @@ def test_the_manuals_example_asks_for_a_gpu_and_cores(submit, tmp_path):
     assert submit("--jobs", "2", *options.split()) == 0
     script, job = queued(tmp_path)
     assert {"--gpus-per-node=1", "--cpus-per-task=4", "--time=120"} <= set(script.split())
-    assert job._timeout_countdown == cluster.REQUEUES
+    assert job._timeout_countdown == clusters.REQUEUES
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_pre_empted_job_saves_and_is_queued_again(submit, tmp_path):
 )
 def test_local_jobs_share_out_the_gpus(visible, jobs, each, expected, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert cluster.share_gpus(jobs, each) == expected
+    assert clusters.share_gpus(jobs, each) == expected
 
 
 @pytest.mark.slow
@@ -143,6 +143,6 @@ def test_a_local_job_sees_its_own_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "queue.py").write_text("raise RuntimeError('this is not the standard queue')")
-    for job in cluster.submit(task, 2, tmp_path / "logs", "local", {}):
+    for job in clusters.submit(task, 2, tmp_path / "logs", "local", {}):
         job.wait()
     assert [(tmp_path / name).read_text() for name in "12"] == ["2", "3"]

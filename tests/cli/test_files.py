@@ -12,7 +12,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from uccrl_jax.cli import experiment_file, main
-from uccrl_jax.experiments.design import first_env
+from uccrl_jax.sweeps.points import first_env
 
 UCCRL = Path(sys.executable).with_name("uccrl")
 THREE_DEVICES = {"JAX_NUM_CPU_DEVICES": "3"}

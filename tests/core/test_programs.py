@@ -17,8 +17,8 @@ from jax.tree_util import Partial
 
 import uccrl_jax as uj
 from tests.helpers import compilations, walk
-from uccrl_jax.core import programs
-from uccrl_jax.core.signature import signature
+from uccrl_jax.core.compiler import programs
+from uccrl_jax.core.compiler.signature import signature
 
 KEY, TILT = jax.random.key(0), uj.envs.CosineTilt()
 NUMBER = jax.ShapeDtypeStruct((), jnp.float32)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tests.helpers import keys
-from uccrl_jax.core.staging import split_off_draws
+from uccrl_jax.core.compiler.staging import split_off_draws
 
 
 def step(noise, state):

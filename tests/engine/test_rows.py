@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tests.helpers import assert_same_bits
-from uccrl_jax.engine.rows import Rows
+from uccrl_jax.core.compiler.rows import Rows
 
 
 def test_rows_give_back_what_they_were_given():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import uccrl_jax as uj
 from tests import numpy_reference as plain
 from uccrl_jax.estimation import radii
-from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.estimation.smoothing import smoother
 
 VISITS = np.int32([1, 2, 10, 11, 12, 999, 10**4, 10**5, 10**6, 10**8, 2**31 - 2, 2**31 - 1])

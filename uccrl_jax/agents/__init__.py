@@ -1,13 +1,13 @@
 """The learners. A new one is one file, and its name in the table below."""
 
-from uccrl_jax.agents.kernel_ucbvi import KernelUCBVI, KeRNS
-from uccrl_jax.agents.kernel_ucrl import KernelUCRL
-from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.agents.psrl import PSRL
-from uccrl_jax.agents.sccal_plus import SCCALPlus
-from uccrl_jax.agents.ucbvi import UCBVI
-from uccrl_jax.agents.uccrl import UCCRL
-from uccrl_jax.agents.uccrl_kd import UCCRLKD
+from uccrl_jax.agents.average_reward.kernel_ucrl import KernelUCRL
+from uccrl_jax.agents.average_reward.psrl import PSRL
+from uccrl_jax.agents.average_reward.sccal_plus import SCCALPlus
+from uccrl_jax.agents.average_reward.uccrl import UCCRL
+from uccrl_jax.agents.average_reward.uccrl_kd import UCCRLKD
+from uccrl_jax.agents.base import Agent
+from uccrl_jax.agents.finite_horizon.kernel_ucbvi import KernelUCBVI, KeRNS
+from uccrl_jax.agents.finite_horizon.ucbvi import UCBVI
 
 BY_NAME: dict[str, type[Agent]] = {
     "uccrl-kd": UCCRLKD,

@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from uccrl_jax import agents, envs
+from uccrl_jax.analysis import datasets, plots, reports
+from uccrl_jax.analysis.outputs import check_outputs, write_outputs
 from uccrl_jax.cli import arguments, cache, experiment_file, output, user_code
-from uccrl_jax.experiments import cluster as clusters
-from uccrl_jax.experiments import datasets, design, plots, reports, shards, storage
-from uccrl_jax.experiments.figures import BY_NAME as FIGURES
-from uccrl_jax.experiments.figures import chart
-from uccrl_jax.experiments.figures.job import Job
-from uccrl_jax.experiments.manifest import check_named, check_size
-from uccrl_jax.experiments.outputs import check_outputs, write_outputs
-from uccrl_jax.experiments.sweep import describe_failures, prepare, sweep
+from uccrl_jax.figures import BY_NAME as FIGURES
+from uccrl_jax.figures import chart
+from uccrl_jax.figures.job import Job
+from uccrl_jax.sweeps import clusters, points
+from uccrl_jax.sweeps.store import shards, storage
+from uccrl_jax.sweeps.store.manifest import check_named, check_size
+from uccrl_jax.sweeps.sweep import describe_failures, prepare, sweep
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -90,7 +91,7 @@ def submit(
     if name == "local":  # this process and the jobs may share a GPU, and JAX would take most of it
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     settings, folder = experiment_file.experiment(file, out, {})
-    seeds = len(design.seed_numbers(settings.pop("seeds")))
+    seeds = len(points.seed_numbers(settings.pop("seeds")))
     count = arguments.count("--jobs", jobs, high=seeds)
     # Refuse here what every job would. A user's own tables may round otherwise on their devices.
     description = prepare(**settings)[0]

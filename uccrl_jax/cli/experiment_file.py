@@ -10,9 +10,9 @@ from typing import Any
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, user_code
 from uccrl_jax.core.checks import MAX_SEED
-from uccrl_jax.envs.protocol import Env, spec_outline
+from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
-from uccrl_jax.experiments.design import MAX_SEEDS, changed, first_env, settings_of
+from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, settings_of
 
 KEYS = (
     "env",

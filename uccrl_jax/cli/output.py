@@ -13,8 +13,8 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from uccrl_jax.experiments import reports
-from uccrl_jax.experiments.statistics import LEVEL
+from uccrl_jax.analysis import reports
+from uccrl_jax.analysis.statistics import LEVEL
 
 if TYPE_CHECKING:
     import pandas as pd

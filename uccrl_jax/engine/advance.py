@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.agents.protocol import Agent
-from uccrl_jax.core.batching import one_by_one, opaque
-from uccrl_jax.core.programs import compiled
+from uccrl_jax.agents.base import Agent
+from uccrl_jax.core.compiler.batching import one_by_one, opaque
+from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.sums import Sum
-from uccrl_jax.engine import blocks, lanes, learning, probes
+from uccrl_jax.engine import learning, probes
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
-from uccrl_jax.engine.ledger import Ledger
-from uccrl_jax.engine.play import Play, Progress, stage
+from uccrl_jax.engine.recorder import Ledger
+from uccrl_jax.engine.rollout import Play, Progress, stage
+from uccrl_jax.engine.schedules import blocks, lanes
 from uccrl_jax.engine.state import Result, State
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
-from uccrl_jax.envs.protocol import Env
 
 SCHEDULES = {
     "auto": (blocks.play_out, lanes.play_out),

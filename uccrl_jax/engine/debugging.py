@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.core import checks, modes
-from uccrl_jax.core.batching import update_where
-from uccrl_jax.core.programs import compiled
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.batching import update_where
+from uccrl_jax.core.compiler.programs import compiled
+from uccrl_jax.core.compiler.traced import thawed
 from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.core.traced import thawed
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, result_of, set_up
 from uccrl_jax.engine.learning import Step
-from uccrl_jax.engine.play import Progress, move
+from uccrl_jax.engine.rollout import Progress, move
 from uccrl_jax.engine.state import Result, State
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.base import Env
 
 
 def advance_in_mode(state: State, env: Env, marks: Any, stop: Scalar, schedule: str) -> Result:

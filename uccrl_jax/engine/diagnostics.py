@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.agents.cells import CellLearner
-from uccrl_jax.agents.protocol import ConfidenceSet, Episode
-from uccrl_jax.envs import truth
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.agents.average_reward.base import CellLearner
+from uccrl_jax.agents.base import ConfidenceSet, Episode
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.base import Env
 
 _ROUNDING = 1e-5
 
@@ -53,7 +53,7 @@ class Auditor:
         height = rewards.high - rewards.low
         is_low = plan.gain + plan.tolerance < self.least_gain
         uncovered = jnp.int32(-1)
-        if truth.has_model(self.env):
+        if exact_model.has_model(self.env):
             uncovered = last.uncovered + (~self._covers(sets)).astype(jnp.int32)
             uncovered = jnp.where(jnp.isnan(sets.transition_radius).all(), -1, uncovered)
         return Diagnostics(
@@ -78,7 +78,7 @@ class Auditor:
         )
 
         def covers_at(offset: jax.Array) -> jax.Array:
-            masses, rewards = truth.model_at(self.env, spec, grid, offset)
+            masses, rewards = exact_model.model_at(self.env, spec, grid, offset)
             pooled = jnp.zeros_like(masses).at[..., sets.stands_for].add(masses)
             near = jnp.abs(rewards - sets.rewards) <= sets.reward_radius + _ROUNDING
             near &= jnp.abs(pooled - sets.masses).sum(axis=-1) <= sets.transition_radius + _ROUNDING

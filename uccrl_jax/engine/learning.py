@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.agents.protocol import Agent, Episode, Learner, Transition
+from uccrl_jax.agents.base import Agent, Episode, Learner, Transition
 from uccrl_jax.core import checks
-from uccrl_jax.core.batching import one_by_one
+from uccrl_jax.core.compiler.batching import one_by_one
+from uccrl_jax.core.compiler.traced import Traced
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
-from uccrl_jax.core.traced import Traced
 from uccrl_jax.engine.state import LearnerState, Streams
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Solution

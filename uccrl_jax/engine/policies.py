@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.protocol import Agent, Episode, Learner
-from uccrl_jax.core import checks, modes
-from uccrl_jax.core.programs import compiled, reread_user_code
+from uccrl_jax.agents.base import Agent, Episode, Learner
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import compiled, reread_user_code
+from uccrl_jax.core.compiler.traced import trace
 from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.status import FATAL, Status
-from uccrl_jax.core.traced import trace
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.run import run
 from uccrl_jax.engine.state import LearnerState
-from uccrl_jax.envs.protocol import Env, spec_outline
+from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.spec import Spec
 
 

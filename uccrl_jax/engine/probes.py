@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.protocol import Agent, Transition
-from uccrl_jax.core.functions import has_live_code
+from uccrl_jax.agents.base import Agent, Transition
+from uccrl_jax.core.compiler.functions import has_live_code
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.state import LearnerState, State
-from uccrl_jax.envs import truth
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.base import Env
 
 
 def whole_run(state: State, env: Env) -> list[Any]:
@@ -51,7 +51,7 @@ def first_state(agent: Agent, env: Env, steps: int) -> LearnerState:
 
 def environment(env: Env, action: jax.Array, t: jax.Array) -> list[Any]:
     key, spec = fixed_key(), env.spec
-    state, edges = env.reset(key), truth.edges(spec, (spec.num_states or 2,) * spec.dim)
+    state, edges = env.reset(key), exact_model.edges(spec, (spec.num_states or 2,) * spec.dim)
     following, reward = env.step(env.noise(key), state, action, t)
     masses = env.masses(env.observe(state), action, *edges)
     known = env.mean_reward(state, action, t), env.precise_gain, env.gain_error, env.gain_at(t)

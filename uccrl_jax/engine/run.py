@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
-from uccrl_jax.core.programs import reread_user_code
+from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning, recording
 from uccrl_jax.engine.advance import SCHEDULES, ready, schedule_for, start
 from uccrl_jax.engine.debugging import advance_in_mode
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import LearnerState, Result, State
-from uccrl_jax.envs.protocol import Env, spec_outline
+from uccrl_jax.envs.base import Env, spec_outline
 
 
 def run(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.agents.base import Agent
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import FATAL

@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.protocol import Agent
+from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
-from uccrl_jax.core.batching import one_by_one, opaque, update_where
-from uccrl_jax.core.programs import compiled, reread_user_code
+from uccrl_jax.core.compiler.batching import one_by_one, opaque, update_where
+from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import namespace, select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.advance import ready
 from uccrl_jax.engine.state import LearnerState
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Box, Spec
 
 

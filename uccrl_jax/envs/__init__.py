@@ -1,15 +1,15 @@
 """Environments: the benchmarks, finite models, and users' own problems."""
 
-from uccrl_jax.envs.bumps import Bumps
-from uccrl_jax.envs.cosine_tilt import CosineTilt
-from uccrl_jax.envs.gymnax import from_gymnax
-from uccrl_jax.envs.narrow_peak import NarrowPeak
-from uccrl_jax.envs.protocol import Env
-from uccrl_jax.envs.rooms import MovingGoal, TwinRooms
-from uccrl_jax.envs.smooth_river import SmoothRiver
+from uccrl_jax.envs.adapters.gymnax import from_gymnax
+from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.benchmarks.bumps import Bumps
+from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
+from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
+from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms
+from uccrl_jax.envs.benchmarks.smooth_river import SmoothRiver
+from uccrl_jax.envs.benchmarks.vortex import Vortex
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Tabular
-from uccrl_jax.envs.vortex import Vortex
 
 __all__ = [
     "Bumps",

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.core import checks, modes
-from uccrl_jax.core.programs import compiled, reread_user_code
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.envs import truth
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import Gain, rounding_error
-from uccrl_jax.envs.protocol import Env
-from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.certificate import Certificate, certify
 
@@ -44,7 +45,7 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
     spec = env.spec
     if spec.horizon is not None:
         raise ValueError("a certified gain is for continuing problems, but env has a horizon")
-    if not truth.has_model(env) or spec.smoothness is None:
+    if not exact_model.has_model(env) or spec.smoothness is None:
         raise ValueError(
             "a certified gain needs the environment's masses, mean_reward and smoothness"
         )
@@ -79,7 +80,7 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
 def _solve(env: Env, grid: Grid) -> tuple[jax.Array, ...]:
     """Whether each pair's model is sound, its total mass, and the scaled gain and error."""
     spec: Any = env.spec
-    masses, rewards = truth.model_at(env, spec, grid, [0.5] * spec.dim)
+    masses, rewards = exact_model.model_at(env, spec, grid, [0.5] * spec.dim)
     valid = tables.is_distribution(masses, slack=1e-6) & jnp.isfinite(rewards)
     found = certify(masses, rewards, spec.smoothness, grid.diameter)
     gain = (found.low + found.high) / 2
@@ -109,10 +110,10 @@ def _average_change(env: Env, grid: Grid, found: Certificate) -> jax.Array:
 
     # The states of a cell may be far from its centre, as when they are clipped to an edge.
     means = spread(found, [0.5] * grid.dim).mean(axis=0)
-    found = certify(*truth.model_at(env, spec, grid, means), spec.smoothness, grid.diameter)
+    found = certify(*exact_model.model_at(env, spec, grid, means), spec.smoothness, grid.diameter)
 
     def change(offset: jax.Array) -> jax.Array:
-        masses, rewards = truth.model_at(env, spec, grid, offset)
+        masses, rewards = exact_model.model_at(env, spec, grid, offset)
         return (found.occupancy * tables.advantages(masses, rewards, found.bias).max(axis=1)).sum()
 
     return lax.map(change, spread(found, means)).mean()
@@ -131,10 +132,10 @@ def _within_cells(
 
     def add(total: jax.Array, source: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         obs, action, weight = source
-        masses: Any = truth.masses_at(env, spec, fine, obs, action)
+        masses: Any = exact_model.masses_at(env, spec, fine, obs, action)
         return total + weight * jnp.maximum(masses, 0), None
 
-    sources = truth.points(spec, grid, offset), found.policy, found.occupancy
+    sources = exact_model.points(spec, grid, offset), found.policy, found.occupancy
     law, _ = lax.scan(add, jnp.zeros(fine.size, jnp.float32), sources)
     law = law.reshape(*grid.cells[: axis + 1], count, -1).swapaxes(-1, -2).reshape(-1, count)
     # What the first or last slice has over its neighbour lies on the box's edge, as after a clip.

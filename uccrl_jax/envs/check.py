@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.core import checks, modes
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.traced import trace
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import fixed_key
-from uccrl_jax.core.traced import trace
-from uccrl_jax.envs import truth
-from uccrl_jax.envs.protocol import Env
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Box, Spec
-from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 
 _RUNS = 32
@@ -104,7 +105,7 @@ def _play(env: Env, spec: Spec, grid: Grid, steps: int) -> _Samples:
             action = jnp.where(index % 2 == 0, random, index // 2 % spec.num_actions)
             following, reward = env.step(env.noise(draw), state, action, t)
             obs, mean = env.observe(state), env.mean_reward(state, action, t)
-            masses = truth.masses_at(env, spec, grid, obs, action)
+            masses = exact_model.masses_at(env, spec, grid, obs, action)
             seen = _Samples(obs, action, reward, env.arrival(following), mean, masses)
             if spec.horizon is not None:
                 fresh = env.reset(jax.random.fold_in(start, t))

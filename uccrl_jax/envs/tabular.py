@@ -11,8 +11,8 @@ from jax import lax
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import Gain
-from uccrl_jax.envs.protocol import Env
 from uccrl_jax.envs.spec import Box, Spec, check_reward_range, finite_spec
 from uccrl_jax.planning import policy_iteration, tables
 

@@ -10,13 +10,14 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from uccrl_jax.core import checks, modes
-from uccrl_jax.core.programs import compiled, reread_user_code
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.cross_validation import cross_validate
-from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.estimation.partitions import Grid
 
 MAX_POINTS = 2**24
 _CV_BINS = (1024, 128, 32, 16, 12, 8)

@@ -16,8 +16,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.core import checks, modes
-from uccrl_jax.core.functions import as_pytree, name_of
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.functions import as_pytree, name_of
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 
 __all__ = ["Kernel", "biweight", "custom", "epanechnikov", "gaussian", "legendre"]

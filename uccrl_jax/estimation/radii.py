@@ -15,7 +15,7 @@ from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.theory import PublishedTerms
-from uccrl_jax.estimation.grid import Grid
+from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.estimation.smoothing import Smoother
 
 MODES = ("tight", "certified", "paper")

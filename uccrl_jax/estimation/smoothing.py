@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.core.arrays import at
-from uccrl_jax.core.batching import on_host, one_by_one
-from uccrl_jax.core.programs import compiled
+from uccrl_jax.core.compiler.arrays import at
+from uccrl_jax.core.compiler.batching import on_host, one_by_one
+from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.quadrature import gauss
 from uccrl_jax.estimation import edges, kernels
-from uccrl_jax.estimation.grid import Grid
 from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.estimation.partitions import Grid
 
 LEVELS = 32
 _GROUP = 8

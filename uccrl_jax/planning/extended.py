@@ -9,8 +9,8 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
-from uccrl_jax.core.arrays import at
-from uccrl_jax.core.programs import compiled
+from uccrl_jax.core.compiler.arrays import at
+from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration

@@ -1,0 +1,1 @@
+"""Learners for continuing problems, which seek the best reward per step."""

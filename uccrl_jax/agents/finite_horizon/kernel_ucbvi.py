@@ -1,0 +1,198 @@
+"""Kernel-UCBVI (Domingues, Ménard, Pirotta, Kaufmann and Valko, 2020), and KeRNS, which forgets."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.agents.base import Learner
+from uccrl_jax.agents.finite_horizon import all_samples
+from uccrl_jax.agents.finite_horizon.base import (
+    EpisodicAgent,
+    EpisodicLearner,
+    Live,
+    check_model_size,
+)
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.functions import as_pytree
+from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.similarity import Similarity
+
+FORMS = ("representatives", "greedy", "theory")
+_INTERVALS = {
+    "bandwidth": "(0, inf)",
+    "min_dist": "(0, inf)",
+    "beta": "(0, inf)",
+    "forgetting": "(0, 1]",
+    "reward_lipschitz": "[0, inf)",
+    "transition_lipschitz": "[0, inf)",
+}
+
+
+class KernelUCBVI(EpisodicAgent, kw_only=True):
+    """Optimistic backward induction on a kernel-smoothed model, for finite horizons.
+
+    Attributes:
+        form: "representatives" plans in full, on states that it picks as it goes. "greedy" has
+            the same model, and backs up only where it stands. "theory" keeps every sample and
+            interpolates between them, for small runs.
+        metric: `metric(x, y)`, in the environment's units. By default it is Euclidean, after
+            scaling the box to the unit box.
+        profile: g in the weights g(dist/σ); exp(−z²/2) by default.
+        bandwidth: σ. By default half of `min_dist`, or in theory K^(-1/(2d+1)) for K episodes.
+        min_dist: a state further than this from every representative becomes one. By default
+            0.05 of the box's longest side, or 0.05^(2/d) above two dimensions.
+        max_representatives: running out of them sets `Status.OUT_OF_ROOM`.
+        beta: β, added to every sum of weights.
+        forgetting: η. A sample that is k episodes old also weighs η^k.
+        scale: multiplies the bonus's 1/√C, or in theory the whole bonus.
+        as_published: cap values at H and not at what is left, and give ties to the first action.
+        reward_lipschitz, transition_lipschitz: λ_r and λ_p, for the theory's form.
+        max_episodes: K, the episodes that the theory's form has room for; by default the run's.
+    """
+
+    form: str = static(default="representatives")
+    metric: Callable[..., Any] | None = None
+    profile: Callable[..., Any] | None = None
+    bandwidth: Scalar = None
+    min_dist: Scalar = None
+    max_representatives: int = static(default=500)
+    beta: Scalar = 0.01
+    forgetting: Scalar = None
+    reward_lipschitz: Scalar = 1.0
+    transition_lipschitz: Scalar = 1.0
+    max_episodes: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("form", self.form, FORMS)
+        self._set(
+            max_representatives=checks.integer("max_representatives", self.max_representatives)
+        )
+        if self.max_episodes is not None:
+            self._set(max_episodes=checks.integer("max_episodes", self.max_episodes))
+        for name, interval in _INTERVALS.items():
+            if getattr(self, name) is not None or name not in (
+                "bandwidth",
+                "min_dist",
+                "forgetting",
+            ):
+                self._set(**{name: checks.number(name, getattr(self, name), interval)})
+        for name in ("metric", "profile"):
+            if getattr(self, name) is not None:
+                self._set(**{name: as_pytree(name, getattr(self, name))})
+        if self.form == "greedy" and self.forgetting is not None:
+            raise ValueError('form="greedy" never raises a value, so it cannot go with forgetting')
+        if self.form == "theory" and (self.as_published or self.min_dist is not None):
+            raise ValueError('as_published and min_dist are for representatives, not form="theory"')
+
+    @property
+    def needs_total_steps(self) -> bool:
+        return self.form == "theory" and self.max_episodes is None
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        checks.unbatched(self, "scale", *_INTERVALS)
+        if self.form == "theory":
+            episodes = self.max_episodes or math.ceil(total_steps / (spec.horizon or 1))
+            all_samples.check_size(episodes, spec)
+            agent = self._replace(max_episodes=episodes)
+            bandwidth = episodes ** (-1 / (2 * spec.dim + 1)) * self._box_size(spec)
+        else:
+            check_model_size(self.max_representatives, spec, "max_representatives")
+            apart = self.min_dist
+            if apart is None:
+                apart = 0.05 ** (2 / max(spec.dim, 2)) * self._box_size(spec)
+            agent, bandwidth = self._replace(min_dist=apart), apart / 2
+        return agent._replace(bandwidth=bandwidth) if self.bandwidth is None else agent
+
+    def _box_size(self, spec: Spec) -> Scalar:
+        """The box's longest side in the metric's units, judged by a quarter of each side."""
+        if self.metric is None:
+            return np.float32(1)
+        corner = jnp.full(spec.dim, 0.125, jnp.float32)
+        along = corner[None] + jnp.eye(spec.dim, dtype=jnp.float32) / 4
+        size = 4 * self._similarity(spec).distances(corner, along).max()
+        return jnp.where(size > 0, size, 1)
+
+    def _similarity(self, spec: Spec) -> Similarity:
+        def in_own_units(x: jax.Array, y: jax.Array) -> Any:
+            assert self.metric is not None
+            return self.metric(spec.states.from_unit(x), spec.states.from_unit(y))
+
+        return Similarity(self.bandwidth, self.metric and in_own_units, self.profile)
+
+    def learner(self, spec: Spec) -> Learner:
+        similarity = self._similarity(spec)
+        if self.form == "theory":
+            return all_samples.AllSamplesLearner(self, spec, similarity)
+        return RepresentativeLearner(
+            self, spec, self.max_representatives, self.forgetting, similarity
+        )
+
+    def notes(self) -> list[str]:
+        found = [f"σ = {self.bandwidth:.3g}"]
+        found += [self.form] * (self.form != "representatives") + ["own metric"] * bool(self.metric)
+        found += [] if self.forgetting is None else [f"η = {self.forgetting!s}"]
+        return found + super().notes()
+
+
+class KeRNS(KernelUCBVI, kw_only=True):
+    """Kernel-UCBVI that forgets old samples, for problems that change."""
+
+    forgetting: Scalar = 0.9999
+
+
+class Representatives(NamedTuple):
+    states: jax.Array  # [M, d], in the unit box
+    used: jax.Array  # [] int32
+    turned_away: jax.Array  # [] int32, states that would have become one, had there been room
+
+
+@dataclasses.dataclass(frozen=True)
+class RepresentativeLearner(EpisodicLearner):
+    similarity: Similarity
+
+    def init_places(self) -> Representatives:
+        return Representatives(
+            jnp.zeros((self.size, self.spec.dim), jnp.float32), jnp.int32(0), jnp.int32(0)
+        )
+
+    def count(self, places: Representatives) -> jax.Array:
+        return places.used
+
+    def out_of_room(self, live: Live) -> jax.Array:
+        return live.places.turned_away > 0
+
+    def locate(self, places: Representatives, obs: jax.Array) -> jax.Array:
+        return jax.lax.argmin(self._distances(places, obs), 0, jnp.int32)
+
+    def settle(self, places: Representatives, obs: jax.Array) -> tuple[Representatives, jax.Array]:
+        nearest = self.locate(places, obs)
+        is_far = self._distances(places, obs)[nearest] > self.agent.min_dist
+        founds = is_far & (places.used < self.size)
+        place = jnp.where(founds, places.used, nearest)
+        states = places.states.at[place].set(jnp.where(founds, obs, places.states[place]))
+        added, refused = (x.astype(jnp.int32) for x in (founds, is_far & ~founds))
+        turned_away = jnp.minimum(places.turned_away, checks.MAX_STEPS - 1) + refused
+        return Representatives(states, places.used + added, turned_away), place
+
+    def similarities(self, places: Representatives, sources: jax.Array) -> jax.Array:
+        return self.similarity.weights(
+            self.similarity.distances(places.states[sources], places.states)
+        )
+
+    def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
+        return total / (self.agent.beta + weight)
+
+    def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
+        c = self.agent.beta + weight
+        return self.agent.scale / jnp.sqrt(c) + (1 + self.agent.beta) * most / c
+
+    def _distances(self, places: Representatives, obs: jax.Array) -> jax.Array:
+        in_use = jnp.arange(self.size, dtype=jnp.int32) < places.used
+        return jnp.where(in_use, self.similarity.distances(obs, places.states), math.inf)

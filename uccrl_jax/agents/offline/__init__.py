@@ -1,0 +1,1 @@
+"""Learners that fit a policy to a batch of transitions."""

@@ -1,0 +1,141 @@
+"""Tables of a sweep's final results. Each counts the failed seeds that it leaves out."""
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from uccrl_jax.analysis.datasets import (
+    LENGTH_DIMS,
+    MEASURES,
+    check_results,
+    measure,
+    points,
+    shared_error,
+)
+from uccrl_jax.analysis.statistics import mean_interval, slope_interval
+from uccrl_jax.core import checks
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+QUANTILES = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
+FEWEST_LENGTHS = 4
+
+
+class _Finals(NamedTuple):
+    values: "xr.DataArray"
+    ok: "xr.DataArray"
+    error: "xr.DataArray"  # that all the seeds of a point share
+
+
+def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
+    """For each point, the final value's mean with its 95% interval, and its quantiles.
+
+    `of` is "regret", "pseudo_regret" or "reward"; by default regret, if that is known. The
+    interval is widened by `error`, the bound on what the error of ρ* and rounding add to all seeds.
+    """
+
+    def row(values: np.ndarray, error: np.ndarray) -> dict[str, Any]:
+        quantiles = np.quantile(values if len(values) else [np.nan], list(QUANTILES.values()))
+        interval = _interval("mean", mean_interval(values).widened(error))
+        return interval | dict(zip(QUANTILES, quantiles, strict=True)) | {"error": float(error)}
+
+    return _tabulate(_finals(data, of), row)
+
+
+def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.DataFrame":
+    """The mean of learner a's final value less b's, paired by seed, with its 95% interval.
+
+    Both have the same ρ*, so its error cancels.
+    """
+    check_results(data)
+    finals = _finals(data.drop_vars("regret_error", errors="ignore"), of)
+    if "agent" not in data.dims:
+        raise ValueError("data has one learner selected, so there is none to compare it with")
+    labels = data.agent.values.tolist()
+    a, b = (checks.choice("agent", str(label), labels) for label in (a, b))
+    first, second = (_Finals(*(x.sel(agent=label, drop=True) for x in finals)) for label in (a, b))
+    difference = (first.values - second.values).rename(finals.values.name)
+    return _tabulate(
+        _Finals(difference, first.ok & second.ok, first.error + second.error),
+        lambda x, error: _interval("difference", mean_interval(x).widened(error)),
+    )
+
+
+def exponents(data: "xr.Dataset") -> "pd.DataFrame":
+    """How final pseudo-regret grows with T, over separate runs from a grid of four or more.
+
+    Each point has a row for the fit to all T, then one for each neighbouring pair. The slope of
+    one run's curve is another quantity, since the number of cells depends on T.
+    """
+    import pandas as pd
+
+    check_results(data)
+    dim = next((name for name in LENGTH_DIMS if data.sizes.get(name, 0) >= FEWEST_LENGTHS), None)
+    if dim is None:
+        raise ValueError(
+            f'exponents need a sweep with {FEWEST_LENGTHS} or more values of "steps" in its grid'
+        )
+    values, ok, errors = _finals(data.sortby(dim), "pseudo_regret")
+    lengths, ok = values[dim].values, ok.all(dim)
+    frames = []
+    for fit, chosen in [
+        ("all", slice(None)),
+        *(("local", slice(i, i + 2)) for i in range(len(lengths) - 1)),
+    ]:
+
+        def row(
+            x: np.ndarray, error: np.ndarray, fit: str = fit, chosen: slice = chosen
+        ) -> dict[str, Any]:
+            span = {"fit": fit, "from": lengths[chosen][0], "to": lengths[chosen][-1]}
+            return span | _interval(
+                "exponent", slope_interval(lengths[chosen], x[:, chosen], error[chosen])
+            )
+
+        frames.append(_tabulate(_Finals(values.transpose(..., "seed", dim), ok, errors), row))
+    return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+
+
+def as_csv(frame: "pd.DataFrame") -> bytes:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    safe = frame.map(
+        lambda x: (
+            f"'{x}" if isinstance(x, str) and x.lstrip().startswith(("=", "+", "-", "@")) else x
+        )
+    )
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def _finals(data: "xr.Dataset", of: str | None) -> _Finals:
+    check_results(data)
+    of = checks.choice("measure", of or measure(data), MEASURES)
+    data = data if "seed" in data.dims else data.expand_dims("seed")
+    data = data.isel(step=-1) if "step" in data.dims else data
+    values = data[of].astype(np.float64)
+    if data.ok.any() and values.isnull().all():
+        raise ValueError(f"{of} is unknown: the environment gives no optimal_gain or mean_reward")
+    if not data.ok.all():
+        warnings.warn(
+            "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
+        )
+    return _Finals(values, data.ok, shared_error(data, of))
+
+
+def _tabulate(
+    finals: _Finals, row: Callable[[np.ndarray, np.ndarray], dict[str, Any]]
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    (values, ok, errors), rows = finals, []
+    for point in points(ok):
+        kept = ok.sel(point).values
+        counts = {"of": values.name, "seeds": int(kept.sum()), "failed": int((~kept).sum())}
+        rows.append(point | counts | row(values.sel(point).values[kept], errors.sel(point).values))
+    return pd.DataFrame(rows)
+
+
+def _interval(name: str, interval: Any) -> dict[str, float]:
+    return dict(zip((name, "low", "high"), map(float, interval), strict=True))

@@ -1,0 +1,1 @@
+"""Everything that leans on the inner workings of JAX or XLA."""

@@ -1,0 +1,121 @@
+"""Gymnasium environments, through a loop on the host."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.agents.base import Agent
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import compiled
+from uccrl_jax.engine import recording, stepwise
+from uccrl_jax.engine.recording import Record
+from uccrl_jax.engine.state import Result
+from uccrl_jax.envs.adapters.spaces import interface
+from uccrl_jax.envs.gain import rounding_error
+
+
+def run_gymnasium(
+    agent: Agent,
+    env: Any,
+    seed: int,
+    steps: int,
+    *,
+    reward_range: tuple[float, float],
+    terminal_reward: float = 0.0,
+    low: Any = None,
+    high: Any = None,
+    actions: Any = None,
+    optimal_gain: float | None = None,
+    span: float | None = None,
+    record: Record = 200,
+) -> Result:
+    """Like `run`, for what `gymnasium.make` returns. It cannot be jitted, vmapped or resumed.
+
+    The keywords, termination and time limits are as in `envs.from_gymnax`.
+    """
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    if not all(hasattr(space, "contains") for space in spaces):
+        raise TypeError(f"env must be a Gymnasium environment, got {env!r}")
+    if hasattr(env, "num_envs"):
+        raise TypeError("env is a vector environment: pass a single one")
+    seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)
+    marks = recording.marks(record, 0, steps)
+    sides = interface(
+        env.observation_space,
+        env.action_space,
+        reward_range=reward_range,
+        terminal_reward=terminal_reward,
+        low=low,
+        high=high,
+        actions=actions,
+        optimal_gain=optimal_gain,
+        span=span,
+    )
+    state = stepwise.init(agent, sides.spec, jax.random.key(seed), steps)
+
+    totals, episodes = np.full(len(marks), math.nan), np.full(len(marks), -1, np.int32)
+    obs = sides.observe(env.reset(seed=seed)[0])
+    first, state = stepwise.act_unchecked(state, obs, True)
+    total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
+    leaves = jax.tree.leaves(state)
+    outline: Any = jax.tree.structure(state)
+    learn_and_act = None
+    for t in range(1, steps + 1 if action >= 0 else 0):
+        chosen = jax.tree.map(functools.partial(_entry, action), sides.actions)
+        raw, paid, terminated, truncated, _ = env.step(chosen)
+        final = sides.observe(raw)
+        following = sides.observe(env.reset()[0]) if terminated or truncated else final
+        reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
+        message = np.concatenate(
+            [obs, arrival, following, [action, reward, t < steps]], dtype=np.float32
+        )
+        learn_and_act = learn_and_act or _learn_and_act.jitted(outline, leaves, message)
+        with modes.without_debugging():
+            leaves, reply = learn_and_act(outline, leaves, message)
+        (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
+        if action < 0:
+            break
+        if t == marks[slot]:
+            totals[slot], episodes[slot], slot = total, begun, slot + 1
+        begun = begins
+
+    known = sides.optimal_gain
+    gain = math.nan if known is None else float(known.total)
+    error = 0.0 if known is None else rounding_error(sides.spec.rewards)
+    curves = totals, marks * gain - totals, marks * math.nan, marks * error
+    reward, regret, pseudo_regret, regret_error = jax.device_put([*np.array(curves, np.float32)])
+    return Result(
+        step=jnp.asarray(marks),
+        reward=reward,
+        regret=regret,
+        pseudo_regret=pseudo_regret,
+        regret_error=regret_error,
+        episodes=jnp.asarray(episodes),
+        diagnostics=None,
+        state=outline.unflatten(leaves),
+    )
+
+
+def _entry(action: int, table: np.ndarray) -> Any:
+    """A copy, since some environments clip their action in place."""
+    return table[action].copy() if table.ndim > 1 else table[action].item()
+
+
+@compiled("outline", donate_argnums=1)
+def _learn_and_act(
+    outline: Any, leaves: list[jax.Array], message: jax.Array
+) -> tuple[list[jax.Array], jax.Array]:
+    """Returns the state's leaves, and the next action (-1 on failure) with the episode's number.
+
+    The cost of a call is in its arguments, so there is one array each way, and no tree to rebuild.
+    """
+    obs, arrival, following = jnp.split(message[:-3], 3)
+    action, reward, goes_on = message[-3:]
+    state = stepwise.update_unchecked(outline.unflatten(leaves), obs, action, reward, arrival)
+    action, state = stepwise.act_unchecked(state, following, goes_on > 0)
+    return jax.tree.leaves(state), jnp.stack([jnp.where(state.ok, action, -1), state.episodes])

@@ -1,0 +1,95 @@
+"""Adding up rewards and regrets, and writing them down at the recorded steps."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.core import sums
+from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.engine.state import Curves, State
+from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.gain import Gain
+from uccrl_jax.envs.spec import Box
+
+
+class Block(NamedTuple):
+    """What a run of steps paid. It lies within one episode."""
+
+    t: jax.Array  # the steps before it
+    totals: sums.Sum  # [3], before it
+    length: jax.Array  # how many of the B entries are steps
+    rewards: jax.Array  # [B]
+    means: jax.Array | None  # [B]
+
+
+class Page(NamedTuple):
+    curves: Curves
+    slot: jax.Array  # [] int32, the next entry to fill
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    env: Env
+    rewards: Box
+    gain: Gain
+    error: jax.Array  # a bound on that of one step's regret
+    marks: jax.Array  # [R] int32, the steps to record
+
+    def first_page(self, state: State) -> Page:
+        passed = (self.marks <= state.t).sum(dtype=jnp.int32)
+        return Page(Curves.blank(state, len(self.marks)), passed)
+
+    def next_mark(self, page: Page) -> jax.Array:
+        return self.marks.at[page.slot].get(mode="fill", fill_value=MAX_STEPS)
+
+    def totals_after(self, block: Block, count: jax.Array) -> sums.Sum:
+        """Reward, regret and pseudo-regret, after the first `count` steps of the block."""
+        valid = jnp.arange(len(block.rewards), dtype=jnp.int32) < count
+        paid = [x for x in (block.rewards, block.means) if x is not None]
+        reward, *means = sums.totals([jnp.where(valid, x, 0) / self._unit for x in paid])
+        now = self.env.gain_at(block.t)
+        gain = (
+            jax.tree.map(jnp.nan_to_num, self.gain) if now is None else Gain.of(now, self.rewards)
+        )
+        parts = [sums.digits(jnp.asarray(x) / self._unit) for x in jax.tree.leaves(gain)]
+        best = [count * functools.reduce(jnp.add, digits) for digits in zip(*parts, strict=True)]
+        which = jnp.arange(3, dtype=jnp.int32)
+        return block.totals.add(
+            *(
+                jnp.where(which == 0, r, b - jnp.where(which == 1, r, m))
+                for r, b, m in zip(reward, best, means[0] if means else best, strict=True)
+            )
+        )
+
+    def is_due(self, page: Page, block: Block) -> jax.Array:
+        return (page.slot < len(self.marks)) & (self.next_mark(page) <= block.t + block.length)
+
+    def record(self, page: Page, block: Block, state: State) -> Page:
+        """Fill the next slot, if its step lies in the block that `state` has just ended."""
+        due = self.is_due(page, block)
+        then = state._replace(totals=self.totals_after(block, self.next_mark(page) - block.t))
+        curves = self._write(page.curves, jnp.where(due, page.slot, len(self.marks)), then)
+        return Page(curves, page.slot + due.astype(jnp.int32))
+
+    def close(self, page: Page, state: State) -> Curves:
+        """The last slot is the end. A traced `resume` may list steps past it before that."""
+        return self._write(page.curves, len(self.marks) - state.ok.astype(jnp.int32), state)
+
+    def _write(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
+        """A slot past the end is dropped."""
+        mean = jax.eval_shape(self.env.mean_reward, state.env_state, jnp.int32(0), state.t)
+        which = jnp.arange(3, dtype=jnp.int32)
+        known = (which == 0) | (~jnp.isnan(self.gain.rounded) & (which < 2 + (mean is not None)))
+        totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
+        now = Curves(totals, state.episodes, state.diagnostics)
+        return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)
+
+    @property
+    def _unit(self) -> float:
+        """A power of two, so that dividing by it is exact, that brings rewards within ±½."""
+        largest = max(abs(self.rewards.low), abs(self.rewards.high))
+        return 2.0 ** (math.ceil(math.log2(largest)) + 2)

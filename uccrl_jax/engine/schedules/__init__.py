@@ -1,0 +1,1 @@
+"""The two orders in which a batch of runs takes its steps."""

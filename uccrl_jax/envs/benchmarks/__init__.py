@@ -1,0 +1,1 @@
+"""Problems whose optimal gain is known."""

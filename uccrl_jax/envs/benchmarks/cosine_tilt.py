@@ -1,0 +1,93 @@
+"""A benchmark with wide, smooth densities: the kernel estimate's best case."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.quadrature import gauss
+from uccrl_jax.envs.benchmarks.product import Product
+from uccrl_jax.envs.benchmarks.shapes import cos_turn
+
+
+class CosineTilt(Product, kw_only=True):
+    """Action 1 tilts the next state towards the edges, which pay. Action 0 pays `b` at once.
+
+        p(x|s,a) = 1 + (2a − 1)·θ·s^α·cos 2πx
+        r(s,a)   = (1 − b)(1 + cos 2πs)/2 + b·[a = 0]
+
+    Runs start at ½. The density is smooth, so `kappa` changes only what is declared.
+
+    >>> round(float(CosineTilt().optimal_gain), 6)
+    0.549519
+    """
+
+    theta: Scalar = 0.9
+    b: Scalar = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            theta=checks.number("theta", self.theta, "[0, 1]"),
+            b=checks.number("b", self.b, "[0, 1]"),
+        )
+
+    def reset(self, key: jax.Array) -> jax.Array:
+        return jnp.full(self.dim, 0.5, jnp.float32)
+
+    @property
+    def _draws(self) -> int:
+        return 2
+
+    def _shock(self, *draws: jax.Array) -> Any:
+        x, u = draws
+        return x, self.theta * cos_turn(x), u - 0.5
+
+    def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+        # Keep x with probability p(x)/2. Half a turn away the density is 2 − p(x).
+        x, tilt, threshold = shock
+        keep = threshold < tilt * self._power(s) * (a - 0.5)
+        return jnp.where(keep, x, jnp.where(x < 0.5, x + 0.5, x - 0.5))
+
+    def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
+        return x + (2 * a - 1) * self.theta * self._power(s) * jnp.sin(2 * math.pi * x) / (
+            2 * math.pi
+        )
+
+    def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
+        return (1 - self.b) / 2 * (1 + cos_turn(s)) + self.b * (1 - a)
+
+    def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
+        density = 2 ** (1 - self.alpha) * (2 * math.pi) ** (self.kappa + self.alpha) * self.theta
+        return (1 - self.b) * math.pi**self.alpha, 2 / math.pi * self.theta, density, 1 + self.theta
+
+    @jax.jit
+    def _solve(self) -> tuple[jax.Array, jax.Array]:
+        """The bias is (1 − b)(1 + cos 2πs)/2 + G(s), where G(s) = max(gθs^α, b − gθs^α).
+
+        Its cosine coefficient g solves g = (1 − b)/4 + ∫cos(2πs)·G(s)ds, a contraction.
+        """
+        nodes, weights = gauss(48)
+        nodes, weights = nodes**4, 4 * nodes**3 * weights  # takes the cusp of s^α out
+
+        def integral(g: jax.Array, factor: Any) -> jax.Array:
+            """∫factor·(G − b/2), which is smooth on each side of the switch of action."""
+
+            def up_to(end: Scalar) -> jax.Array:
+                s = end * jnp.asarray(nodes)
+                advantage = g * self.theta * self._power(s) - self.b / 2
+                return end * (weights * factor(s) * advantage).sum()
+
+            ratio = self.b / jnp.maximum(2 * g * self.theta, 1e-30)
+            return up_to(1.0) - 2 * up_to(jnp.minimum(ratio, 1) ** (1 / self.alpha))
+
+        base = (1 - self.b) / 4
+        g = lax.fori_loop(0, 48, lambda _, g: base + integral(g, cos_turn), base)
+        s = jnp.linspace(0, 1, 2049, dtype=jnp.float32)
+        lift = g * self.theta * self._power(s)
+        bias = 2 * base * cos_turn(s) + jnp.maximum(lift, self.b - lift)
+        return 0.5 + integral(g, jnp.ones_like), jnp.ptp(bias)

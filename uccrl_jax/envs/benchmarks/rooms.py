@@ -1,0 +1,182 @@
+"""Finite-horizon benchmarks: walks in rooms, towards goals."""
+
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar, namespace, static
+from uccrl_jax.core.random import uniforms
+from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.spec import Box, Spec
+
+_MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
+_FINENESS = 8
+
+
+class _Room(NamedTuple):
+    """[left, right] × [0, 1]."""
+
+    left: float
+    right: float
+    start: tuple[float, float]
+
+
+class _Goal(NamedTuple):
+    """A cone of reward."""
+
+    x: float
+    y: float
+    radius: float
+    height: float = 1.0
+
+
+class _Walk(NamedTuple):
+    stride: float
+    deviation: float
+    horizon: int
+
+
+class _Rooms(Env):
+    """Moves in +x, −x, +y and −y, with normal noise, clipped to the room.
+
+    The reward is not random, and is paid on the state before the move.
+    """
+
+    rooms: ClassVar[tuple[_Room, ...]]
+    goals: ClassVar[tuple[_Goal, ...]]
+    walk: ClassVar[_Walk]
+
+    @property
+    def spec(self) -> Spec:
+        box = Box((0.0, 0.0), (self.rooms[-1].right, 1.0))
+        return Spec(states=box, num_actions=len(_MOVES), horizon=self.walk.horizon)
+
+    @property
+    def optimal_gain(self) -> float:
+        """The optimal expected return of an episode, over its length."""
+        return self._gain(self.goals)
+
+    @property
+    def gain_error(self) -> float:
+        """An estimate: what the last halving of the grid's spacing changed."""
+        return self._error(self.goals)
+
+    def reset(self, key: jax.Array) -> jax.Array:
+        room = (uniforms(key, 1)[0] * len(self.rooms)).astype(jnp.int32)
+        return jnp.array([room.start for room in self.rooms], jnp.float32)[room]
+
+    def noise(self, key: jax.Array) -> jax.Array:
+        return self.walk.deviation * ndtri(jnp.stack(uniforms(key, 2)))
+
+    def step(
+        self, noise: jax.Array, state: jax.Array, action: jax.Array, t: Scalar = 0
+    ) -> tuple[jax.Array, jax.Array]:
+        corners = jnp.array([[[room.left, 0], [room.right, 1]] for room in self.rooms], jnp.float32)
+        low, high = corners[jnp.minimum(state[0].astype(jnp.int32), len(self.rooms) - 1)]
+        moved = state + self.walk.stride * jnp.asarray(_MOVES)[action] + noise
+        return jnp.clip(moved, low, high), self.mean_reward(state, action, t)
+
+    def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        return _reward(self.goals, *state)
+
+    def _gain(self, goals: tuple[_Goal, ...], fineness: int = _FINENESS) -> float:
+        returns = [_optimal_return(room, goals, self.walk, fineness) for room in self.rooms]
+        return float(np.mean(returns)) / self.walk.horizon
+
+    def _error(self, goals: tuple[_Goal, ...]) -> float:
+        return abs(self._gain(goals) - self._gain(goals, _FINENESS // 2))
+
+
+class TwinRooms(_Rooms):
+    """Two sealed rooms that are nearly alike, with a narrow reward far from the start.
+
+    This is the experiment of the Kernel-UCBVI paper. Episodes last 20 steps.
+    """
+
+    rooms = _Room(0.0, 0.95, (0.1, 0.1)), _Room(1.05, 2.0, (1.1, 0.1))
+    goals = _Goal(0.8, 0.8, 0.1), _Goal(1.8, 0.8, 0.1)
+    walk = _Walk(stride=0.1, deviation=0.01, horizon=20)
+
+    @staticmethod
+    def folded_metric(x: jax.Array, y: jax.Array) -> jax.Array:
+        """The default metric, but with the two rooms laid on top of each other."""
+        across = (x[0] - (x[0] > 1).astype(x.dtype)) - (y[0] - (y[0] > 1).astype(y.dtype))
+        return jnp.sqrt((across / 2) ** 2 + (x[1] - y[1]) ** 2)
+
+
+class MovingGoal(_Rooms, kw_only=True):
+    """One room, where a large goal moves within reach after `moves_at` episodes.
+
+    Until then it is too far to be worth the walk, and a small goal that stays put is better.
+    Episodes last 8 steps. Regret is against each episode's own optimal return.
+    """
+
+    rooms = (_Room(0.0, 1.0, (0.25, 0.25)),)
+    goals = _Goal(0.0, 0.0, 0.25, 0.4), _Goal(1.0, 1.0, 0.25)
+    moved: ClassVar[tuple[_Goal, ...]] = goals[0], _Goal(1.0, 0.0, 0.25)
+    walk = _Walk(stride=0.25, deviation=0.01, horizon=8)
+
+    moves_at: int = static(default=10_000)
+
+    def __post_init__(self) -> None:
+        latest = checks.MAX_STEPS // self.walk.horizon
+        self._set(moves_at=checks.integer("moves_at", self.moves_at, 0, latest))
+
+    @property
+    def gain_error(self) -> float:
+        return max(self._error(self.goals), self._error(self.moved))
+
+    def gain_at(self, t: Scalar) -> jax.Array:
+        return jnp.where(self._has_moved(t), self._gain(self.moved), self.optimal_gain)
+
+    def describe(self) -> str:
+        return f"MovingGoal(moves_at={self.moves_at})"
+
+    def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        return jnp.where(
+            self._has_moved(t), _reward(self.moved, *state), _reward(self.goals, *state)
+        )
+
+    def _has_moved(self, t: Scalar) -> Scalar:
+        return t >= self.moves_at * self.walk.horizon
+
+
+def _reward(goals: tuple[_Goal, ...], x: Any, y: Any) -> Any:
+    xp = namespace(x, y)
+    cones = (g.height * (1 - xp.sqrt((x - g.x) ** 2 + (y - g.y) ** 2) / g.radius) for g in goals)
+    return functools.reduce(xp.maximum, cones, 0)
+
+
+@functools.cache
+def _optimal_return(room: _Room, goals: tuple[_Goal, ...], walk: _Walk, fineness: int) -> float:
+    """Backward induction in float64, on a grid with `fineness` points to two deviations.
+
+    Values are linear between points, and the noise is integrated exactly. That widens it by a
+    sixth of the squared spacing, which is taken off its variance beforehand.
+    """
+    from scipy.sparse import csr_array
+    from scipy.special import ndtr
+
+    spacing = 2 * walk.deviation / fineness
+    deviation = np.sqrt(walk.deviation**2 - spacing**2 / 6)
+    x, y = (np.linspace(a, b, round((b - a) / spacing) + 1) for a, b in (room[:2], (0, 1)))
+
+    def moves(points: np.ndarray, shift: float) -> csr_array:
+        z = (points[:, None] + shift - points) / deviation
+        excess = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))  # E(X − x)⁺
+        weights = -np.diff(-np.diff(excess) / np.diff(points), prepend=1, append=0)
+        return csr_array(np.where(weights > 1e-11, weights, 0))
+
+    along_x, along_y = (
+        {s: moves(points, s * walk.stride) for s in (-1, 0, 1)} for points in (x, y)
+    )
+    values = reward = _reward(goals, x[:, None], y)
+    for _ in range(walk.horizon - 1):
+        ahead = [along_x[i] @ values @ along_y[j].T for i, j in _MOVES.tolist()]
+        values = reward + functools.reduce(np.maximum, ahead)
+    return float(values[np.argmin(abs(x - room.start[0])), np.argmin(abs(y - room.start[1]))])

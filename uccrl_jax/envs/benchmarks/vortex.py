@@ -1,0 +1,89 @@
+"""A benchmark in two dimensions whose axes interact."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.core.pytree import Scalar, outer
+from uccrl_jax.core.random import uniforms
+from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf
+from uccrl_jax.envs.spec import Box, Spec
+
+GAIN, SPAN = 0.7, 2.0
+STRIDE, CURRENT = 0.1, 0.06
+GOAL = np.array([0.7, 0.3], np.float32)
+
+_BLUR = float(np.sinc(STRIDE)) ** 2  # E cos(2π·noise)
+
+
+class Vortex(Env):
+    """Swim right, left, up or down on the unit torus, in a current that couples the axes.
+
+        s' = s + 0.06·(sin 2πs₂, −sin 2πs₁) + (e_a + Z)/10  mod 1,    Z triangular on [−1, 1]²
+        h(s) = 1 + ½·cos 2π(s₁ − 0.7) + ½·cos 2π(s₂ − 0.3)
+        r(s) = 0.7 + h(s) − max_a E h(s')
+
+    Rewards are Bernoulli with that mean. It is chosen so that h solves the optimality equation:
+    the gain is exactly 0.7 and the span 2. Runs start where h is least.
+    """
+
+    @property
+    def spec(self) -> Spec:
+        stretch = 1 + 2 * math.pi * CURRENT  # how far the current can pull two states apart
+        slope = math.sqrt(2) * 2 * math.pi * SPAN / 4  # of h
+        return Spec(
+            states=Box((0.0, 0.0), (1.0, 1.0)),
+            num_actions=4,
+            periodic=True,
+            span=jnp.float32(SPAN),
+            smoothness=Smoothness(
+                1.0, 0, slope * (1 + stretch), math.sqrt(2) * stretch * 2 / STRIDE, STRIDE**-3
+            ),
+        )
+
+    @property
+    def optimal_gain(self) -> float:
+        return GAIN
+
+    def reset(self, key: jax.Array) -> jax.Array:
+        return _wrap(jnp.asarray(GOAL + 0.5))
+
+    def noise(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        coin, *draws = uniforms(key, 5)
+        return coin, jnp.stack([STRIDE * (draws[i] - draws[i + 2]) for i in range(2)])
+
+    def step(
+        self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
+    ) -> tuple[jax.Array, jax.Array]:
+        coin, shock = noise
+        reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
+        return _wrap(_aim(state, action) + shock), reward
+
+    def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        def height(s: jax.Array) -> jax.Array:
+            return SPAN / 4 * cos_turn(_wrap(s - GOAL)).sum()
+
+        ahead = jnp.stack([height(_aim(state, jnp.int32(a))) for a in range(4)])
+        return GAIN + height(state) - _BLUR * ahead.max()
+
+    def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
+        def along(cuts: jax.Array, aim: jax.Array) -> jax.Array:
+            return jnp.diff(sum(triangle_cdf((cuts + turn - aim) / STRIDE) for turn in (-1, 0, 1)))
+
+        return outer(map(along, edges, _aim(obs, action)))
+
+
+def _aim(s: jax.Array, action: jax.Array) -> jax.Array:
+    current = cos_turn(_wrap(s[::-1] - np.array([0.25, 0.75], np.float32)))
+    stroke = STRIDE * (1 - 2 * (action & 1)).astype(jnp.float32)
+    axis = (action >> 1 == jnp.arange(2, dtype=jnp.int32)).astype(jnp.float32)
+    return s + CURRENT * current + stroke * axis
+
+
+def _wrap(s: jax.Array) -> jax.Array:
+    return s - jnp.floor(s)

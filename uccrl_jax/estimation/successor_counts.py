@@ -1,0 +1,127 @@
+"""Weighted counts of transitions between M places, stored so that sparse ones are quick to use."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.core.compiler.batching import least_in_batch
+from uccrl_jax.core.sums import Compensated
+
+_UNROLL = 8
+_PREFIXES = 8
+
+
+class Arrivals(NamedTuple):
+    """Each place lists the places that it has led to, in slots taken in order.
+
+    There are slots for all of them, so nothing is ever lost, but only those in use are visited.
+    """
+
+    weights: Compensated  # [slots, A, M]
+    successor: jax.Array  # [slots, M] uint16, the place in each slot
+    slot: jax.Array  # [M, M] int32, the inverse, by successor first; -1 where there is none
+    used: jax.Array  # [M] int32
+
+    @classmethod
+    def empty(cls, places: int, actions: int) -> "Arrivals":
+        assert places <= 2**16, "learners refuse such a model for its memory"
+        slots = places + -places % _UNROLL
+        return cls(
+            Compensated.zeros((slots, actions, places)),
+            jnp.zeros((slots, places), jnp.uint16),
+            jnp.full((places, places), -1, jnp.int32),
+            jnp.zeros(places, jnp.int32),
+        )
+
+    def add(self, actions: jax.Array, arrivals: jax.Array, weights: jax.Array) -> "Arrivals":
+        """Count B transitions, each with a weight at every place: shapes [B], [B] and [B, M]."""
+        _, width, size = self.weights.value.shape
+        listed = self._listed(arrivals, weights > 0)
+        slots = jnp.where(weights > 0, listed.slot[arrivals], 0)  # a weight of 0 needs no slot
+        index = (slots * width + actions[:, None]) * size + jnp.arange(size, dtype=jnp.int32)[None]
+        rows = index.astype(jnp.uint32), weights
+        added, _ = lax.scan(lambda sums, row: (sums.add_at(*row), None), self.weights, rows)
+        return listed._replace(weights=added)
+
+    def _listed(self, arrivals: jax.Array, reached: jax.Array) -> "Arrivals":
+        """Give each of the arrivals [B] a slot at the places [B, M] that it was reached from."""
+        nowhere, size = self.successor.shape
+        places = jnp.arange(size, dtype=jnp.int32)
+
+        def missing(slot: jax.Array) -> jax.Array:
+            return reached & (slot[arrivals] < 0)
+
+        def list_first(carry: tuple[Arrivals, jax.Array]) -> tuple[Arrivals, jax.Array]:
+            old, unlisted = carry
+            i = lax.argmax(unlisted.any(axis=1), 0, jnp.int32)
+            is_new, arrival = unlisted[i], arrivals[i]
+            entry = old.successor.at[jnp.where(is_new, old.used, nowhere), places]
+            new = old._replace(
+                successor=entry.set(arrival.astype(jnp.uint16), mode="drop"),
+                slot=old.slot.at[arrival].set(jnp.where(is_new, old.used, old.slot[arrival])),
+                used=old.used + is_new.astype(jnp.int32),
+            )
+            return new, missing(new.slot)
+
+        first = self, missing(self.slot)
+        return lax.while_loop(lambda c: ~least_in_batch(~c[1].any()), list_first, first)[0]
+
+    def scaled(self, factor: jax.Array) -> "Arrivals":
+        def scale(slot: jax.Array, weights: Compensated) -> Compensated:
+            return jax.tree.map(lambda x: x.at[slot].multiply(factor), weights)
+
+        return self._replace(weights=lax.fori_loop(0, self.used.max(), scale, self.weights))
+
+    def totals(self) -> Callable[[jax.Array], jax.Array]:
+        """A function from values [M] to their weighted sums at the arrivals, [A, M].
+
+        It visits only the slots in use, and the least of a few prefixes that holds all the data.
+        """
+        _, actions, places = self.weights.value.shape
+        stride = 8 * math.ceil(places / 8 / _PREFIXES)
+        last = jnp.where(self.used > 0, jnp.arange(places, dtype=jnp.int32), 0).max()
+        prefix, groups = (
+            -least_in_batch(-x) for x in (last // stride, -(-self.used.max() // _UNROLL))
+        )
+
+        mask = 2 ** (places - 1).bit_length() - 1  # quicker than XLA's clamp of each index
+
+        def on_prefix(size: int, values: jax.Array) -> jax.Array:
+            def add_slots(group: jax.Array, total: jax.Array) -> jax.Array:
+                successors = _rows(self.successor, _UNROLL * group, _UNROLL, size)
+                ahead = values.at[successors & mask].get(mode="promise_in_bounds")
+                for i in range(_UNROLL):
+                    total += (
+                        ahead[i][None] * _rows(self.weights.value, _UNROLL * group + i, 1, size)[0]
+                    )
+                return total
+
+            total = lax.fori_loop(0, groups, add_slots, jnp.zeros((actions, size), jnp.float32))
+            return jnp.pad(total, ((0, 0), (0, places - size)))
+
+        sizes = [*range(stride, places, stride), places]
+        branches = [functools.partial(on_prefix, n) for n in sizes]
+        return lambda values: lax.switch(prefix, branches, jnp.pad(values, (0, mask + 1 - places)))
+
+    def total_from(self, place: jax.Array, values: jax.Array) -> jax.Array:
+        """[A]: `totals` at one place."""
+
+        def add_slot(slot: jax.Array, total: jax.Array) -> jax.Array:
+            return total + values[self.successor[slot, place]] * self.weights.value[slot, :, place]
+
+        return lax.fori_loop(
+            0, self.used[place], add_slot, jnp.zeros_like(self.weights.value[0, :, 0])
+        )
+
+
+def _rows(table: jax.Array, first: jax.Array, count: int, size: int) -> jax.Array:
+    """table[first : first + count, ..., :size]."""
+    start = [first, *[jnp.zeros_like(first)] * (table.ndim - 1)]
+    return lax.dynamic_slice(
+        table, start, (count, *table.shape[1:-1], size), allow_negative_indices=False
+    )

@@ -1,0 +1,1 @@
+"""A sweep's folder: its manifest, identity, checkpoints and shards."""

@@ -1,0 +1,118 @@
+"""Finished seeds, gathered into a Dataset."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from uccrl_jax.sweeps.store.manifest import check_size
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Part(NamedTuple):
+    """Some seeds of one point, finished or stopped on the way. Arrays have the seeds first."""
+
+    key: str  # the point's fingerprint
+    seeds: np.ndarray
+    values: dict[str, np.ndarray]  # curves and outcomes
+    state: dict[str, np.ndarray]  # leaves by their paths; empty if they were not kept
+    about: dict[str, Any]  # provenance, the batch's size, and seconds
+
+
+def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
+    """`seeds`, followed by the others that some parts have."""
+    stored = np.concatenate([seeds, *(part.seeds for part in parts)])
+    return np.concatenate([seeds, np.setdiff1d(stored, seeds)])
+
+
+class Table:
+    """Room for every point's results with some seeds."""
+
+    def __init__(self, manifest: dict[str, Any], seeds: np.ndarray) -> None:
+        check_size(manifest, len(seeds))
+        self.manifest, self.points, self.seeds = manifest, manifest["points"], seeds
+        self.width = max(len(point["marks"]) for point in self.points)
+        self.values: dict[str, np.ndarray] = {}
+        self.done = np.zeros((len(self.points), len(seeds)), bool)
+        self.seconds = np.zeros(len(self.points))
+        self.provenance: dict[str, set[str]] = {}
+        self._order = np.argsort(seeds)
+        self._rows: dict[str, list[int]] = {}
+        for row, point in enumerate(self.points):
+            self._rows.setdefault(point["key"], []).append(row)
+
+    def columns(self, seeds: np.ndarray) -> np.ndarray:
+        return self._order[np.searchsorted(self.seeds, seeds, sorter=self._order)]
+
+    def add(self, part: Part, states: list[Any] | None = None) -> None:
+        columns, values = self.columns(part.seeds), dict(part.values)
+        if states:
+            values["state"] = np.array(states, dtype=object)
+        for row in self._rows[part.key]:
+            for name, value in values.items():
+                value = self._widen(value) if value.ndim == 2 else value
+                if name not in self.values:
+                    self.values[name] = np.zeros((*self.done.shape, *value.shape[1:]), value.dtype)
+                self.values[name][row, columns] = value
+            self.seconds[row] += part.about["seconds"] * np.mean(~self.done[row, columns])
+            self.done[row, columns] = True
+        for name, text in part.about["provenance"].items():
+            self.provenance.setdefault(name, set()).update(text.split(", "))
+
+    def dataset(self) -> "xr.Dataset":
+        """Of the seeds that every point has finished."""
+        import xarray as xr
+
+        axes = self.manifest["axes"]
+        dims, shape = tuple(axes), tuple(map(len, axes.values()))
+        is_done = self.done.all(axis=0)
+        variables: dict[str, Any] = {}
+        for name, value in self.values.items():
+            value = value if is_done.all() else value[:, is_done]
+            variables[name] = (
+                (*dims, *("seed", "step")[: value.ndim - 1]),
+                value.reshape(*shape, *value.shape[1:]),
+            )
+
+        def of_points(values: Any, but: Any) -> xr.DataArray:
+            """One value or row for each point, without the dimensions that cannot change it."""
+            array = np.array(values)
+            whole = xr.DataArray(
+                array.reshape(*shape, *array.shape[1:]),
+                dims=(*dims, "step")[: len(dims) + array.ndim - 1],
+            )
+            return whole.isel({dim: 0 for dim in dims if dim.split(".")[0] in but})
+
+        def of_envs(name: str) -> xr.DataArray:
+            return of_points([p[name] for p in self.points], ("agent", "steps", "total_episodes"))
+
+        fixed = ("agent", "env") if len({p["horizon"] for p in self.points}) == 1 else ("agent",)
+        t = of_points([self._widen(np.array([p["marks"]]))[0] for p in self.points], fixed)
+        variables |= {name: of_envs(name) for name in ("environment", "optimal_gain")}
+        variables["regret_error"] = (t * of_envs("gain_error")).transpose(..., "step")
+        coords: dict[str, Any] = {**axes, "seed": self.seeds[is_done].astype(np.int64), "t": t}
+        if (t == (first := t.values.reshape(-1, self.width)[0])).all():
+            coords["step"] = first
+        if all(point["horizon"] for point in self.points):
+            coords["episode"] = t // of_points([p["horizon"] for p in self.points], fixed)
+        for name in dict.fromkeys(name for point in self.points for name in point["settings"]):
+            column = _column([point["settings"].get(name) for point in self.points])
+            is_taken = name in (*variables, *coords, "step", "state")  # by a learner of the user's
+            variables["setting_" * is_taken + name] = dims, column.reshape(shape)
+        attrs = {name: ", ".join(sorted(texts)) for name, texts in self.provenance.items()}
+        seconds = self.seconds * (is_done.sum() / self.done.sum(axis=1))
+        return xr.Dataset(variables, coords, attrs | {"seconds": seconds.tolist()})
+
+    def _widen(self, curves: np.ndarray) -> np.ndarray:
+        """A short run repeats its first record, so that the last is always the end."""
+        return np.pad(curves, ((0, 0), (self.width - curves.shape[1], 0)), mode="edge")
+
+
+def _column(values: list[Any]) -> np.ndarray:
+    """One setting at every point: NaN or "" where a learner has no such setting."""
+    if any(isinstance(value, str) for value in values):
+        return np.array(["" if value is None else str(value) for value in values])
+    return np.array([math.nan if value is None else value for value in values])

@@ -1,0 +1,152 @@
+"""`sweep`: learners and environments over many seeds."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uccrl_jax.agents.base import Agent
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import reread_user_code
+from uccrl_jax.core.status import FATAL, Status
+from uccrl_jax.engine.recording import Record
+from uccrl_jax.envs.base import Env
+from uccrl_jax.sweeps import batches, points
+from uccrl_jax.sweeps.execution import Execution
+from uccrl_jax.sweeps.store import manifest, shards, storage
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_FAILURES_SHOWN = 5
+_REMEDIES = {
+    Status.NOT_CONVERGED: "see `unconverged`, and raise max_sweeps",
+    Status.OUT_OF_ROOM: "raise max_representatives, min_dist or max_episodes",
+}
+
+
+class SweepError(RuntimeError):
+    """Some seeds failed. `data` holds every result, and has been saved if `out` was given."""
+
+    def __init__(self, message: str, data: "xr.Dataset | None" = None) -> None:
+        super().__init__(message)
+        self.data = data
+
+
+def sweep(
+    agents: Agent | Sequence[Agent] | Mapping[Any, Agent],
+    env: Env | Callable[..., Env] | Mapping[Any, Env | Callable[..., Env]],
+    seeds: int | Iterable[int],
+    steps: int | None = None,
+    *,
+    episodes: int | None = None,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    record: Record = 200,
+    out: storage.PathLike | None = None,
+    shard: tuple[int, int] | None = None,
+    version: str | None = None,
+    keep_state: bool = False,
+    diagnostics: bool = False,
+    on_failure: str = "raise",
+    progress: Callable[[int, int], None] | None = None,
+) -> "xr.Dataset":
+    """Run each learner with each seed, on every core or device. Returns an `xarray.Dataset`.
+
+    Args:
+        agents: one, a list, or a dict by label. In a list they are labelled like "uccrl-kd".
+        env: an environment or a function that makes one; or a dict of them, for a dimension `env`.
+        seeds: the seeds, or how many. Seed i is `jax.random.key(i)`.
+        steps: of each run.
+        episodes: in place of `steps`, if the environment has a horizon.
+        grid: more dimensions, such as {"agent.scale": [0.5, 1], "env.kappa": [1, 2]}, or lists
+            of "steps" or "episodes".
+        record: as in `run`.
+        out: a folder for checkpoints and results. The same call goes on where it stopped.
+        shard: (i, n) runs every n-th seed, in a folder inside `out`, for `merge` to join.
+        version: your name for the code behind callbacks, which JAX cannot see. A folder of a
+            sweep with callbacks goes on only under the version that it has.
+        keep_state: add the variable `state`, whose items `resume` takes. `load` does not have it.
+        diagnostics: add those of `run`'s diagnostics that are one number a step.
+        on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
+            failed ones in silence; or "keep" them, as NaN.
+        progress: called with the seed-steps done and the total that was left to do.
+    """
+    checks.choice("on_failure", on_failure, ("raise", "keep"))
+    numbers, folder = points.seed_numbers(seeds), None if out is None else Path(out).expanduser()
+    description, recipes = prepare(
+        agents, env, steps, episodes, grid, record, diagnostics, version, is_stored=out is not None
+    )
+    manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
+    if shard is not None:
+        numbers, name, about = shards.take(numbers, shard)
+        if folder is not None:
+            manifest.check_named(description, version)
+            storage.check_same(folder, description)
+            shards.check_count(folder, about["count"])
+            folder /= name
+        description["shard"] = about
+
+    with contextlib.nullcontext() if folder is None else storage.open_folder(folder, description):
+        execution = Execution(
+            description, recipes, numbers, folder, checks.flag("keep_state", keep_state)
+        )
+        execution.run(progress)
+        data = execution.table.dataset()
+        if folder is not None:
+            storage.save(data, description, folder)
+    seconds = np.multiply(data.attrs["seconds"], len(numbers) / data.sizes["seed"])
+    data = data.isel(seed=slice(len(numbers))).assign_attrs(seconds=seconds.tolist())
+
+    for status, remedy in _REMEDIES.items():
+        if count := np.count_nonzero(data.status.values & int(status)):
+            message = f"in {count:,} of {data.status.size:,} runs {status.describe()}: {remedy}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if on_failure == "raise" and not data.ok.all():
+        kept = "this error's `data`" if folder is None else str(folder)
+        raise SweepError(f"{describe_failures(data)}\nAll results are in {kept}.", data)
+    return data
+
+
+@modes.without_debugging()
+def prepare(
+    agents: Any,
+    env: Any,
+    steps: Any = None,
+    episodes: Any = None,
+    grid: Any = None,
+    record: Record = 200,
+    diagnostics: bool = False,
+    version: str | None = None,
+    is_stored: bool = True,
+) -> tuple[dict[str, Any], dict[str, batches.Recipe]]:
+    """Refuse any bad point before the first is run. Points that are the same share a recipe."""
+    if version is not None:
+        checks.instance("version", version, str, '"1", in quotes')
+    plan = points.design(agents, env, steps, episodes, grid, record)
+    reread_user_code()
+    outlines = [
+        batches.outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points
+    ]
+    description = manifest.describe(plan, diagnostics, version, is_stored)
+    keys = [point["key"] for point in description["points"]]
+    return description, {
+        key: batches.recipe(key, point, diagnostics, outline)
+        for key, point, outline in zip(keys, plan.points, outlines, strict=True)
+    }
+
+
+def describe_failures(data: "xr.Dataset") -> str:
+    failed = np.argwhere(~data.ok.values)
+    lines = [f"{len(failed):,} of {data.ok.size:,} runs failed:"]
+    for index in failed[:_FAILURES_SHOWN]:
+        one = data.isel(dict(zip(data.ok.dims, index, strict=True)))
+        where = ", ".join(f"{dim} {one[dim].item()}" for dim in data.ok.dims)
+        cause = Status(int(one.status) & FATAL).describe()
+        lines.append(f"  {where}, step {int(one.failed_at)}: {cause}")
+    if len(failed) > _FAILURES_SHOWN:
+        lines.append(f"  and {len(failed) - _FAILURES_SHOWN:,} more")
+    return "\n".join(lines)
