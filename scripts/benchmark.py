@@ -26,7 +26,7 @@ import numpy as np
 
 import uccrl_jax as uj
 from uccrl_jax.engine.advance import SCHEDULES
-from uccrl_jax.engine.rollout import Play
+from uccrl_jax.engine.rollout import Rollout
 from uccrl_jax.engine.schedules import lanes
 
 ROOT = Path(__file__).parents[1]
@@ -210,9 +210,9 @@ def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
         return mock.patch.object(owner, name, call)
 
     with (
-        mock.patch.dict(SCHEDULES, lanes=(lanes.play_out,) * 2),
-        counted(Play, "end_block"),
-        counted(Play, "plan"),
+        mock.patch.dict(SCHEDULES, lanes=(lanes.roll_out,) * 2),
+        counted(Rollout, "end_block"),
+        counted(Rollout, "plan"),
         counted(lanes, "update_where"),
     ):
         agent, env = uj.UCCRLKD(cells=32), uj.envs.CosineTilt()

@@ -3,14 +3,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uccrl_jax.estimation.successor_counts import Arrivals
+from uccrl_jax.estimation.successor_counts import SuccessorCounts
 
 PLACES, ACTIONS, BATCH = 21, 3, 12
 
 
 @jax.jit
 def totals(batches, values):
-    table = Arrivals.empty(PLACES, ACTIONS)
+    table = SuccessorCounts.empty(PLACES, ACTIONS)
     table, _ = jax.lax.scan(lambda table, batch: (table.add(*batch), None), table, batches)
     return table.totals()(values), table.total_from(5, values), table.used
 

@@ -130,7 +130,7 @@ def test_chunks_grow_however_slow_each_is_to_start(monkeypatch):
 
 
 def test_a_long_record_is_filled_a_window_at_a_time(monkeypatch):
-    monkeypatch.setattr(batches, "MOST_MARKS", 5)
+    monkeypatch.setattr(batches, "MOST_RECORDS", 5)
     data = uj.sweep(AGENTS["a"], TILT, 1, 3000, record=203)
     alone = uj.run(AGENTS["a"], TILT, jax.random.key(0), 3000, record=203)
     for name in batches.CURVES:
@@ -138,14 +138,14 @@ def test_a_long_record_is_filled_a_window_at_a_time(monkeypatch):
 
 
 def test_a_long_record_is_stored_compactly_and_still_compared(tmp_path):
-    marks = np.arange(1, 20_000) * 3
+    record_steps = np.arange(1, 20_000) * 3
     for _ in range(2):
-        data = uj.sweep(AGENTS["a"], TILT, 1, 60_000, record=marks, out=tmp_path)
+        data = uj.sweep(AGENTS["a"], TILT, 1, 60_000, record=record_steps, out=tmp_path)
     np.testing.assert_array_equal(storage.read_manifest(tmp_path)["points"][0]["marks"], data.t)
     assert (tmp_path / "experiment.json").stat().st_size < 5000
-    marks[7] += 1
+    record_steps[7] += 1
     with pytest.raises(FileExistsError, match="records other steps"):
-        uj.sweep(AGENTS["a"], TILT, 1, 60_000, record=marks, out=tmp_path)
+        uj.sweep(AGENTS["a"], TILT, 1, 60_000, record=record_steps, out=tmp_path)
 
 
 def test_the_manifest_is_strict_json(tmp_path):

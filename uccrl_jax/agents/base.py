@@ -18,7 +18,7 @@ class Transition(NamedTuple):
     next_obs: jax.Array  # [d]
 
 
-class Episode(NamedTuple):
+class PlanSummary(NamedTuple):
     """What a plan found, with rewards scaled to [0, 1]."""
 
     gain: jax.Array
@@ -28,7 +28,7 @@ class Episode(NamedTuple):
     converged: jax.Array  # bool
 
     @classmethod
-    def exact(cls, witness: jax.Array) -> "Episode":
+    def exact(cls, witness: jax.Array) -> "PlanSummary":
         """From a planner that needs no iteration. `witness` is NaN if its model is."""
         zero = jnp.float32(0)
         return cls(
@@ -71,7 +71,9 @@ class Learner:
         """Whether to plan before acting. It must be False right after a plan."""
         raise NotImplementedError
 
-    def plan(self, live: Any, stats: Any, t: jax.Array, key: jax.Array) -> tuple[Any, Any, Episode]:
+    def plan(
+        self, live: Any, stats: Any, t: jax.Array, key: jax.Array
+    ) -> tuple[Any, Any, PlanSummary]:
         """Start an episode. Returns `live`, `stats` and what was found."""
         raise NotImplementedError
 

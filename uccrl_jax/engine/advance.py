@@ -14,17 +14,17 @@ from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine import learning, probes
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
-from uccrl_jax.engine.recorder import Ledger
-from uccrl_jax.engine.rollout import Play, Progress, stage
+from uccrl_jax.engine.recorder import Recorder
+from uccrl_jax.engine.rollout import Progress, Rollout, stage
 from uccrl_jax.engine.schedules import blocks, lanes
 from uccrl_jax.engine.state import Result, State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
 
 SCHEDULES = {
-    "auto": (blocks.play_out, lanes.play_out),
-    "blocks": (blocks.play_out, blocks.play_out),
-    "lanes": (lanes.play_out_on_cpu, lanes.play_out),
+    "auto": (blocks.roll_out, lanes.roll_out),
+    "blocks": (blocks.roll_out, blocks.roll_out),
+    "lanes": (lanes.roll_out_on_cpu, lanes.roll_out),
 }
 """What each name runs on a CPU, and elsewhere."""
 
@@ -64,17 +64,17 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics:
 
 
 @compiled("schedule", probe=lambda state, env, *_: probes.whole_run(state, env))
-def advance(state: State, env: Env, marks: jax.Array, stop: Scalar, schedule: str) -> Result:
-    """Play on to step `stop`, and record those of `marks` that are passed on the way."""
-    play = set_up(state, env, marks, stop)
-    progress = Progress(state, play.ledger.first_page(state))
-    on_cpu, elsewhere = (functools.partial(loop, play) for loop in SCHEDULES[schedule])
+def advance(state: State, env: Env, record_steps: jax.Array, stop: Scalar, schedule: str) -> Result:
+    """Play on to step `stop`, and record those of `record_steps` that are passed on the way."""
+    rollout = set_up(state, env, record_steps, stop)
+    progress = Progress(state, rollout.recorder.blank(state))
+    on_cpu, elsewhere = (functools.partial(loop, rollout) for loop in SCHEDULES[schedule])
     if schedule == "blocks":
-        return result_of(play, on_cpu(progress))
-    return result_of(play, lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere))
+        return result_of(rollout, on_cpu(progress))
+    return result_of(rollout, lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere))
 
 
-def set_up(state: State, env: Env, marks: jax.Array, stop: Scalar) -> Play:
+def set_up(state: State, env: Env, record_steps: jax.Array, stop: Scalar) -> Rollout:
     agent, spec, env = opaque((state.agent, state.spec, env))
     gain, error = one_by_one(
         lambda env: jax.tree.map(jnp.float32, (env.precise_gain, env.gain_error)), env
@@ -83,21 +83,21 @@ def set_up(state: State, env: Env, marks: jax.Array, stop: Scalar) -> Play:
     least_gain = gain.scaled(spec.rewards) - error / (spec.rewards.high - spec.rewards.low)
     auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
     error += jnp.where(jnp.isnan(gain.rounded), 0, jnp.float32(rounding_error(spec.rewards)))
-    ledger = Ledger(env, spec.rewards, gain, error, marks)
-    return Play(learner, env, stage(env, state), spec, stop, ledger, auditor)
+    recorder = Recorder(env, spec.rewards, gain, error, record_steps)
+    return Rollout(learner, env, stage(env, state), spec, stop, recorder, auditor)
 
 
-def result_of(play: Play, progress: Progress) -> Result:
-    ledger = play.ledger
-    curves = ledger.close(progress.page, progress.state)
+def result_of(rollout: Rollout, progress: Progress) -> Result:
+    recorder = rollout.recorder
+    curves = recorder.close(progress.records, progress.state)
     reward, regret, pseudo_regret = curves.totals.T
     return Result(
-        step=ledger.marks,
+        step=recorder.record_steps,
         reward=reward,
         regret=regret,
         pseudo_regret=pseudo_regret,
-        regret_error=ledger.marks.astype(jnp.float32) * ledger.error,
+        regret_error=recorder.record_steps.astype(jnp.float32) * recorder.error,
         episodes=curves.episodes,
         diagnostics=curves.diagnostics,
-        state=progress.state._replace(t=play.stop),
+        state=progress.state._replace(t=rollout.stop),
     )

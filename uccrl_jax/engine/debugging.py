@@ -23,29 +23,31 @@ from uccrl_jax.engine.state import Result, State
 from uccrl_jax.envs.base import Env
 
 
-def advance_in_mode(state: State, env: Env, marks: Any, stop: Scalar, schedule: str) -> Result:
+def advance_in_mode(
+    state: State, env: Env, record_steps: Any, stop: Scalar, schedule: str
+) -> Result:
     """`advance`, in the way that JAX's debugging modes ask for, if one is on."""
     if not modes.is_debugging() or checks.is_traced(state, env, stop):
-        return advance(state, env, marks, stop, schedule)
+        return advance(state, env, record_steps, stop, schedule)
     if modes.is_eager():
-        return _step_by_step(state, env, marks, stop)
-    result = advance(state, env, marks, stop, schedule)
+        return _step_by_step(state, env, record_steps, stop)
+    result = advance(state, env, record_steps, stop, schedule)
     if (failed_at := int(result.failed_at)) > int(state.t):
         # The step that failed is taken again in Python, where JAX can point to the line.
-        before = advance(state, env, marks, np.int32(failed_at - 1), schedule).state
-        _step_by_step(before, env, marks, np.int32(failed_at))
+        before = advance(state, env, record_steps, np.int32(failed_at - 1), schedule).state
+        _step_by_step(before, env, record_steps, np.int32(failed_at))
     return result
 
 
-def _step_by_step(state: Any, env: Env, marks: Any, stop: Scalar) -> Result:
-    plain, progress = thawed(env), _first_page(state, env, marks)
+def _step_by_step(state: Any, env: Env, record_steps: Any, stop: Scalar) -> Result:
+    plain, progress = thawed(env), _first_records(state, env, record_steps)
     while progress.state.ok and progress.state.t < stop:
-        progress, action = _decide(progress, env, marks, stop)
+        progress, action = _decide(progress, env, record_steps, stop)
         if (state := progress.state).ok:
             noise = plain.noise(state.noise_key)
             outcome = move(plain, noise, state.env_state, action, state.t)
-            progress = _learn(progress, env, marks, stop, outcome)
-    return _close(progress, env, marks, stop)
+            progress = _learn(progress, env, record_steps, stop, outcome)
+    return _close(progress, env, record_steps, stop)
 
 
 def _probe(progress: Progress, env: Env, *_: Any) -> list[Any]:
@@ -53,29 +55,31 @@ def _probe(progress: Progress, env: Env, *_: Any) -> list[Any]:
 
 
 @compiled()
-def _first_page(state: State, env: Env, marks: jax.Array) -> Progress:
-    return Progress(state, set_up(state, env, marks, state.t).ledger.first_page(state))
+def _first_records(state: State, env: Env, record_steps: jax.Array) -> Progress:
+    return Progress(state, set_up(state, env, record_steps, state.t).recorder.blank(state))
 
 
 @compiled(probe=_probe)
-def _decide(progress: Progress, env: Env, marks: jax.Array, stop: Scalar) -> Any:
-    play = set_up(progress.state, env, marks, stop)
-    state = update_where(play.due(progress.state), play.plan, progress.state)
-    draws = jax.tree.map(lambda x: x[0], play.draws(state, 1))
-    return progress._replace(state=state), play.act(draws, play.start_block(state, 1))
+def _decide(progress: Progress, env: Env, record_steps: jax.Array, stop: Scalar) -> Any:
+    rollout = set_up(progress.state, env, record_steps, stop)
+    state = update_where(rollout.due(progress.state), rollout.plan, progress.state)
+    draws = jax.tree.map(lambda x: x[0], rollout.draws(state, 1))
+    return progress._replace(state=state), rollout.act(draws, rollout.start_block(state, 1))
 
 
 @compiled(probe=_probe)
 def _learn(
-    progress: Progress, env: Env, marks: jax.Array, stop: Scalar, outcome: tuple[Step, Any]
+    progress: Progress, env: Env, record_steps: jax.Array, stop: Scalar, outcome: tuple[Step, Any]
 ) -> Progress:
-    play, state = set_up(progress.state, env, marks, stop), progress.state
-    draws = jax.tree.map(lambda x: x[0], play.draws(state, 1))
-    walker, step = play.arrive(draws, play.start_block(state, 1), *outcome)
-    state, paid = play.end_block(state, walker, jax.tree.map(lambda x: jnp.asarray(x)[None], step))
-    return Progress(state, play.ledger.record(progress.page, paid, state))
+    rollout, state = set_up(progress.state, env, record_steps, stop), progress.state
+    draws = jax.tree.map(lambda x: x[0], rollout.draws(state, 1))
+    carry, step = rollout.arrive(draws, rollout.start_block(state, 1), *outcome)
+    state, paid = rollout.end_block(
+        state, carry, jax.tree.map(lambda x: jnp.asarray(x)[None], step)
+    )
+    return Progress(state, rollout.recorder.record(progress.records, paid, state))
 
 
 @compiled()
-def _close(progress: Progress, env: Env, marks: jax.Array, stop: Scalar) -> Result:
-    return result_of(set_up(progress.state, env, marks, stop), progress)
+def _close(progress: Progress, env: Env, record_steps: jax.Array, stop: Scalar) -> Result:
+    return result_of(set_up(progress.state, env, record_steps, stop), progress)

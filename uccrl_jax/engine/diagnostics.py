@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from uccrl_jax.agents.average_reward.base import CellLearner
-from uccrl_jax.agents.base import ConfidenceSet, Episode
+from uccrl_jax.agents.base import ConfidenceSet, PlanSummary
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
 
@@ -47,7 +47,9 @@ class Auditor:
     env: Env
     least_gain: jax.Array  # ρ* less its error, with rewards scaled to [0, 1]
 
-    def after_plan(self, last: Diagnostics, stats: Any, t: jax.Array, plan: Episode) -> Diagnostics:
+    def after_plan(
+        self, last: Diagnostics, stats: Any, t: jax.Array, plan: PlanSummary
+    ) -> Diagnostics:
         sets = self.learner.confidence_set(stats, t)
         rewards = self.learner.spec.rewards
         height = rewards.high - rewards.low

@@ -44,7 +44,7 @@ def run_gymnasium(
     if hasattr(env, "num_envs"):
         raise TypeError("env is a vector environment: pass a single one")
     seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)
-    marks = recording.marks(record, 0, steps)
+    record_steps = recording.record_steps(record, 0, steps)
     sides = interface(
         env.observation_space,
         env.action_space,
@@ -58,7 +58,10 @@ def run_gymnasium(
     )
     state = stepwise.init(agent, sides.spec, jax.random.key(seed), steps)
 
-    totals, episodes = np.full(len(marks), math.nan), np.full(len(marks), -1, np.int32)
+    totals, episodes = (
+        np.full(len(record_steps), math.nan),
+        np.full(len(record_steps), -1, np.int32),
+    )
     obs = sides.observe(env.reset(seed=seed)[0])
     first, state = stepwise.act_unchecked(state, obs, True)
     total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
@@ -80,17 +83,17 @@ def run_gymnasium(
         (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
         if action < 0:
             break
-        if t == marks[slot]:
+        if t == record_steps[slot]:
             totals[slot], episodes[slot], slot = total, begun, slot + 1
         begun = begins
 
     known = sides.optimal_gain
     gain = math.nan if known is None else float(known.total)
     error = 0.0 if known is None else rounding_error(sides.spec.rewards)
-    curves = totals, marks * gain - totals, marks * math.nan, marks * error
+    curves = totals, record_steps * gain - totals, record_steps * math.nan, record_steps * error
     reward, regret, pseudo_regret, regret_error = jax.device_put([*np.array(curves, np.float32)])
     return Result(
-        step=jnp.asarray(marks),
+        step=jnp.asarray(record_steps),
         reward=reward,
         regret=regret,
         pseudo_regret=pseudo_regret,

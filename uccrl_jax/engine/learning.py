@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.agents.base import Agent, Episode, Learner, Transition
+from uccrl_jax.agents.base import Agent, Learner, PlanSummary, Transition
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.batching import one_by_one
 from uccrl_jax.core.compiler.traced import Traced
@@ -69,11 +69,11 @@ def _streams(key: jax.Array) -> Streams:
     return Streams(*(one_by_one(draw, key) if "rbg" in str(key.dtype) else draw(key)))
 
 
-def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
+def replan(learner: Learner, state: AnyState) -> tuple[AnyState, PlanSummary]:
     key = key_at(state.streams.plan, state.t)
-    live, stats, episode = learner.plan(state.live, state.stats, state.t, key)
-    is_nan = jnp.isnan(episode.gain)
-    missed = ~episode.converged & ~is_nan
+    live, stats, summary = learner.plan(state.live, state.stats, state.t, key)
+    is_nan = jnp.isnan(summary.gain)
+    missed = ~summary.converged & ~is_nan
     state = state._replace(
         live=live,
         stats=stats,
@@ -81,7 +81,7 @@ def replan(learner: Learner, state: AnyState) -> tuple[AnyState, Episode]:
         unconverged=state.unconverged + missed.astype(jnp.int32),
         status=state.status | flag(Status.NOT_CONVERGED, missed),
     )
-    return state.fail(flag(Status.BAD_PLAN, is_nan)), episode
+    return state.fail(flag(Status.BAD_PLAN, is_nan)), summary
 
 
 def check_planned(learner: Learner, state: AnyState, seen: jax.Array) -> AnyState:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.base import Agent, Episode, Learner
+from uccrl_jax.agents.base import Agent, Learner, PlanSummary
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
@@ -118,8 +118,8 @@ class _Bystander(Agent, Learner):
 
     def plan(
         self, live: None, stats: None, t: jax.Array, key: jax.Array
-    ) -> tuple[None, None, Episode]:
-        return None, None, Episode.exact(jnp.float32(0))
+    ) -> tuple[None, None, PlanSummary]:
+        return None, None, PlanSummary.exact(jnp.float32(0))
 
     def act(self, live: None, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         return jnp.int32(0)

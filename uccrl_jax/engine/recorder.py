@@ -26,25 +26,25 @@ class Block(NamedTuple):
     means: jax.Array | None  # [B]
 
 
-class Page(NamedTuple):
+class Records(NamedTuple):
     curves: Curves
     slot: jax.Array  # [] int32, the next entry to fill
 
 
 @dataclasses.dataclass(frozen=True)
-class Ledger:
+class Recorder:
     env: Env
     rewards: Box
     gain: Gain
     error: jax.Array  # a bound on that of one step's regret
-    marks: jax.Array  # [R] int32, the steps to record
+    record_steps: jax.Array  # [R] int32, the steps to record
 
-    def first_page(self, state: State) -> Page:
-        passed = (self.marks <= state.t).sum(dtype=jnp.int32)
-        return Page(Curves.blank(state, len(self.marks)), passed)
+    def blank(self, state: State) -> Records:
+        passed = (self.record_steps <= state.t).sum(dtype=jnp.int32)
+        return Records(Curves.blank(state, len(self.record_steps)), passed)
 
-    def next_mark(self, page: Page) -> jax.Array:
-        return self.marks.at[page.slot].get(mode="fill", fill_value=MAX_STEPS)
+    def next_step(self, records: Records) -> jax.Array:
+        return self.record_steps.at[records.slot].get(mode="fill", fill_value=MAX_STEPS)
 
     def totals_after(self, block: Block, count: jax.Array) -> sums.Sum:
         """Reward, regret and pseudo-regret, after the first `count` steps of the block."""
@@ -65,19 +65,25 @@ class Ledger:
             )
         )
 
-    def is_due(self, page: Page, block: Block) -> jax.Array:
-        return (page.slot < len(self.marks)) & (self.next_mark(page) <= block.t + block.length)
+    def is_due(self, records: Records, block: Block) -> jax.Array:
+        return (records.slot < len(self.record_steps)) & (
+            self.next_step(records) <= block.t + block.length
+        )
 
-    def record(self, page: Page, block: Block, state: State) -> Page:
+    def record(self, records: Records, block: Block, state: State) -> Records:
         """Fill the next slot, if its step lies in the block that `state` has just ended."""
-        due = self.is_due(page, block)
-        then = state._replace(totals=self.totals_after(block, self.next_mark(page) - block.t))
-        curves = self._write(page.curves, jnp.where(due, page.slot, len(self.marks)), then)
-        return Page(curves, page.slot + due.astype(jnp.int32))
+        due = self.is_due(records, block)
+        then = state._replace(totals=self.totals_after(block, self.next_step(records) - block.t))
+        curves = self._write(
+            records.curves, jnp.where(due, records.slot, len(self.record_steps)), then
+        )
+        return Records(curves, records.slot + due.astype(jnp.int32))
 
-    def close(self, page: Page, state: State) -> Curves:
+    def close(self, records: Records, state: State) -> Curves:
         """The last slot is the end. A traced `resume` may list steps past it before that."""
-        return self._write(page.curves, len(self.marks) - state.ok.astype(jnp.int32), state)
+        return self._write(
+            records.curves, len(self.record_steps) - state.ok.astype(jnp.int32), state
+        )
 
     def _write(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
         """A slot past the end is dropped."""

@@ -19,7 +19,7 @@ def is_count(record: Record) -> bool:
     return np.ndim(record) == 0
 
 
-def marks(record: Record, start: int, end: int, horizon: int | None = None) -> np.ndarray:
+def record_steps(record: Record, start: int, end: int, horizon: int | None = None) -> np.ndarray:
     """The recorded steps of a run over (start, end]: ascending, and ending with `end`.
 
     With a horizon they are all ends of episodes.

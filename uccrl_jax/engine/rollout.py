@@ -22,13 +22,13 @@ from uccrl_jax.engine.learning import (
     replan,
     scaled,
 )
-from uccrl_jax.engine.recorder import Block, Ledger, Page
+from uccrl_jax.engine.recorder import Block, Recorder, Records
 from uccrl_jax.engine.state import State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Spec
 
 
-class Walker(NamedTuple):
+class Carry(NamedTuple):
     """The part of the state that changes at every step."""
 
     taken: jax.Array  # [] uint32, steps in this block
@@ -50,7 +50,7 @@ class Draws(NamedTuple):
 
 class Progress(NamedTuple):
     state: State
-    page: Page
+    records: Records
 
 
 def move(env: Env, noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
@@ -69,7 +69,7 @@ def stage(env: Env, state: State) -> Staged:
 
 
 @dataclasses.dataclass(frozen=True)
-class Play:
+class Rollout:
     """A learner in an environment, up to step `stop`."""
 
     learner: Learner
@@ -77,7 +77,7 @@ class Play:
     move: Staged  # from `stage`
     spec: Spec
     stop: jax.Array
-    ledger: Ledger
+    recorder: Recorder
     auditor: Auditor | None
 
     def running(self, state: State) -> jax.Array:
@@ -87,21 +87,21 @@ class Play:
         return self.learner.due(state.live, self._perceive(state.env_state), state.t)
 
     def plan(self, state: State) -> State:
-        state, episode = replan(self.learner, state)
+        state, summary = replan(self.learner, state)
         state = check_planned(self.learner, state, self._perceive(state.env_state))
         if self.auditor is None or state.diagnostics is None:
             return state
-        found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, episode)
+        found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, summary)
         return state._replace(diagnostics=found)
 
-    def start_block(self, state: State, most: Any) -> Walker:
+    def start_block(self, state: State, most: Any) -> Carry:
         """With a horizon, a block ends with its episode."""
         if (horizon := self.spec.horizon) is not None:
             most = jnp.minimum(most, horizon - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self._perceive(state.env_state)
         may_step = (room > 0) & ~self.learner.due(state.live, seen, state.t)
-        return Walker(jnp.uint32(0), room, state.env_state, seen, state.live, may_step)
+        return Carry(jnp.uint32(0), room, state.env_state, seen, state.live, may_step)
 
     def draws(self, state: State, most: int) -> Draws:
         """Those of the next block, of at most so many steps, but for the `noise`."""
@@ -118,39 +118,39 @@ class Play:
         stream, times = state.streams.noise, state.t + jnp.arange(size, dtype=jnp.int32)
         return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
 
-    def act(self, draws: Draws, walker: Walker) -> jax.Array:
-        return choose(self.learner, walker.live, walker.seen, draws.t, draws.key)
+    def act(self, draws: Draws, carry: Carry) -> jax.Array:
+        return choose(self.learner, carry.live, carry.seen, draws.t, draws.key)
 
-    def outcome(self, draws: Draws, walker: Walker, action: jax.Array) -> tuple[Step, Any]:
-        return self.move.finish(draws.noise, walker.env_state, action, draws.t)
+    def outcome(self, draws: Draws, carry: Carry, action: jax.Array) -> tuple[Step, Any]:
+        return self.move.finish(draws.noise, carry.env_state, action, draws.t)
 
-    def arrive(self, draws: Draws, walker: Walker, step: Step, arrived: Any) -> tuple[Walker, Step]:
+    def arrive(self, draws: Draws, carry: Carry, step: Step, arrived: Any) -> tuple[Carry, Step]:
         """The learner takes note of an outcome."""
-        step = step._replace(seen=walker.seen)
-        t, taken, env_state = draws.t + 1, walker.taken + 1, arrived
+        step = step._replace(seen=carry.seen)
+        t, taken, env_state = draws.t + 1, carry.taken + 1, arrived
         if self.spec.horizon is not None:
             env_state = select(t % self.spec.horizon == 0, draws.start, arrived)
-        live = self.learner.track(walker.live, scaled(self.spec, step))
+        live = self.learner.track(carry.live, scaled(self.spec, step))
         seen = self._perceive(env_state)
         is_free = self.spec.states.contains(step.next_obs) & ~self.learner.due(live, seen, t)
-        may_step = is_free & (taken < walker.room)
-        return Walker(taken, walker.room, env_state, seen, live, may_step), step
+        may_step = is_free & (taken < carry.room)
+        return Carry(taken, carry.room, env_state, seen, live, may_step), step
 
-    def end_block(self, state: State, walker: Walker, steps: Step) -> tuple[State, Block]:
-        """Count the first of `steps`: those that the walker took, up to any fault."""
+    def end_block(self, state: State, carry: Carry, steps: Step) -> tuple[State, Block]:
+        """Count the first of `steps`: those that the loop took, up to any fault."""
         index = jnp.arange(len(steps.action), dtype=jnp.int32)
         flags = jax.vmap(lambda step: faults(self.spec, step))(steps)
-        end = walker.taken.astype(jnp.int32) << 8
+        end = carry.taken.astype(jnp.int32) << 8
         first = jnp.minimum(jnp.where(flags != 0, index << 8 | flags, end).min(), end)
         count, flags = first >> 8, first & 255  # one minimum finds both
 
         block = Block(state.t, state.totals, count, steps.reward, steps.mean)
         transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
-        state = absorb(self.learner, state, walker.live, transitions, index < count)
+        state = absorb(self.learner, state, carry.live, transitions, index < count)
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),
-            env_state=walker.env_state,
-            totals=self.ledger.totals_after(block, count),
+            env_state=carry.env_state,
+            totals=self.recorder.totals_after(block, count),
         )
         return state.fail(flags), block
 

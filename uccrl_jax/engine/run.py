@@ -46,12 +46,12 @@ def run(
     total = steps if total_steps is None else checks.integer("total_steps", total_steps, steps)
     checks.choice("schedule", schedule, SCHEDULES)
     check_pair(agent, env)
-    marks = recording.marks(record, 0, steps, spec_outline(env).horizon)
+    record_steps = recording.record_steps(record, 0, steps, spec_outline(env).horizon)
     key, diagnostics = learning.typed_key(key), checks.flag("diagnostics", diagnostics)
     reread_user_code()
     env = ready(env, diagnostics)
     state = start(agent, env, key, total, diagnostics)
-    return advance_in_mode(state, env, marks, np.int32(steps), _settled(schedule, state))
+    return advance_in_mode(state, env, record_steps, np.int32(steps), _settled(schedule, state))
 
 
 def resume(
@@ -76,17 +76,19 @@ def resume(
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
-        marks: Any = recording.marks(record, now, end, horizon)
-        return advance_in_mode(state, env, marks, np.int32(end), _settled(schedule, state))
+        record_steps: Any = recording.record_steps(record, now, end, horizon)
+        return advance_in_mode(state, env, record_steps, np.int32(end), _settled(schedule, state))
 
     state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.t)
     if recording.is_count(record):
-        marks = state.t + jnp.minimum(recording.marks(record, 0, steps, horizon), stop - state.t)
+        record_steps = state.t + jnp.minimum(
+            recording.record_steps(record, 0, steps, horizon), stop - state.t
+        )
     else:
         recording.check_whole_episodes("record", recording.listed(record), horizon)
-        marks = jnp.append(recording.listed(record), stop)
-    return advance_in_mode(state, env, marks, stop, schedule)
+        record_steps = jnp.append(recording.listed(record), stop)
+    return advance_in_mode(state, env, record_steps, stop, schedule)
 
 
 def _settled(schedule: str, state: State) -> str:

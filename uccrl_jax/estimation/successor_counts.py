@@ -16,7 +16,7 @@ _UNROLL = 8
 _PREFIXES = 8
 
 
-class Arrivals(NamedTuple):
+class SuccessorCounts(NamedTuple):
     """Each place lists the places that it has led to, in slots taken in order.
 
     There are slots for all of them, so nothing is ever lost, but only those in use are visited.
@@ -28,7 +28,7 @@ class Arrivals(NamedTuple):
     used: jax.Array  # [M] int32
 
     @classmethod
-    def empty(cls, places: int, actions: int) -> "Arrivals":
+    def empty(cls, places: int, actions: int) -> "SuccessorCounts":
         assert places <= 2**16, "learners refuse such a model for its memory"
         slots = places + -places % _UNROLL
         return cls(
@@ -38,32 +38,36 @@ class Arrivals(NamedTuple):
             jnp.zeros(places, jnp.int32),
         )
 
-    def add(self, actions: jax.Array, arrivals: jax.Array, weights: jax.Array) -> "Arrivals":
+    def add(
+        self, actions: jax.Array, successors: jax.Array, weights: jax.Array
+    ) -> "SuccessorCounts":
         """Count B transitions, each with a weight at every place: shapes [B], [B] and [B, M]."""
         _, width, size = self.weights.value.shape
-        listed = self._listed(arrivals, weights > 0)
-        slots = jnp.where(weights > 0, listed.slot[arrivals], 0)  # a weight of 0 needs no slot
+        listed = self._listed(successors, weights > 0)
+        slots = jnp.where(weights > 0, listed.slot[successors], 0)  # a weight of 0 needs no slot
         index = (slots * width + actions[:, None]) * size + jnp.arange(size, dtype=jnp.int32)[None]
         rows = index.astype(jnp.uint32), weights
         added, _ = lax.scan(lambda sums, row: (sums.add_at(*row), None), self.weights, rows)
         return listed._replace(weights=added)
 
-    def _listed(self, arrivals: jax.Array, reached: jax.Array) -> "Arrivals":
-        """Give each of the arrivals [B] a slot at the places [B, M] that it was reached from."""
+    def _listed(self, successors: jax.Array, reached: jax.Array) -> "SuccessorCounts":
+        """Give each of the successors [B] a slot at the places [B, M] that it was reached from."""
         nowhere, size = self.successor.shape
         places = jnp.arange(size, dtype=jnp.int32)
 
         def missing(slot: jax.Array) -> jax.Array:
-            return reached & (slot[arrivals] < 0)
+            return reached & (slot[successors] < 0)
 
-        def list_first(carry: tuple[Arrivals, jax.Array]) -> tuple[Arrivals, jax.Array]:
+        def list_first(
+            carry: tuple[SuccessorCounts, jax.Array],
+        ) -> tuple[SuccessorCounts, jax.Array]:
             old, unlisted = carry
             i = lax.argmax(unlisted.any(axis=1), 0, jnp.int32)
-            is_new, arrival = unlisted[i], arrivals[i]
+            is_new, successor = unlisted[i], successors[i]
             entry = old.successor.at[jnp.where(is_new, old.used, nowhere), places]
             new = old._replace(
-                successor=entry.set(arrival.astype(jnp.uint16), mode="drop"),
-                slot=old.slot.at[arrival].set(jnp.where(is_new, old.used, old.slot[arrival])),
+                successor=entry.set(successor.astype(jnp.uint16), mode="drop"),
+                slot=old.slot.at[successor].set(jnp.where(is_new, old.used, old.slot[successor])),
                 used=old.used + is_new.astype(jnp.int32),
             )
             return new, missing(new.slot)
@@ -71,14 +75,14 @@ class Arrivals(NamedTuple):
         first = self, missing(self.slot)
         return lax.while_loop(lambda c: ~least_in_batch(~c[1].any()), list_first, first)[0]
 
-    def scaled(self, factor: jax.Array) -> "Arrivals":
+    def scaled(self, factor: jax.Array) -> "SuccessorCounts":
         def scale(slot: jax.Array, weights: Compensated) -> Compensated:
             return jax.tree.map(lambda x: x.at[slot].multiply(factor), weights)
 
         return self._replace(weights=lax.fori_loop(0, self.used.max(), scale, self.weights))
 
     def totals(self) -> Callable[[jax.Array], jax.Array]:
-        """A function from values [M] to their weighted sums at the arrivals, [A, M].
+        """A function from values [M] to their weighted sums at the successors, [A, M].
 
         It visits only the slots in use, and the least of a few prefixes that holds all the data.
         """

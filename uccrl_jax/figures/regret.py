@@ -34,12 +34,12 @@ def against_time(job: Job) -> Chart:
     """Regret against time, for every continuing learner."""
     seeds, steps = job.size((32, 10**7), (4, 10**5))
     envs = {"Cosine tilt": CosineTilt(), "Smooth river": SmoothRiver()}
-    marks = np.unique(np.geomspace(1000, steps, 60).round().astype(int))
-    data = job.sweep("regret", LEARNERS, envs, seeds, steps, record=marks)
+    record_steps = np.unique(np.geomspace(1000, steps, 60).round().astype(int))
+    data = job.sweep("regret", LEARNERS, envs, seeds, steps, record=record_steps)
 
     def panel(env: str) -> Panel:
         curves = [
-            Curve(name, marks, _regret(data.sel(env=env, agent=name)), style)
+            Curve(name, record_steps, _regret(data.sel(env=env, agent=name)), style)
             for style, name in enumerate(LEARNERS)
         ]
         return Panel(env, "Step", "Pseudo-regret", curves, log="xy")

@@ -10,7 +10,7 @@ from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import DAMPING, RESOLUTION, value_iteration
 
-_MAX_SWEEPS = 10_000
+_MAX_ITERATIONS = 10_000
 
 
 class Certificate(NamedTuple):
@@ -35,7 +35,7 @@ def certify(
     defect = jnp.abs(transitions.sum(axis=-1) - 1).max()
     start = jnp.zeros_like(rewards[:, 0])
     plan = value_iteration(
-        tables.backup(transitions, rewards), start, tol=1e-6, max_iter=_MAX_SWEEPS
+        tables.backup(transitions, rewards), start, tol=1e-6, max_iter=_MAX_ITERATIONS
     )
     bias = plan.bias
     change = tables.advantages(transitions, rewards, bias).max(axis=1)
@@ -57,4 +57,4 @@ def _stationary(chain: jax.Array) -> jax.Array:
         return count + 1, moved, jnp.abs(moved - law).sum()
 
     first = jnp.int32(0), jnp.full(len(chain), 1 / len(chain), jnp.float32), jnp.float32(1)
-    return lax.while_loop(lambda c: (c[0] < _MAX_SWEEPS) & (c[2] > RESOLUTION), step, first)[1]
+    return lax.while_loop(lambda c: (c[0] < _MAX_ITERATIONS) & (c[2] > RESOLUTION), step, first)[1]

@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     iterations: jax.Array  # [], int32
 
 
-class _Sweep(NamedTuple):
+class _Iteration(NamedTuple):
     number: jax.Array
     values: jax.Array  # [S]
     q: jax.Array  # [S, A], the backup of `values`
@@ -62,7 +62,7 @@ def value_iteration(
         slack = RESOLUTION * jnp.maximum(jnp.abs(best), jnp.median(jnp.abs(best)))
         return (change + slack).min(), (change - slack).max()
 
-    def sweep(last: _Sweep) -> _Sweep:
+    def iterate(last: _Iteration) -> _Iteration:
         values = last.values + DAMPING * last.change
         values -= values.max() if by_state else values.min()
         q = backup(values)
@@ -72,13 +72,13 @@ def value_iteration(
         change = best - values
         if by_state:
             low, high = bracket(change, best)
-            return _Sweep(last.number + 1, values, q, change, high - low - tol)
+            return _Iteration(last.number + 1, values, q, change, high - low - tol)
         reachable = jnp.maximum(tol, RESOLUTION * jnp.abs(best).max())
-        return _Sweep(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
+        return _Iteration(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
 
     q = jnp.zeros_like(jax.eval_shape(backup, start))
-    first = _Sweep(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
-    last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), sweep, first)
+    first = _Iteration(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
+    last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), iterate, first)
     if by_state:
         low, high = bracket(last.change, last.values + last.change)
         gain, bias = (low + high) / 2, last.values - last.values.min()

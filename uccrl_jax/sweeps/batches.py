@@ -39,7 +39,7 @@ OVERHEADS_A_CHUNK = 8
 """A chunk also lasts this many times what it costs to start one, as by copying a large state."""
 
 LEAST_CHUNK = 2**10
-MOST_MARKS = 2**16
+MOST_RECORDS = 2**16
 """That a chunk is given, so that its cost does not grow with a long record."""
 
 _compiling: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
@@ -74,18 +74,18 @@ def recipe(key: str, point: Point, diagnostics: bool, outline: State) -> Recipe:
 
 def outline(point: Point, diagnostics: bool) -> State:
     """It raises what `run` would for these settings, and compiles nothing."""
-    agent, env, steps = point.agent, ready(point.env, diagnostics), int(point.marks[-1])
+    agent, env, steps = point.agent, ready(point.env, diagnostics), int(point.record_steps[-1])
     return jax.eval_shape(lambda: start(agent, env, jax.random.key(0), steps, diagnostics))
 
 
 def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
     if modes.is_debugging():
         return 1
-    curves = jax.eval_shape(lambda state: Curves.blank(state, len(point.marks)), state)
+    curves = jax.eval_shape(lambda state: Curves.blank(state, len(point.record_steps)), state)
     size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((state, curves)))
     if schedule_for(device) == "blocks":
         # Padding is free here, so one size, and one compilation, serves any number of seeds.
-        return max(1, min(CPU_BATCH_BYTES // size, CPU_BATCH_STEPS // int(point.marks[-1])))
+        return max(1, min(CPU_BATCH_BYTES // size, CPU_BATCH_STEPS // int(point.record_steps[-1])))
     # Planning, a block's draws and the two ends of a chunk each take a state's worth or so.
     most = max(1, (device.memory_stats() or {}).get("bytes_limit", 2**32) // (10 * size))
     return math.ceil(seeds_each / math.ceil(seeds_each / most))
@@ -110,8 +110,8 @@ def state_from(outline: State, leaves: dict[str, Any]) -> State:
 class Batch:
     def __init__(self, recipe: Recipe, seeds: np.ndarray, device: Any, saved: Part | None) -> None:
         self.recipe, self.seeds, self.schedule = recipe, seeds, schedule_for(device)
-        (agent, env, marks, _), count = recipe.point, np.int32(len(seeds))
-        self.end, self._width = int(marks[-1]), min(len(marks), MOST_MARKS)
+        (agent, env, record_steps, _), count = recipe.point, np.int32(len(seeds))
+        self.end, self._width = int(record_steps[-1]), min(len(record_steps), MOST_RECORDS)
         self.t: int = 0 if saved is None else saved.about["t"]
         self.seconds: float = 0.0 if saved is None else saved.about["seconds"]
         self.values = {} if saved is None else saved.values
@@ -126,7 +126,7 @@ class Batch:
             if modes.is_debugging():
                 self._advance = functools.partial(_advance_each, schedule=self.schedule)
             else:
-                args = self.state, env, marks[: self._width], count, self.schedule
+                args = self.state, env, record_steps[: self._width], count, self.schedule
                 self._advance = _advance.jitted(*args, device=device).trace(*args).lower().compile()
 
     def chunks(self, paces: dict[str, Pace]) -> Iterator[int]:
@@ -152,20 +152,20 @@ class Batch:
 
     def _run(self, steps: int) -> float:
         """Take up to so many steps, and return the seconds that took."""
-        began, (_, env, marks, _) = time.perf_counter(), self.recipe.point
-        first = int(marks.searchsorted(np.int32(self.t), "right"))
-        offset = min(first, len(marks) - self._width)
-        window = marks[offset : offset + self._width]
+        began, (_, env, record_steps, _) = time.perf_counter(), self.recipe.point
+        first = int(record_steps.searchsorted(np.int32(self.t), "right"))
+        offset = min(first, len(record_steps) - self._width)
+        window = record_steps[offset : offset + self._width]
         stop = np.int32(min(self.t + steps, int(window[-1])))
         self.state, fresh = self._advance(self.state, env, window, stop)
-        last = int(marks.searchsorted(stop, "right"))
+        last = int(record_steps.searchsorted(stop, "right"))
         for name, value in jax.device_get(fresh).items():
             new = value[: len(self.seeds)]
             if name in OUTCOMES:
                 self.values[name] = new
                 continue
             if name not in self.values:
-                self.values[name] = np.zeros((len(new), len(marks)), new.dtype)
+                self.values[name] = np.zeros((len(new), len(record_steps)), new.dtype)
             self.values[name][:, first:last] = new[:, first - offset : last - offset]
         self.t = int(stop)
         return time.perf_counter() - began
@@ -208,18 +208,26 @@ def _probe(state: State, env: Env, *_: Any) -> list[Any]:
 
 
 @compiled("schedule", probe=_probe)
-def _advance(state: State, env: Env, marks: jax.Array, stop: jax.Array, schedule: str) -> Any:
+def _advance(
+    state: State, env: Env, record_steps: jax.Array, stop: jax.Array, schedule: str
+) -> Any:
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
-    result = jax.vmap(lambda s: advance(s._replace(**shared), env, marks, stop, schedule))(state)
+    result = jax.vmap(lambda s: advance(s._replace(**shared), env, record_steps, stop, schedule))(
+        state
+    )
     return _state_and_values(result)
 
 
-def _advance_each(state: State, env: Env, marks: np.ndarray, stop: np.int32, schedule: str) -> Any:
+def _advance_each(
+    state: State, env: Env, record_steps: np.ndarray, stop: np.int32, schedule: str
+) -> Any:
     """`_advance` for a debugger, with the seeds one after another."""
     state = jax.device_get(state)
     seeds = (jax.tree.map(operator.itemgetter(i), state) for i in range(len(state.t)))
-    found = [_state_and_values(advance_in_mode(one, env, marks, stop, schedule)) for one in seeds]
+    found = [
+        _state_and_values(advance_in_mode(one, env, record_steps, stop, schedule)) for one in seeds
+    ]
     return jax.tree.map(lambda *xs: np.stack(xs), *found)
 
 

@@ -14,7 +14,7 @@ from uccrl_jax.core.compiler.programs import FEWEST_KEPT
 from uccrl_jax.sweeps import batches, workers
 from uccrl_jax.sweeps.batches import Batch, Pace, Recipe
 from uccrl_jax.sweeps.store import storage
-from uccrl_jax.sweeps.store.checkpoints import Journal, Throttle
+from uccrl_jax.sweeps.store.checkpoints import Checkpoints, Throttle
 from uccrl_jax.sweeps.store.manifest import provenance
 from uccrl_jax.sweeps.store.table import Part, Table, with_others
 
@@ -28,7 +28,7 @@ class _Task(NamedTuple):
     def work(self) -> int:
         """The seed-steps that are left."""
         taken = self.saved.about["t"] if self.saved else 0
-        return len(self.seeds) * (int(self.recipe.point.marks[-1]) - taken)
+        return len(self.seeds) * (int(self.recipe.point.record_steps[-1]) - taken)
 
 
 class Execution:
@@ -44,7 +44,7 @@ class Execution:
     ) -> None:
         self.recipes, self.seeds, self.keep_state = recipes, seeds, keep_state
         self.devices = workers.devices()[: 1 if modes.is_debugging() else None]
-        self.journal = None if folder is None else Journal(folder)
+        self.checkpoints = None if folder is None else Checkpoints(folder)
         groups = ("values", "state") if keep_state else ("values",)
         parts = [p for _, p in storage.read_finished(folder, manifest, *groups)] if folder else []
         self.table = Table(manifest, with_others(seeds, parts))
@@ -71,26 +71,30 @@ class Execution:
                         progress(done, total)
                 if batch.t < batch.end:
                     is_stopping = stop.is_set()
-                    if self.journal and (is_stopping or throttle.is_due()):
+                    if self.checkpoints and (is_stopping or throttle.is_due()):
                         with throttle:
-                            self.journal.checkpoint(batch.part(True, self._about))
+                            self.checkpoints.checkpoint(batch.part(True, self._about))
                     if is_stopping:
                         return
             batch.seconds /= len(on)  # the workers share the clock
             part = batch.part(self.keep_state, self._about)
             with self._lock:
                 self._add(part)
-            if self.journal:
-                self.journal.finish(part)
+            if self.checkpoints:
+                self.checkpoints.finish(part)
 
-        workers.run_all(tasks, work, on, self.journal.flush if self.journal else lambda: None)
+        workers.run_all(
+            tasks, work, on, self.checkpoints.flush if self.checkpoints else lambda: None
+        )
 
     def _tasks(self) -> list[_Task]:
         left = {key: self.seeds[~has[: len(self.seeds)]] for key, has in self._has.items()}
         done = {key: self.table.seeds[has] for key, has in self._has.items()}
         tasks = [
             _Task(self.recipes[part.key]._replace(size=part.about["batch"]), part.seeds, part)
-            for part in (self.journal.resumable(self.recipes, left, done) if self.journal else [])
+            for part in (
+                self.checkpoints.resumable(self.recipes, left, done) if self.checkpoints else []
+            )
         ]
         by_program: dict[Hashable, list[_Task]] = {}
         for key, seeds in left.items():

@@ -27,18 +27,18 @@ MAX_POINTS = 10_000
 class Point(NamedTuple):
     agent: Agent
     env: Env
-    marks: np.ndarray  # the recorded steps
+    record_steps: np.ndarray  # the recorded steps
     origin: tuple[str, ...] = ()  # the labels and grid values that made the two
 
 
-class Design(NamedTuple):
+class Points(NamedTuple):
     axes: dict[str, list[Any]]  # each dimension's labels
     points: list[Point]  # in row-major order
 
 
-def design(
+def expand(
     agents: Any, env: Any, steps: Any, episodes: Any, grid: Mapping[str, Any] | None, record: Record
-) -> Design:
+) -> Points:
     if grid is not None:
         checks.instance("grid", grid, Mapping, '{"agent.scale": [0.5, 1]}')
     by_label = _labelled(agents)
@@ -85,8 +85,8 @@ def design(
         wanted = record
         if chosen.keys() & lengths.keys() and not recording.is_count(record):
             wanted = (listed := recording.listed(record))[listed <= end]
-        marks = recording.marks(wanted, 0, end, horizon)
-        points.append(Point(agent, problem, marks, (agent_origin, env_origin)))
+        record_steps = recording.record_steps(wanted, 0, end, horizon)
+        points.append(Point(agent, problem, record_steps, (agent_origin, env_origin)))
 
     axes = {"env": list(envs)} if isinstance(env, Mapping) else {}
     axes["agent"] = list(by_label)
@@ -94,7 +94,7 @@ def design(
     axes |= {
         "total_episodes" if key == "episodes" else key: _labels(key, v) for key, v in varied.items()
     }
-    return Design(axes, points)
+    return Points(axes, points)
 
 
 def first_env(env: Any, grid: Mapping[str, Any]) -> Any:

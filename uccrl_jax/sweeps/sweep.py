@@ -126,7 +126,7 @@ def prepare(
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
     if version is not None:
         checks.instance("version", version, str, '"1", in quotes')
-    plan = points.design(agents, env, steps, episodes, grid, record)
+    plan = points.expand(agents, env, steps, episodes, grid, record)
     reread_user_code()
     outlines = [
         batches.outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.agents.base import Agent, ConfidenceSet, Episode, Learner, Transition
+from uccrl_jax.agents.base import Agent, ConfidenceSet, Learner, PlanSummary, Transition
 from uccrl_jax.core import checks, sums, theory
 from uccrl_jax.core.compiler.arrays import at, side_by_side
 from uccrl_jax.core.pytree import Scalar, static
@@ -198,7 +198,7 @@ class CellLearner(Learner):
 
     def plan(
         self, live: Live, stats: Stats, t: jax.Array, key: jax.Array
-    ) -> tuple[Live, Stats, Episode]:
+    ) -> tuple[Live, Stats, PlanSummary]:
         backup, model = self.backup(stats, t, key)
         tolerance = lax.rsqrt(t.astype(jnp.float32) + 1)
         plan = value_iteration(
@@ -212,8 +212,10 @@ class CellLearner(Learner):
         )
         played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
         live = Live(plan.policy, budget=jnp.maximum(self.allowance(played[:, 0]), 1))
-        episode = Episode(plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged)
-        return live, stats._replace(bias=plan.bias, model=model), episode
+        summary = PlanSummary(
+            plan.gain, plan.bias.max(), tolerance, plan.iterations, plan.converged
+        )
+        return live, stats._replace(bias=plan.bias, model=model), summary
 
     def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         return at(live.policy, seen)
@@ -254,9 +256,9 @@ class CellLearner(Learner):
         leak = 1 / (in_cell.astype(jnp.float32)[..., None] + 1)
         masses = (1 - leak) * sets.masses + leak * stats.occupancy[None, None]
         rewards = jnp.where((sets.visits > 0) | (in_cell == 0), sets.rewards, -math.inf)
-        backup, sweeps = tables.backup(masses, rewards), 10 * self.agent.max_sweeps
+        backup, iterations = tables.backup(masses, rewards), 10 * self.agent.max_sweeps
         return live._replace(
-            policy=value_iteration(backup, stats.bias, tol=1e-5, max_iter=sweeps).policy
+            policy=value_iteration(backup, stats.bias, tol=1e-5, max_iter=iterations).policy
         )
 
     def _budget_cell(self, live: Live, cell: jax.Array) -> jax.Array:

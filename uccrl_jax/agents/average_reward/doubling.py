@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellLearner, Live, Stats
-from uccrl_jax.agents.base import ConfidenceSet, Episode
+from uccrl_jax.agents.base import ConfidenceSet, PlanSummary
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.batching import update_where
@@ -86,20 +86,20 @@ class DoublingLearner(CellLearner):
 
     def plan(
         self, live: Any, stats: Stats, t: jax.Array, key: jax.Array
-    ) -> tuple[Any, Stats, Episode]:
+    ) -> tuple[Any, Stats, PlanSummary]:
         last_step = jnp.asarray(_LAST_STEPS)[_phase(t)]
 
-        def plan(coarse: CellLearner, pooled: Stats) -> tuple[PhasedLive, jax.Array, Episode]:
-            (policy, budget), planned, episode = coarse.plan(Live(*live[:2]), pooled, t, key)
+        def plan(coarse: CellLearner, pooled: Stats) -> tuple[PhasedLive, jax.Array, PlanSummary]:
+            (policy, budget), planned, summary = coarse.plan(Live(*live[:2]), pooled, t, key)
             group, first = self._groups(coarse)
             return (
                 PhasedLive(policy[group], budget[group], first[group], last_step),
                 planned.bias[group],
-                episode,
+                summary,
             )
 
-        live, bias, episode = self._in_phase(plan, stats, t)
-        return live, stats._replace(bias=bias), episode
+        live, bias, summary = self._in_phase(plan, stats, t)
+        return live, stats._replace(bias=bias), summary
 
     def confidence_set(self, stats: Stats, t: jax.Array) -> ConfidenceSet:
         def spread(coarse: CellLearner, pooled: Stats) -> ConfidenceSet:

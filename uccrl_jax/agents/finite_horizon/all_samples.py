@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.base import Episode, Learner, Transition
+from uccrl_jax.agents.base import Learner, PlanSummary, Transition
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.similarity import Similarity
@@ -66,9 +66,9 @@ class AllSamplesLearner(Learner):
 
     def plan(
         self, live: Live, stats: None, t: jax.Array, key: jax.Array
-    ) -> tuple[Live, None, Episode]:
+    ) -> tuple[Live, None, PlanSummary]:
         live = live._replace(planned=live.taken, q=self._induction(live))
-        return live, None, Episode.exact(live.q.min())
+        return live, None, PlanSummary.exact(live.q.min())
 
     def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         stage = t % self.shape[0]

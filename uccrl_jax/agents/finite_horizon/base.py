@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.base import Agent, Episode, Learner, Transition, scale_note
+from uccrl_jax.agents.base import Agent, Learner, PlanSummary, Transition, scale_note
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.successor_counts import Arrivals
+from uccrl_jax.estimation.successor_counts import SuccessorCounts
 from uccrl_jax.planning.dynamic_programming import backward_induction
 from uccrl_jax.planning.value_iteration import greedy
 
@@ -58,7 +58,7 @@ class Model(NamedTuple):
 
     weight: Compensated  # [A, M]
     reward: Compensated  # [A, M]
-    arrivals: Arrivals
+    arrivals: SuccessorCounts
 
 
 class Logged(NamedTuple):
@@ -125,7 +125,9 @@ class EpisodicLearner(Learner):
     def init(self, key: jax.Array) -> tuple[Live, None]:
         pairs, horizon = (self.spec.num_actions, self.size), self.horizon
         model = Model(
-            Compensated.zeros(pairs), Compensated.zeros(pairs), Arrivals.empty(self.size, pairs[0])
+            Compensated.zeros(pairs),
+            Compensated.zeros(pairs),
+            SuccessorCounts.empty(self.size, pairs[0]),
         )
         empty = jnp.zeros(horizon, jnp.int32)
         log = Logged(empty, empty, empty.astype(jnp.float32), empty, empty)
@@ -140,11 +142,11 @@ class EpisodicLearner(Learner):
 
     def plan(
         self, live: Live, stats: None, t: jax.Array, key: jax.Array
-    ) -> tuple[Live, None, Episode]:
+    ) -> tuple[Live, None, PlanSummary]:
         live = self._fold(live)._replace(stage=jnp.int32(0))
         if not self.is_greedy:
             live = live._replace(table=self._induction(live))
-        return live, None, Episode.exact(live.model.weight.value.max() + live.table[0].max())
+        return live, None, PlanSummary.exact(live.model.weight.value.max() + live.table[0].max())
 
     def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
         q = self._q(live, self.locate(live.places, seen), t % self.horizon)

@@ -35,7 +35,7 @@ class Throttle:
         self._next = now + max(LEAST_WAIT, WAIT_FACTOR * (now - self._began))
 
 
-class Journal:
+class Checkpoints:
     """The parts and checkpoints of a folder. Workers may call it at the same time."""
 
     def __init__(self, folder: Path) -> None:

@@ -36,8 +36,8 @@ class _Program(NamedTuple):
 
 
 def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
-    agent, env, marks, origin = point
-    pieces, programs = [marks.tolist(), *_settings(agent), *_settings(env)], []
+    agent, env, record_steps, origin = point
+    pieces, programs = [record_steps.tolist(), *_settings(agent), *_settings(env)], []
     if _has_own_parts(env):
         programs.append(_program(_env_step, env, np.int32(0), np.int32(0)))
         spec = spec_outline(env)
@@ -51,7 +51,7 @@ def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
         ]
         pieces.append(spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa))
     if _has_own_parts(agent):
-        programs.append(_program(_agent_step, agent, env, int(marks[-1]), diagnostics))
+        programs.append(_program(_agent_step, agent, env, int(record_steps[-1]), diagnostics))
     pieces += [program.pieces for program in programs]
     if calls_out := any(program.calls_out for program in programs):
         pieces += [version, origin]
@@ -80,7 +80,7 @@ def stock_code(points: list[Point]) -> list[dict[str, Any]]:
         problem = of(probes.environment, (env,), np.int32(0), np.int32(0))
         return {"operations": _hash([learner[0], problem[0]]), "tables": learner[1] + problem[1]}
 
-    return [code(point.agent, point.env, int(point.marks[-1])) for point in points]
+    return [code(point.agent, point.env, int(point.record_steps[-1])) for point in points]
 
 
 def _checksum(table: Any) -> float:

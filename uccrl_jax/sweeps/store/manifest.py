@@ -12,7 +12,7 @@ import numpy as np
 
 from uccrl_jax.core.version import __version__
 from uccrl_jax.envs.gain import rounding_error
-from uccrl_jax.sweeps.points import Design, Point, plain
+from uccrl_jax.sweeps.points import Point, Points, plain
 from uccrl_jax.sweeps.store.identity import counted_by_program, fingerprint, stock_code
 
 FORMAT_VERSION = 2
@@ -31,18 +31,18 @@ _TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_pr
 
 
 def describe(
-    design: Design, diagnostics: bool, version: str | None, is_stored: bool
+    planned: Points, diagnostics: bool, version: str | None, is_stored: bool
 ) -> dict[str, Any]:
     """Callbacks with no `version` get one of their own, which is equal to no other."""
     name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
-    points = [_point(point, diagnostics, name) for point in design.points]
+    points = [_point(point, diagnostics, name) for point in planned.points]
     if is_stored:
-        for point, code in zip(points, stock_code(design.points), strict=True):
+        for point, code in zip(points, stock_code(planned.points), strict=True):
             point["code"] = code
     options = jax.config.values
     return {
         "format_version": FORMAT_VERSION,
-        "axes": design.axes,
+        "axes": planned.axes,
         "diagnostics": diagnostics,
         "version": name if any(point["calls_out"] for point in points) else version,
         "seeding": {option: options[option] for option in _SEEDING},
@@ -142,8 +142,12 @@ def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> st
 
 
 def _described(point: dict[str, Any]) -> dict[str, Any]:
-    marks = point["marks"]
-    first = {"steps": marks[-1], "record": marks.tobytes(), "environment": point["environment"]}
+    record_steps = point["marks"]
+    first = {
+        "steps": record_steps[-1],
+        "record": record_steps.tobytes(),
+        "environment": point["environment"],
+    }
     return first | point["settings"] | {"optimal_gain": point["optimal_gain"]}
 
 
@@ -178,8 +182,8 @@ def provenance() -> dict[str, str]:
 
 
 def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
-    (agent, env, marks, _), spec = point, point.env.spec
-    resolved: Any = agent.resolve(spec, int(marks[-1]))
+    (agent, env, record_steps, _), spec = point, point.env.spec
+    resolved: Any = agent.resolve(spec, int(record_steps[-1]))
     settings = {
         field.name: plain(getattr(resolved, field.name)) for field in dataclasses.fields(resolved)
     }
@@ -200,5 +204,5 @@ def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
         "reward_span": spec.rewards.high - spec.rewards.low,
         "horizon": spec.horizon,
         "settings": {"learner": type(agent).__name__, **settings, "notes": ", ".join(notes)},
-        "marks": marks.astype(np.int64),
+        "marks": record_steps.astype(np.int64),
     }

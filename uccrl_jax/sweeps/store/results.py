@@ -21,8 +21,8 @@ class UnreadableError(ValueError):
 
 
 def encoded(data: "xr.Dataset", manifest: dict[str, Any]) -> bytes:
-    marks = {"format_version": FORMAT_VERSION, "experiment": _identity(manifest)}
-    data = data.drop_vars("state", errors="ignore").assign_attrs(marks)
+    stamps = {"format_version": FORMAT_VERSION, "experiment": _identity(manifest)}
+    data = data.drop_vars("state", errors="ignore").assign_attrs(stamps)
     # Built in memory, since HDF5 does not survive a write that fails.
     return cast(bytes, data.to_netcdf(engine="h5netcdf"))
 
