@@ -21,7 +21,7 @@ def test_atoms_are_counted_apart():
 
 @pytest.mark.parametrize("cells", [1, 3, 10, 44, 152, 700])
 def test_a_points_bin_lies_in_its_cell(cells):
-    grid = Grid((cells,), default_bins((cells,)))
+    grid = Grid((cells,), default_bins(Grid((cells,), (cells,))))
     edges = np.linspace(0, 1, cells + 1, dtype=np.float32)
     x = jnp.concatenate([edges, np.nextafter(edges, 0 * edges), np.nextafter(edges, edges + 1)])
     np.testing.assert_array_equal(

@@ -1,9 +1,10 @@
 """Validation of what users type. Every message names the setting."""
 
+import contextlib
 import difflib
 import math
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
@@ -157,6 +158,21 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 def instance(name: str, value: Any, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be something like {example}, got {value!r}")
+
+
+@contextlib.contextmanager
+def returned(rule: str, value: object) -> Iterator[None]:
+    """Turn a failed chex assertion on what a user's function returned into an error of theirs."""
+    try:
+        yield
+    except AssertionError:
+        raise ValueError(f"{rule}, got {outline(value)}") from None
+
+
+def outline(tree: object) -> str:
+    """The types and shapes in a tree of arrays, such as "(float32[3], int32[])"."""
+    texts = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
+    return str(texts).replace("'", "")
 
 
 def _refuse_tracer(name: str, value: Any) -> None:

@@ -2,22 +2,38 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Scalar: TypeAlias = Any
+Scalar: TypeAlias = float | np.floating | np.integer | np.ndarray | jax.Array
 """A Python, NumPy or JAX number, possibly traced."""
 
 Tree = TypeVar("Tree")
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
-    """Declare a field that is compiled in: it must be hashable, and cannot be vmapped."""
-    return dataclasses.field(default=default, metadata={"static": True})
+def field(default: object, check: Callable[..., object] | None, **metadata: bool) -> Any:
+    """A dataclass field. `check(name, value)` refuses a bad value, and returns the one to keep."""
+    rules = {"check": check, "is_optional": default is None, **metadata}
+    return dataclasses.field(default=default, metadata=rules)
+
+
+def static(
+    *, default: object = dataclasses.MISSING, check: Callable[..., object] | None = None
+) -> Any:
+    """Declare a field that is compiled in, as one that sets a shape or picks a branch must be.
+
+    Its value must be hashable, and cannot be vmapped. Each new value compiles again.
+
+    Args:
+        default: its value if none is given.
+        check: `check(name, value)` raises an error for a bad value, and returns the one to keep.
+    """
+    return field(default, check, static=True)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
@@ -28,29 +44,47 @@ class Pytree:
     That leaves `__post_init__` free to validate and cast what a user typed.
     """
 
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+
     def __init_subclass__(cls, *, kw_only: bool = False) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, kw_only=kw_only)(cls))  # type: ignore[arg-type]
+        super().__init_subclass__()
+        inherited = getattr(cls, "__dataclass_fields__", {})
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, kw_only=kw_only)(cls))
+        for one in fields:
+            if not one.metadata and one.name in inherited:  # a new default keeps the old rules
+                one.metadata = inherited[one.name].metadata
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
 
         keys = [(jax.tree_util.GetAttrKey(name), name) for name in leaves]
 
-        def flatten(tree: Pytree) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        def flatten(tree: Pytree) -> tuple[list[tuple[Hashable, object]], tuple[object, ...]]:
             children = [(key, getattr(tree, name)) for key, name in keys]
             return children, tuple(getattr(tree, name) for name in fixed)
 
-        def unflatten(constants: tuple[Any, ...], children: Iterable[Any]) -> Any:
+        def unflatten(constants: tuple[object, ...], children: Iterable[object]) -> Pytree:
             tree = object.__new__(cls)
             vars(tree).update(zip(fixed + leaves, (*constants, *children), strict=True))
             return tree
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
-    def _set(self, **fields: Any) -> None:
+    def __post_init__(self) -> None:
+        for one in self.settings():
+            check, value = one.metadata.get("check"), getattr(self, one.name)
+            if check and not (value is None and one.metadata["is_optional"]):
+                self._set(**{one.name: check(one.name, value)})
+
+    @classmethod
+    def settings(cls) -> list[dataclasses.Field[object]]:
+        """The fields that users give."""
+        return [one for one in dataclasses.fields(cls) if one.init]
+
+    def _set(self, **fields: object) -> None:
         """Store validated values. Only for `__post_init__`."""
         vars(self).update(fields)
 
-    def _replace(self, **fields: Any) -> Self:
+    def _replace(self, **fields: object) -> Self:
         """A copy with some fields changed, and not validated again."""
         tree = object.__new__(type(self))
         vars(tree).update(vars(self), **fields)
@@ -67,6 +101,6 @@ def outer(vectors: Iterable[jax.Array]) -> jax.Array:
     return functools.reduce(lambda a, b: a[..., None] * b[(None,) * a.ndim], vectors)
 
 
-def namespace(*values: Any) -> Any:
+def namespace(*values: object) -> ModuleType:
     """`jax.numpy` if any value is a JAX array, else NumPy, which keeps host work in float64."""
     return jnp if any(isinstance(value, jax.Array) for value in values) else np

@@ -100,4 +100,5 @@ def result_of(rollout: Rollout, progress: Progress) -> Result:
         episodes=curves.episodes,
         diagnostics=curves.diagnostics,
         state=progress.state._replace(t=rollout.stop),
+        is_error_estimated=rollout.env.is_error_estimated,
     )

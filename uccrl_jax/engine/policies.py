@@ -19,6 +19,7 @@ from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.run import run
 from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.spec import Spec
 
@@ -137,7 +138,7 @@ class _Driven(Env):
 
     @property
     def spec(self) -> Spec:
-        return spec_outline(self.env)._replace(num_actions=1, span=None, smoothness=None)
+        return spec_outline(self.env)._replace(actions=FiniteActions(1), span=None, smoothness=None)
 
     def reset(self, key: jax.Array) -> Any:
         return self.env.reset(key)

@@ -51,7 +51,7 @@ def first_state(agent: Agent, env: Env, steps: int) -> LearnerState:
 
 def environment(env: Env, action: jax.Array, t: jax.Array) -> list[Any]:
     key, spec = fixed_key(), env.spec
-    state, edges = env.reset(key), exact_model.edges(spec, (spec.num_states or 2,) * spec.dim)
+    state, edges = env.reset(key), exact_model.edges(spec, spec.cells(2))
     following, reward = env.step(env.noise(key), state, action, t)
     masses = env.masses(env.observe(state), action, *edges)
     known = env.mean_reward(state, action, t), env.precise_gain, env.gain_error, env.gain_at(t)

@@ -12,8 +12,8 @@ from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gain import Gain
-from uccrl_jax.envs.spec import Box
 
 
 class Block(NamedTuple):

@@ -97,6 +97,7 @@ class Result(Pytree):
     episodes: jax.Array  # [R] int32, how many have begun; -1 once a run has failed
     diagnostics: Diagnostics | None  # each field with a first axis [R]
     state: LearnerState
+    is_error_estimated: bool = static(default=False)  # whether `regret_error` is no proved bound
 
     @property
     def ok(self) -> jax.Array:

@@ -22,7 +22,8 @@ from uccrl_jax.engine import learning
 from uccrl_jax.engine.advance import ready
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 
 
 def init(

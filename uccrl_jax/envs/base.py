@@ -4,6 +4,7 @@ import math
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import has_live_code
@@ -37,6 +38,11 @@ class Env(Pytree):
         return 0.0
 
     @property
+    def is_error_estimated(self) -> bool:
+        """Whether `gain_error` is only an estimate, and not a proved bound."""
+        return False
+
+    @property
     def precise_gain(self) -> Gain:
         """`optimal_gain` in the form that the engine computes with."""
         return Gain.of(self.optimal_gain, spec_outline(self).rewards)
@@ -67,6 +73,13 @@ class Env(Pytree):
     def arrival(self, state: Any) -> jax.Array:
         """Where the last step led: not `observe`, if a time limit has since reset the state."""
         return self.observe(state)
+
+    def ended(self, state: Any) -> tuple[jax.Array, jax.Array]:
+        """Whether the step that led to `state` terminated an episode, and whether it truncated one.
+
+        The environment must have restarted by itself. The engine adds the ends of `spec.horizon`.
+        """
+        return jnp.array(False), jnp.array(False)
 
     def noise(self, key: jax.Array) -> Any:
         return key

@@ -52,10 +52,8 @@ def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
     if cells is None:
         size = min(DEFAULT_CELLS, math.isqrt(MAX_ENTRIES // 4 // spec.num_actions))
         cells = max(1, int(size ** (1 / spec.dim) + 1e-9))
-    shape = checks.for_each_axis(
-        "cells", spec.num_states or checks.per_axis("cells", cells), spec.dim
-    )
-    grid = Grid(shape, shape)
+    grid = spec.grid(cells)
+    shape = grid.cells
     size = 4 * grid.size**2 * spec.num_actions
     checks.memory(size, f"a certified gain on cells={shape}", "lower cells", 4 * MAX_ENTRIES)
 

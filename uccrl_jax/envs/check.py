@@ -14,7 +14,8 @@ from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 
@@ -46,8 +47,7 @@ def check_env(env: Env, steps: int = 1000) -> None:
     env = env.solved()
     steps, spec = checks.integer("steps", steps, high=10**5), env.spec
     _check_types(env, spec)
-    cells = (spec.num_states or max(2, int(16 ** (1 / spec.dim))),) * spec.dim
-    grid = Grid(cells, cells)
+    grid = spec.grid(max(2, int(16 ** (1 / spec.dim))))
     seen = jax.tree.map(np.asarray, jax.jit(lambda env: _play(env, spec, grid, steps))(env))
 
     _check_range("the state from reset", seen.obs[:, :: spec.horizon or steps], spec.states, None)

@@ -17,8 +17,8 @@ def has_model(env: Env) -> bool:
 
     def ask(env: Env) -> Any:
         spec = env.spec
-        obs, action = jnp.zeros(spec.dim, jnp.float32), jnp.int32(0)
-        masses = env.masses(obs, action, *edges(spec, (spec.num_states or 1,) * spec.dim))
+        obs, action = jnp.zeros(spec.dim, jnp.float32), spec.actions.blank()
+        masses = env.masses(obs, action, *edges(spec, spec.cells(1)))
         return None if masses is None else env.mean_reward(obs, action)
 
     return jax.eval_shape(ask, env) is not None

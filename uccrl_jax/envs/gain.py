@@ -12,7 +12,7 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, namespace
-from uccrl_jax.envs.spec import Box
+from uccrl_jax.envs.box import Box
 
 
 class Gain(NamedTuple):

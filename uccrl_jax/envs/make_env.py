@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
@@ -15,10 +16,12 @@ from uccrl_jax.core.compiler.traced import Traced, shapes_of, trace
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.actions import ActionSpace, action_space
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.box import Bound, corner
 from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.gain import UNKNOWN, Gain, check_gain
-from uccrl_jax.envs.spec import Spec, corner, make_spec
+from uccrl_jax.envs.spec import Spec, make_spec
 
 
 @modes.without_debugging()
@@ -26,10 +29,14 @@ def make_env(
     *,
     reset: Callable[..., Any],
     step: Callable[..., Any],
-    num_actions: int,
-    low: float | Sequence[float],
-    high: float | Sequence[float],
+    low: Bound,
+    high: Bound,
+    num_actions: int | None = None,
+    actions: ArrayLike | None = None,
+    action_low: Bound | None = None,
+    action_high: Bound | None = None,
     reward_range: tuple[float, float] = (0.0, 1.0),
+    discrete: bool | Sequence[bool] = False,
     noise: Callable[..., Any] | None = None,
     mean_reward: Callable[..., Any] | None = None,
     masses: Callable[..., Any] | None = None,
@@ -45,9 +52,13 @@ def make_env(
     Args:
         reset: `reset(key) -> state`, of shape [d].
         step: `step(noise, state, action) -> (next_state, reward)`.
-        num_actions: actions are the integers from 0 to `num_actions − 1`.
         low, high: the box that holds every state; one number, or one for each axis.
+        num_actions: actions are the integers from 0 to `num_actions − 1`.
+        actions: in its place, a list of numbers or of vectors. Your functions get the listed
+            value, while learners and policies use its index.
+        action_low, action_high: in its place, a box. An action is then a float32 vector in it.
         reward_range: bounds on every reward.
+        discrete: whether states are whole numbers; once, or for each axis. They are then the cells.
         noise: `noise(key)` draws one step's randomness. Without it `step` gets the key itself.
         mean_reward: `mean_reward(state, action)`, for pseudo-regret.
         masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
@@ -63,10 +74,15 @@ def make_env(
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")
-    functions = _trace_all(reset, step, noise, mean_reward, masses)
+    space = action_space(num_actions, actions, action_low, action_high)
+    functions = _trace_all(reset, step, noise, mean_reward, masses, space)
     dim = functions.reset.shapes.size
     spec = make_spec(
         num_actions=num_actions,
+        actions=actions,
+        action_low=action_low,
+        action_high=action_high,
+        discrete=discrete,
         low=corner("low", low, dim),
         high=corner("high", high, dim),
         reward_range=reward_range,
@@ -136,11 +152,11 @@ class _Custom(Env):
     def step(
         self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
-        return self.functions.step(noise, state, action)
+        return self.functions.step(noise, state, self.spec.actions.value(action))
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
         mean = self.functions.mean_reward
-        return None if mean is None else mean(state, action)
+        return None if mean is None else mean(state, self.spec.actions.value(action))
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
         frozen, masses = self.functions.masses, self.functions.live_masses
@@ -148,13 +164,15 @@ class _Custom(Env):
             return None
         if not frozen.is_current():
             raise ValueError("masses has changed since make_env saw it: call make_env again")
-        return _float(masses(obs, action, *edges))
+        return _float(masses(obs, self.spec.actions.value(action), *edges))
 
 
-def _trace_all(reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any) -> _Functions:
+def _trace_all(
+    reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any, space: ActionSpace
+) -> _Functions:
     """Trace the functions, and check what they return."""
     key = jax.eval_shape(fixed_key)
-    action = jax.ShapeDtypeStruct((), jnp.int32)
+    action = jax.eval_shape(lambda: space.value(space.blank()))
     draw = trace("noise", _the_key if noise is None else noise, key)
     start = shapes_of("reset", reset, key, then=jnp.asarray)
     if start.ndim != 1 or start.size == 0:

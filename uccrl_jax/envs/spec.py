@@ -2,121 +2,127 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.actions import ActionSpace, FiniteActions, action_space
+from uccrl_jax.envs.box import Bound, Box, Interval, Vectors, axes_of, check_reward_range, corner
+from uccrl_jax.estimation.partitions import Grid
 
-_EDGE_ULPS = 4
-_FEWEST_ULPS = 256
-
-
-class Box(Pytree):
-    """Bounds on states or rewards. A value within a few float32 ulps of a bound lies on it."""
-
-    low: Any = static()  # a float, or a tuple with one for each axis
-    high: Any = static()
-
-    def check(self, name: str) -> None:
-        low, high, slack = self._bounds()
-        if not (low < high).all():
-            raise ValueError(f"{name} is empty: {self.low} must be below {self.high}")
-        if (high - low < slack * (_FEWEST_ULPS / _EDGE_ULPS)).any():
-            raise ValueError(
-                f"{name}, from {self.low} to {self.high}, is too narrow for float32 to resolve "
-                "so far from 0: subtract an offset"
-            )
-
-    def contains(self, x: jax.Array) -> jax.Array:
-        """False for NaN too."""
-        low, high, slack = self._bounds()
-        return ((x >= low - slack) & (x <= high + slack)).all()
-
-    def rescale(self, x: jax.Array) -> jax.Array:
-        """Map the box onto [0, 1], up to rounding."""
-        low, high, _ = self._bounds()
-        return (x - low) * (1 / (high - low))
-
-    def from_unit(self, x: jax.Array) -> jax.Array:
-        low, high, _ = self._bounds()
-        return low + x * (high - low)
-
-    def to_unit(self, x: jax.Array) -> jax.Array:
-        """Map the box onto [0, 1], and its bounds exactly onto 0 and 1."""
-        low, high, slack = self._bounds()
-        return jnp.where(x <= low + slack, 0, jnp.where(x >= high - slack, 1, self.rescale(x)))
-
-    def _bounds(self) -> tuple[Any, Any, Any]:
-        low, high = np.array(self.low, np.float32), np.array(self.high, np.float32)
-        return low, high, _EDGE_ULPS * np.spacing(np.maximum(abs(low), abs(high)))
-
-
-def check_reward_range(reward_range: Any) -> tuple[float, float]:
-    if np.shape(checks.array("reward_range", reward_range)) != (2,):
-        raise ValueError(f"reward_range must be a pair (low, high), got {reward_range!r}")
-    low, high = (checks.constant("reward_range", bound) for bound in reward_range)
-    Box(low, high).check("reward_range")
-    return low, high
+MAX_WHOLE = 10**6
+"""The largest bound of a discrete axis. Further from 0, float32 blurs the edges of its cells."""
 
 
 class Spec(Pytree, kw_only=True):
-    """All that a learner may know of a problem, with states and rewards scaled to [0, 1]."""
+    """All that a learner may know of a problem. `make_spec` builds one.
 
-    states: Box = static()
-    num_actions: int = static()
-    rewards: Box = static(default=Box(0.0, 1.0))
-    periodic: bool = static(default=False)  # the next state's density is smooth across the edges
-    num_states: int | None = static(default=None)  # set if states are the cells of one axis
-    horizon: int | None = static(default=None)  # the steps of an episode; None if it never ends
-    span: Scalar = None  # of the optimal bias; None or NaN if unknown
+    Attributes:
+        states, rewards: their bounds, in the environment's units. A discrete axis reaches half a
+            unit past its first and last state, so that each state is the centre of a cell.
+        actions: the action space.
+        periodic: whether the next state's density is smooth across opposite edges.
+        discrete: for each axis, whether its states are whole numbers. Empty if none are.
+        horizon: the steps of an episode, or None if the problem never ends.
+        span: a bound on the span of the optimal bias, with rewards scaled to [0, 1]. None or NaN
+            if it is unknown.
+        smoothness: the paper's constants, with states and rewards scaled to [0, 1], or None.
+    """
+
+    states: Vectors = static()
+    actions: ActionSpace = static()
+    rewards: Interval = static(default=Box(0.0, 1.0))
+    periodic: bool = static(default=False)
+    discrete: tuple[bool, ...] = static(default=())
+    horizon: int | None = static(default=None)
+    span: Scalar | None = None
     smoothness: Smoothness | None = None
 
     @property
     def dim(self) -> int:
+        """The number of a state's axes."""
         return len(self.states.low)
+
+    @property
+    def num_actions(self) -> int:
+        if not isinstance(self.actions, FiniteActions):
+            raise ValueError(
+                "this needs a finite number of actions, but the problem has a box of them: "
+                "list some with actions=[...]"
+            )
+        return self.actions.count
+
+    @property
+    def num_states(self) -> int | None:
+        """How many states there are, or None if some axis is continuous."""
+        return math.prod(self.cells(0)) or None
+
+    @property
+    def zero_reward(self) -> float:
+        """The scaled value of a reward of 0, which every step after a termination is worth."""
+        return (0 - self.rewards.low) / (self.rewards.high - self.rewards.low)
+
+    def cells(self, wanted: int | Sequence[int]) -> tuple[int, ...]:
+        """The cells along each axis: as `wanted`, but one for each state of a discrete axis."""
+        counts = checks.for_each_axis("cells", wanted, self.dim)
+        axes = zip(self.discrete, self.states.low, self.states.high, counts, strict=False)
+        return tuple(round(high - low) if whole else m for whole, low, high, m in axes) or counts
+
+    def grid(self, cells: int | Sequence[int]) -> Grid:
+        """Equal cells on the scaled states, so many along each continuous axis.
+
+        Its `size` is the number of cells, and `cell(obs)` gives the index of a scaled state's.
+        """
+        shape = self.cells(checks.per_axis("cells", cells))
+        return Grid(shape, shape, discrete=() if self.num_states else self.discrete)
+
+    def contains(self, obs: jax.Array) -> jax.Array:
+        """Whether `obs` [d], in the environment's units, is one of its states."""
+        inside = self.states.contains(obs)
+        if not self.discrete:
+            return inside
+        return inside & ((obs.round() == obs) | ~np.array(self.discrete)).all()
 
 
 def make_spec(
     *,
-    num_actions: int,
-    low: float | Sequence[float],
-    high: float | Sequence[float],
+    low: Bound,
+    high: Bound,
+    num_actions: int | None = None,
+    actions: ArrayLike | None = None,
+    action_low: Bound | None = None,
+    action_high: Bound | None = None,
     reward_range: tuple[float, float] = (0.0, 1.0),
-    span: Scalar = None,
+    discrete: bool | Sequence[bool] = False,
+    span: Scalar | None = None,
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
     horizon: int | None = None,
 ) -> Spec:
-    """Describe a problem whose loop you run yourself. The arguments are those of `make_env`.
+    """Describe a problem, for your own loop or your own `Env`. The arguments are `make_env`'s.
 
-    States have as many axes as `low` or `high` has entries.
+    States have as many axes as `low`, `high` or `discrete` has entries.
     """
-    dim = max(1, *(checks.array(*bound).size for bound in (("low", low), ("high", high))))
-    states = Box(corner("low", low, dim), corner("high", high, dim))
-    states.check("the box from low to high")
+    dim = axes_of(low=low, high=high, discrete=discrete)
+    whole = tuple(
+        checks.flag("discrete", x) for x in checks.for_each_axis("discrete", discrete, dim)
+    )
+    states = _states(corner("low", low, dim), corner("high", high, dim), whole)
     bottom, top = check_reward_range(reward_range)
-    constants = _as_smoothness(smoothness)
-    if constants is not None:
-        widths = [high - low for low, high in zip(states.low, states.high, strict=True)]
-        stretch = max(widths) ** constants.alpha
-        constants = constants._replace(
-            reward=constants.reward * (stretch / (top - bottom)),
-            transition=constants.transition * stretch,
-            density=constants.density * (math.prod(widths) * max(widths) ** constants.beta),
-        )
     return Spec(
         states=states,
-        num_actions=checks.integer("num_actions", num_actions),
+        actions=action_space(num_actions, actions, action_low, action_high),
         rewards=Box(bottom, top),
         periodic=checks.flag("periodic", periodic),
+        discrete=whole if any(whole) else (),
         horizon=None if horizon is None else checks.integer("horizon", horizon, high=2**20),
         span=None if span is None else _check_span(span) / (top - bottom),
-        smoothness=constants,
+        smoothness=_scaled(_as_smoothness(smoothness), states, whole, top - bottom),
     )
 
 
@@ -124,30 +130,48 @@ def finite_spec(
     num_states: int,
     num_actions: int,
     reward_range: tuple[float, float],
-    span: Scalar = None,
+    span: Scalar | None = None,
     first: int = 0,
 ) -> Spec:
-    """A problem whose states are whole numbers from `first`, each the centre of its own cell."""
-    spec = make_spec(
+    """A problem whose states are the whole numbers from `first`, on one axis."""
+    return make_spec(
         num_actions=num_actions,
-        low=first - 0.5,
-        high=first + num_states - 0.5,
+        low=first,
+        high=first + num_states - 1,
+        discrete=True,
         reward_range=reward_range,
         span=span,
-        smoothness=(1.0, 0, 0.0, 0.0, 0.0),
     )
-    return spec._replace(num_states=num_states)
 
 
-def corner(name: str, value: Any, dim: int) -> tuple[float, ...]:
-    if checks.is_traced(value):
-        checks.constant(name, value)
-    if np.isinf(checks.array(name, value)).any():
-        raise ValueError(
-            f"{name} is {value}, but the box must be bounded: clip the states, or squash them "
-            "with a function such as tanh"
-        )
-    return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim))
+def _states(low: tuple[float, ...], high: tuple[float, ...], whole: tuple[bool, ...]) -> Vectors:
+    for name, bounds in (("low", low), ("high", high)):
+        for bound in np.compress(whole, bounds).tolist():
+            checks.integer(f"{name}, on a discrete axis,", bound, -MAX_WHOLE, MAX_WHOLE)
+    if any(first > last for first, last in zip(low, high, strict=True)):
+        raise ValueError(f"the box from low to high is empty: {low} must be below {high}")
+    margin = np.array(whole) / 2
+    states = Box(tuple((low - margin).tolist()), tuple((high + margin).tolist()))
+    states.check("the box from low to high")
+    return states
+
+
+def _scaled(
+    constants: Smoothness | None, states: Vectors, whole: tuple[bool, ...], height: float
+) -> Smoothness | None:
+    """The constants on the unit box. Nothing varies within the cell of a discrete state."""
+    if all(whole):
+        return Smoothness(1.0, 0, 0.0, 0.0, 0.0)
+    if constants is None:
+        return None
+    widths = [high - low for low, high in zip(states.low, states.high, strict=True)]
+    widest = max(width for width, is_whole in zip(widths, whole, strict=True) if not is_whole)
+    stretch = widest**constants.alpha
+    return constants._replace(
+        reward=constants.reward * (stretch / height),
+        transition=constants.transition * stretch,
+        density=constants.density * (math.prod(widths) * widest**constants.beta),
+    )
 
 
 def _check_span(span: Scalar) -> Scalar:
@@ -156,7 +180,7 @@ def _check_span(span: Scalar) -> Scalar:
     return jnp.where(jnp.isnan(span), -math.inf, span) if checks.is_traced(span) else span
 
 
-def _as_smoothness(value: Any) -> Smoothness | None:
+def _as_smoothness(value: object) -> Smoothness | None:
     if value is None or isinstance(value, Smoothness):
         return value
     if not isinstance(value, tuple | list) or len(value) != 5:

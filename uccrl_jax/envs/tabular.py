@@ -12,8 +12,9 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.box import Box, check_reward_range
 from uccrl_jax.envs.gain import Gain
-from uccrl_jax.envs.spec import Box, Spec, check_reward_range, finite_spec
+from uccrl_jax.envs.spec import Spec, finite_spec
 from uccrl_jax.planning import policy_iteration, tables
 
 

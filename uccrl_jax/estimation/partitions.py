@@ -1,7 +1,8 @@
-"""Equal cells on the unit box, each cut into finer bins."""
+"""Partitions of the unit box. They say where a state lies, and hold no counts."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,14 @@ class Grid(NamedTuple):
         cells: how many cells each axis has.
         bins: how many bins it has, a multiple of its cells.
         atoms: whether points exactly on an edge are counted apart from the bins.
+        discrete: which axes have one state in each cell, if others are continuous. Nothing is
+            smoothed or pooled along them.
     """
 
     cells: tuple[int, ...]
     bins: tuple[int, ...]
     atoms: bool = False
+    discrete: tuple[bool, ...] = ()
 
     @property
     def dim(self) -> int:
@@ -32,7 +36,13 @@ class Grid(NamedTuple):
 
     @property
     def diameter(self) -> float:
-        return math.hypot(*(1 / m for m in self.cells))
+        """The greatest distance between two states of one cell."""
+        return math.hypot(*(1 / self.cells[axis] for axis in self.continuous))
+
+    @property
+    def continuous(self) -> list[int]:
+        """The axes along which neighbouring cells are alike."""
+        return [axis for axis in range(self.dim) if not (self.discrete and self.discrete[axis])]
 
     @property
     def slots(self) -> tuple[int, ...]:
@@ -40,11 +50,16 @@ class Grid(NamedTuple):
         return tuple(b + 2 * self.atoms for b in self.bins)
 
     def squared_distances(self) -> jax.Array:
-        """[S, S], between the centres of cells."""
-        axes = zip(
-            jnp.indices(self.cells, jnp.float32).reshape(self.dim, -1), self.cells, strict=True
-        )
-        return jnp.asarray(sum(((x[:, None] - x[None]) / m) ** 2 for x, m in axes))
+        """[S, S], between the centres of cells. It is infinite across a discrete axis."""
+        indices = jnp.indices(self.cells, jnp.float32).reshape(self.dim, -1)
+
+        def along(axis: int) -> jax.Array:
+            gaps = indices[axis][:, None] - indices[axis][None]
+            if axis in self.continuous:
+                return (gaps / self.cells[axis]) ** 2
+            return jnp.where(gaps == 0, gaps, math.inf)
+
+        return jnp.asarray(sum(map(along, range(self.dim))))
 
     def cell(self, x: jax.Array) -> jax.Array:
         """The flat index of the cell of x [..., d]."""
@@ -61,17 +76,20 @@ class Grid(NamedTuple):
         return _flatten(indices, self.slots)
 
 
-def describe_cells(cells: Any) -> str:
+def describe_cells(cells: Sequence[int]) -> str:
     return "×".join(map(str, cells)) + (" cell" if math.prod(cells) == 1 else " cells")
 
 
-def default_bins(cells: tuple[int, ...]) -> tuple[int, ...]:
+def default_bins(grid: Grid) -> tuple[int, ...]:
     """Bins for smoothing: fewer per axis as axes multiply.
 
     Each cell gets a power of two, so that rounding never puts a point's bin in another cell.
     """
-    wanted = {1: 512, 2: 32}.get(len(cells), 8)
-    return tuple(m << max(0, round(math.log2(wanted / m))) for m in cells)
+    wanted = {1: 512, 2: 32}.get(grid.dim, 8)
+    return tuple(
+        m << max(0, round(math.log2(wanted / m))) if axis in grid.continuous else m
+        for axis, m in enumerate(grid.cells)
+    )
 
 
 def _interval(x: jax.Array, count: int) -> jax.Array:

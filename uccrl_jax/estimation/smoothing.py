@@ -122,8 +122,12 @@ def _build(
 ) -> Smoother:
     h = jnp.array(bandwidths, jnp.float32)
     shapes = list(zip(grid.cells, grid.bins, strict=True))
-    built = {shape: _axis(kernel, *shape, boundary, bandwidths, holder) for shape in set(shapes)}
-    axes = [built[shape] for shape in shapes]
+    smoothed = {shapes[i] for i in grid.continuous}
+    built = {shape: _axis(kernel, *shape, boundary, bandwidths, holder) for shape in smoothed}
+    axes = [
+        built[shape] if i in grid.continuous else _unsmoothed(shape[0], h)
+        for i, shape in enumerate(shapes)
+    ]
 
     norms = [jnp.abs(axis.weights).sum(axis=2).max(axis=1) for axis in axes]
     squares = [(axis.weights**2).sum(axis=2).max(axis=1) for axis in axes]
@@ -158,6 +162,10 @@ class _Axis(NamedTuple):
     weights: jax.Array  # [L, bins, cells]
     bias: jax.Array  # [L]
     slope: jax.Array  # [L], how fast a sample's masses change as it moves, in L1
+
+
+def _unsmoothed(cells: int, h: jax.Array) -> _Axis:
+    return _Axis(jnp.tile(jnp.eye(cells, dtype=jnp.float32), (len(h), 1, 1)), 0 * h, 0 * h)
 
 
 def _axis(

@@ -79,7 +79,7 @@ def resolve_cells(given: Any, spec: Spec, default: int) -> tuple[int, ...]:
         )
     wanted = (spec.num_states or default) if given is None else given
     cells = checks.for_each_axis("cells", wanted, spec.dim)
-    if spec.num_states and cells != (spec.num_states,):
+    if spec.num_states and cells != spec.cells(1):
         raise ValueError(
             f"cells={given}, but this environment's {spec.num_states} states are its cells: "
             "leave cells unset"

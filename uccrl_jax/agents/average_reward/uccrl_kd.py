@@ -83,7 +83,9 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
             bandwidth=self.bandwidth or ("paper" if self.confidence == "paper" else bandwidth),
             boundary=self.boundary or boundary,
             atoms=not spec.periodic if self.atoms is None else self.atoms,
-            bins=checks.for_each_axis("bins", self.bins or default_bins(agent.cells), spec.dim),
+            bins=checks.for_each_axis(
+                "bins", self.bins or default_bins(spec.grid(agent.cells)), spec.dim
+            ),
         )
         _check_grid(Grid(agent.cells, agent.bins, agent.atoms), spec)
         _check_assumptions(agent, spec)

@@ -75,8 +75,8 @@ def from_gymnax(
 
 
 def _needed(returned: Any) -> tuple[Any, ...]:
-    raw, inner, reward, terminated, _, info = returned
-    return raw, inner, reward, terminated, info["final_observation"]
+    raw, inner, reward, terminated, truncated, info = returned
+    return raw, inner, reward, terminated, truncated, info["final_observation"]
 
 
 def _stacked_axes(params: Any, defaults: Any) -> Any:
@@ -90,6 +90,8 @@ class _State(NamedTuple):
     inner: Any
     obs: jax.Array
     arrival: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
 
 
 class _Gymnax(Env):
@@ -118,7 +120,8 @@ class _Gymnax(Env):
 
     def reset(self, key: jax.Array) -> _State:
         raw, inner = self.traced_reset(key, self.params)
-        return _State(inner, self.interface.observe(raw), self.interface.observe(raw))
+        obs, no = self.interface.observe(raw), jnp.array(False)
+        return _State(inner, obs, obs, no, no)
 
     def observe(self, state: _State) -> jax.Array:
         return state.obs
@@ -126,15 +129,19 @@ class _Gymnax(Env):
     def arrival(self, state: _State) -> jax.Array:
         return state.arrival
 
+    def ended(self, state: _State) -> tuple[jax.Array, jax.Array]:
+        return state.terminated, state.truncated
+
     def step(
         self, noise: jax.Array, state: _State, action: jax.Array, t: Scalar = 0
     ) -> tuple[_State, jax.Array]:
         chosen = jax.tree.map(lambda table: jnp.asarray(table)[action], self.interface.actions)
-        raw, inner, reward, terminated, last = self.traced_step(
+        raw, inner, reward, terminated, truncated, last = self.traced_step(
             noise, state.inner, chosen, self.params
         )
         obs, final = map(self.interface.observe, (raw, last))
         # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
         final = jnp.where(self.spec.states.contains(obs), final, obs)
         reward, arrival = self.interface.outcome(reward.astype(jnp.float32), terminated, final, obs)
-        return _State(inner, obs, arrival), reward
+        endings = (x.reshape(()).astype(bool) for x in (terminated, truncated))
+        return _State(inner, obs, arrival, *endings), reward

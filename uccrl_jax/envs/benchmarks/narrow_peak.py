@@ -10,9 +10,11 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import triangle_cdf
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 
 STRIDE = 0.1
 PEAK, PEAK_WIDTH = 0.85, 0.05
@@ -37,7 +39,7 @@ class NarrowPeak(Env):
     def spec(self) -> Spec:
         return Spec(
             states=Box((0.0,), (1.0,)),
-            num_actions=3,
+            actions=FiniteActions(3),
             span=jnp.float32(_solve().span),
             smoothness=Smoothness(1.0, 0, 1 / PEAK_WIDTH, 2 / STRIDE, 1 / STRIDE**2),
         )

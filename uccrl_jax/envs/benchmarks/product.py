@@ -10,8 +10,10 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, outer, static
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import MAX_KAPPA, Smoothness
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 
 MAX_DIM = 8
 
@@ -54,7 +56,7 @@ class Product(Env):
         checks.unbatched(self, *(field.name for field in dataclasses.fields(self)))
         return Spec(
             states=Box((0.0,) * self.dim, (1.0,) * self.dim),
-            num_actions=2**self.dim,
+            actions=FiniteActions(2**self.dim),
             periodic=True,
             span=self.span,
             smoothness=self.smoothness,

@@ -11,8 +11,10 @@ from jax.scipy.special import ndtri
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar, namespace, static
 from uccrl_jax.core.random import uniforms
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 
 _MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
 _FINENESS = 8
@@ -54,7 +56,7 @@ class _Rooms(Env):
     @property
     def spec(self) -> Spec:
         box = Box((0.0, 0.0), (self.rooms[-1].right, 1.0))
-        return Spec(states=box, num_actions=len(_MOVES), horizon=self.walk.horizon)
+        return Spec(states=box, actions=FiniteActions(len(_MOVES)), horizon=self.walk.horizon)
 
     @property
     def optimal_gain(self) -> float:

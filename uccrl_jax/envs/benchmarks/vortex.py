@@ -10,9 +10,11 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar, outer
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf
-from uccrl_jax.envs.spec import Box, Spec
+from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.spec import Spec
 
 GAIN, SPAN = 0.7, 2.0
 STRIDE, CURRENT = 0.1, 0.06
@@ -38,7 +40,7 @@ class Vortex(Env):
         slope = math.sqrt(2) * 2 * math.pi * SPAN / 4  # of h
         return Spec(
             states=Box((0.0, 0.0), (1.0, 1.0)),
-            num_actions=4,
+            actions=FiniteActions(4),
             periodic=True,
             span=jnp.float32(SPAN),
             smoothness=Smoothness(

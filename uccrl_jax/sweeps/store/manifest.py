@@ -65,6 +65,7 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     manifest: dict[str, Any] = {"version": None, "seeding": _SEEDING, "traced_by": None} | stored
     for point in manifest["points"]:
         point["marks"] = np.asarray(point["marks"], np.int64)
+        point.setdefault("is_error_estimated", False)
         point.setdefault("revisions", {"learner": 1, "environment": 1})
         point |= {name: math.nan for name in ("optimal_gain", "gain_error") if point[name] is None}
     return manifest | {"format_version": FORMAT_VERSION}
@@ -201,6 +202,7 @@ def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
         "environment": env.describe(),
         "optimal_gain": gain,
         "gain_error": float(env.gain_error) + (not math.isnan(gain)) * rounding_error(spec.rewards),
+        "is_error_estimated": env.is_error_estimated,
         "reward_span": spec.rewards.high - spec.rewards.low,
         "horizon": spec.horizon,
         "settings": {"learner": type(agent).__name__, **settings, "notes": ", ".join(notes)},

@@ -1,0 +1,64 @@
+"""Fields that carry their own validation. `Pytree` runs it when a user constructs one.
+
+Like `dataclasses.field`, each is annotated with the type of its value, so it returns `Any`.
+A field whose default is None may be left unset.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.functions import as_pytree
+from uccrl_jax.core.pytree import Pytree, field, static
+
+
+def number(*, default: object = dataclasses.MISSING, within: str = "(-inf, inf)") -> Any:
+    """Declare a leaf that is one float32, within an interval written like "(0, 1]".
+
+    A value outside it is an error. A traced one cannot be refused, and fails the run.
+    """
+    return field(default, functools.partial(checks.number, interval=within), is_number=True)
+
+
+def function(*, default: object = None) -> Any:
+    """Declare a user's function. The parameters of a `jax.tree_util.Partial` are leaves."""
+    return field(default, as_pytree)
+
+
+def integer(
+    *, default: object = dataclasses.MISSING, low: int = 1, high: int = checks.MAX_STEPS
+) -> Any:
+    """Declare a whole number that is compiled in."""
+    return static(default=default, check=functools.partial(checks.integer, low=low, high=high))
+
+
+def constant(*, default: object = dataclasses.MISSING, within: str = "(-inf, inf)") -> Any:
+    """Declare a real number that is compiled in."""
+    return static(default=default, check=functools.partial(checks.constant, interval=within))
+
+
+def choice(*, default: str | None, among: Collection[str]) -> Any:
+    """Declare one of some names, which is compiled in."""
+    check = functools.partial(checks.choice, options=among)
+    return field(default, check, static=True, is_choice=True)
+
+
+def flag(*, default: bool | None = False) -> Any:
+    """Declare True or False, which is compiled in."""
+    return static(default=default, check=checks.flag)
+
+
+def derived() -> Any:
+    """Declare something that is worked out from the other fields, and is no setting."""
+    return dataclasses.field(default=None, init=False, repr=False, compare=False)
+
+
+def check_unbatched(tree: Pytree) -> None:
+    """Refuse numbers that `vmap` has stacked, used outside `vmap`."""
+    for one in tree.settings():
+        if one.metadata.get("is_number") and (shape := np.shape(getattr(tree, one.name))):
+            raise ValueError(f"{one.name} holds a batch of shape {shape}: use jax.vmap over it")

@@ -1,0 +1,117 @@
+"""Action spaces: a count, a list of values, or a box."""
+
+import dataclasses
+from typing import TypeAlias
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.arrays import at
+from uccrl_jax.envs.box import Bound, Box, Vectors, axes_of, corner
+
+
+@dataclasses.dataclass(frozen=True)
+class FiniteActions:
+    """Actions numbered from 0, each an int32. They may stand for the values in a list."""
+
+    count: int
+    values: tuple[tuple[float, ...], ...] | tuple[float, ...] | None = None
+    dtype: str = "int32"  # of the values
+
+    def blank(self) -> jax.Array:
+        """Some action, for its shape and type."""
+        return jnp.int32(0)
+
+    def invalid(self) -> jax.Array:
+        """What stands for an action that could not be chosen."""
+        return jnp.int32(-1)
+
+    def contains(self, action: jax.Array) -> jax.Array:
+        return (action >= 0) & (action < self.count)
+
+    def sample(self, key: chex.PRNGKey) -> jax.Array:
+        """An action drawn uniformly."""
+        return jax.random.randint(key, (), 0, self.count, jnp.int32)
+
+    def value(self, action: jax.Array) -> jax.Array:
+        """The listed value that an action stands for, or without a list the action itself."""
+        if self.values is None:
+            return action
+        return at(jnp.asarray(np.array(self.values, self.dtype)), action)
+
+    def checked(self, name: str, returned: ArrayLike) -> jax.Array:
+        """What a user's function returned, as an action."""
+        action = jnp.asarray(returned)
+        with checks.returned(f"{name} must return one integer", action):
+            chex.assert_rank(action, 0)
+            chex.assert_equal(jnp.issubdtype(action.dtype, jnp.inexact), False)
+        return action.astype(jnp.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class BoxActions:
+    """Actions that are float32 vectors in a box, in the environment's units."""
+
+    box: Vectors
+
+    def blank(self) -> jax.Array:
+        return jnp.array(self.box.low, jnp.float32)
+
+    def invalid(self) -> jax.Array:
+        return jnp.full_like(self.blank(), jnp.nan)
+
+    def contains(self, action: jax.Array) -> jax.Array:
+        return self.box.contains(action)
+
+    def sample(self, key: chex.PRNGKey) -> jax.Array:
+        return self.box.from_unit(jax.random.uniform(key, np.shape(self.box.low), jnp.float32))
+
+    def value(self, action: jax.Array) -> jax.Array:
+        return action
+
+    def checked(self, name: str, returned: ArrayLike) -> jax.Array:
+        action, size = jnp.asarray(returned), len(self.box.low)
+        with checks.returned(f"{name} must return a vector of shape [{size}]", action):
+            chex.assert_shape(action, (size,))
+        return action.astype(jnp.float32)
+
+
+ActionSpace: TypeAlias = FiniteActions | BoxActions
+
+
+def action_space(
+    count: int | None, listed: object, low: Bound | None, high: Bound | None
+) -> ActionSpace:
+    """The space that `num_actions`, `actions`, `action_low` and `action_high` give."""
+    if sum(x is not None for x in (count, listed, low)) != 1 or (low is None) != (high is None):
+        raise ValueError("give one of num_actions, actions, or action_low with action_high")
+    if count is not None:
+        return FiniteActions(checks.integer("num_actions", count))
+    if low is None or high is None:
+        return _listed(listed)
+    size = axes_of(action_low=low, action_high=high)
+    corners = (corner(*bound, size) for bound in (("action_low", low), ("action_high", high)))
+    box: Vectors = Box(*corners)
+    box.check("the box from action_low to action_high")
+    return BoxActions(box)
+
+
+def _listed(given: object) -> FiniteActions:
+    if checks.is_traced(given):
+        raise TypeError("actions is compiled in, so it cannot be traced by jit or vmap")
+    if not np.isfinite(checks.array("actions", given)).all():
+        raise ValueError(f"actions must be finite, got {given!r}")
+    values = np.asarray(given)
+    if values.ndim not in (1, 2) or values.size == 0:
+        raise ValueError(f"actions must be a list of numbers or of vectors, got {given!r}")
+    table = values.astype({"f": np.float32, "b": bool}.get(values.dtype.kind, np.int32))
+    if table.dtype == np.int32 and (table != values).any():
+        raise ValueError(f"actions has integers too large for int32: write them as floats, {given}")
+    rows = table.tolist()
+    return FiniteActions(
+        len(rows), tuple(map(tuple, rows) if table.ndim == 2 else rows), table.dtype.name
+    )
