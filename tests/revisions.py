@@ -24,6 +24,14 @@ VARIANTS = {
 VARIANTS["uccrl"].append({"doubling": True, "cells": 4})
 
 
+def small(kind, **settings):
+    """A stock learner that is quick to run."""
+    given = SMALL | {"policy": lambda obs: obs[0] < 0.6}
+    return kind(
+        **{key: x for key, x in given.items() if key in kind.__dataclass_fields__} | settings
+    )
+
+
 def learner_numbers(agent):
     """A run's curves, and the size of everything in its learner's memory."""
     if agent.is_episodic:
@@ -57,9 +65,8 @@ def cases():
     """By name, a learner or an environment."""
     found = {name: kind() for name, kind in envs.BY_NAME.items()} | {"tabular": riverswim()}
     for name, kind in agents.BY_NAME.items():
-        small = {key: x for key, x in SMALL.items() if key in kind.__dataclass_fields__}
         for variant in [{}, *VARIANTS.get(name, [])]:
-            found[" ".join([name, *map(str, variant.values())])] = kind(**small | variant)
+            found[" ".join([name, *map(str, variant.values())])] = small(kind, **variant)
     return found
 
 

@@ -9,7 +9,6 @@ import pytest
 import uccrl_jax as uj
 from tests import revisions
 from tests.helpers import reference
-from uccrl_jax.agents.average_reward.kernel_ucrl import PooledLearner
 
 CASES = revisions.cases()
 
@@ -36,7 +35,7 @@ def test_an_edit_to_a_learner_is_noticed(monkeypatch):
     class Edited(uj.KernelUCRL, kw_only=True):
         """A subclass, so that its program is not the cached one."""
 
-    monkeypatch.setattr(PooledLearner, "allowance", lambda self, visits: visits)
+    monkeypatch.setattr(uj.KernelUCRL, "allowance", lambda self, visits: visits)
     with pytest.raises(AssertionError, match=r"raise Edited\.revision"):
         check("kernel-ucrl", Edited(cells=6, scale=0.3))
 

@@ -9,8 +9,6 @@ from jax.tree_util import Partial
 import uccrl_jax as uj
 from tests.helpers import SCHEDULES, walk
 from uccrl_jax import Status
-from uccrl_jax.agents.average_reward.uccrl import HistogramLearner
-from uccrl_jax.agents.finite_horizon.ucbvi import GridLearner
 
 KEY, NAN, INF = jax.random.key(0), np.nan, np.inf
 
@@ -105,28 +103,21 @@ def test_specs_and_certified_gains():
 
 
 class Faults:
-    def act(self, live, seen, t, key):
-        return jnp.where(t == 7, self.agent.action, 0).astype(jnp.int32)
+    def act(self, spec, memory, obs, t, key):
+        return jnp.where(t == 7, self.action, 0).astype(jnp.int32)
 
-    def due(self, live, seen, t):
-        return super().due(live, seen, t) | (t == self.agent.stuck_at)
+    def due(self, spec, memory, obs, t):
+        return super().due(spec, memory, obs, t) | (t == self.stuck_at)
 
 
-class Continuing(uj.UCCRL, kw_only=True):
+class Continuing(Faults, uj.UCCRL, kw_only=True):
     action: int = 0
     stuck_at: int = -1
 
-    def learner(self, spec):
-        return type("Faulty", (Faults, HistogramLearner), {})(self, spec, self.histogram_grid)
 
-
-class Episodic(uj.UCBVI, kw_only=True):
+class Episodic(Faults, uj.UCBVI, kw_only=True):
     action: int = 0
     stuck_at: int = -1
-
-    def learner(self, spec):
-        kind = type("Faulty", (Faults, GridLearner), {})
-        return kind(**vars(super().learner(spec)))
 
 
 @pytest.mark.parametrize("schedule", [*SCHEDULES, "step by step"])

@@ -1,24 +1,43 @@
 """Optimistic reinforcement learning in continuous state spaces, in JAX."""
 
 from uccrl_jax import envs
-from uccrl_jax.agents import PSRL, UCBVI, UCCRL, UCCRLKD, KernelUCBVI, KernelUCRL, KeRNS, SCCALPlus
+from uccrl_jax.agents import (
+    PSRL,
+    UCBVI,
+    UCCRL,
+    UCCRLKD,
+    FixedPolicy,
+    KernelUCBVI,
+    KernelUCRL,
+    KeRNS,
+    OptimisticQ,
+    SCCALPlus,
+    Uniform,
+)
+from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.base import Agent, Transition
 from uccrl_jax.agents.offline.kbrl import fit_kbrl, fit_kbsf
+from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
 from uccrl_jax.analysis.inspection import plot_density, plot_policy
 from uccrl_jax.analysis.plots import plot
 from uccrl_jax.analysis.reports import compare, exponents, report
 from uccrl_jax.core import theory
+from uccrl_jax.core.fields import number
+from uccrl_jax.core.pytree import static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.status import Status
 from uccrl_jax.core.version import __version__
+from uccrl_jax.engine.conformance import check_agent
 from uccrl_jax.engine.gymnasium_loop import run_gymnasium
 from uccrl_jax.engine.policies import evaluate, policy
 from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.stepwise import act, init, update
+from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.check import check_env
 from uccrl_jax.envs.make_env import make_env
-from uccrl_jax.envs.spec import make_spec
+from uccrl_jax.envs.spec import Spec, make_spec
 from uccrl_jax.estimation import kernels
 from uccrl_jax.estimation.kde import kde, select_bandwidth
 from uccrl_jax.planning.extended import extended_value_iteration
@@ -31,17 +50,29 @@ __all__ = [
     "UCBVI",
     "UCCRL",
     "UCCRLKD",
+    "Agent",
+    "CellAgent",
+    "ConfidenceSet",
+    "Env",
+    "FixedPolicy",
     "KeRNS",
     "KernelUCBVI",
     "KernelUCRL",
+    "OptimisticQ",
+    "PlanSummary",
+    "PlanningAgent",
     "Result",
     "SCCALPlus",
     "Smoothness",
+    "Spec",
     "Status",
     "SweepError",
+    "Transition",
+    "Uniform",
     "__version__",
     "act",
     "certified_gain",
+    "check_agent",
     "check_env",
     "compare",
     "envs",
@@ -57,6 +88,7 @@ __all__ = [
     "make_env",
     "make_spec",
     "merge",
+    "number",
     "plot",
     "plot_density",
     "plot_policy",
@@ -66,6 +98,7 @@ __all__ = [
     "run",
     "run_gymnasium",
     "select_bandwidth",
+    "static",
     "sweep",
     "theory",
     "update",

@@ -25,11 +25,12 @@ N = np.reshape([OF[pair].sum() for pair in PAIRS], (12, 2))
 
 @jax.jit
 def backed_up(agent, key=KEY, values=VALUES):
-    learner = agent.resolve(SPEC, STEPS).learner(SPEC)
-    live, stats = learner.init(key)
-    steps = jax.tree.map(jax.numpy.asarray, Transition(np.uint32(CELL), ACTION, REWARD, NEXT))
-    stats = learner.absorb(stats._replace(bias=LAST), live, steps, np.ones(STEPS, bool))
-    return learner.backup(stats, jax.numpy.int32(STEPS), key)[0](values)
+    agent = agent.resolve(SPEC, STEPS).prepare(SPEC)
+    steps = Transition(None, ACTION, REWARD, NEXT, None, None, None, np.uint32(CELL))
+    steps, t = jax.tree.map(jax.numpy.asarray, (steps, STEPS))
+    stats = agent.init_stats(SPEC)._replace(bias=LAST)
+    stats = agent.absorb(SPEC, stats, steps, np.ones(STEPS, bool))
+    return agent.backup(SPEC, stats._replace(model=agent.fit(SPEC, stats, t)), t, key)(values)
 
 
 def blurred(cell):

@@ -44,7 +44,7 @@ def test_phases_follow_the_formulas_and_ignore_the_horizon():
 def test_pools_counts_in_two_dimensions_under_lanes():
     env, agent = uj.envs.CosineTilt(dim=2), uj.UCCRL(doubling=True, cells=(4, 2))
     state = uj.run(agent, env, KEY, 30, schedule="lanes").state
-    sets = jax.jit(lambda s: s.agent.learner(s.spec).confidence_set(s.stats, s.t))(state)
+    sets = jax.jit(lambda s: s.agent.prepare(s.spec).confidence_set(s.spec, s.stats, s.t))(state)
     assert sets.stands_for.tolist() == [0, 1, 0, 1, 4, 5, 4, 5]
     counts = (
         np.asarray(state.stats.counts)

@@ -50,7 +50,7 @@ def test_plots_show_the_learners_beliefs(states):
         assert masses.sum() == pytest.approx(1, abs=1e-4)
         assert masses @ (edges[1:] + edges[:-1]) / 2 == pytest.approx(0.2875, abs=0.012)
     action, bias, visits = (ax.patches[0].get_data().values for ax in uj.plot_policy(state).axes)
-    np.testing.assert_array_equal(action, uj.policy(state).live.policy)
+    np.testing.assert_array_equal(action, uj.policy(state).memory.policy)
     np.testing.assert_array_equal(bias, state.stats.bias)
     assert visits.sum() == 300_000
 

@@ -1,6 +1,5 @@
 """Two computations count as the same only if that is certain."""
 
-import dataclasses
 import re
 
 import jax
@@ -11,8 +10,6 @@ from jax.experimental import io_callback
 
 import uccrl_jax as uj
 from tests.helpers import walk
-from uccrl_jax.agents.average_reward.kernel_ucrl import PooledLearner
-from uccrl_jax.agents.average_reward.uccrl import HistogramLearner
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.benchmarks import vortex
 from uccrl_jax.sweeps.store import manifest
@@ -82,22 +79,16 @@ def test_printing_is_no_callback():
     assert (first["version"], manifest.difference(first, second)) == (None, None)
 
 
-@dataclasses.dataclass(frozen=True)
-class PeriodicLearner(HistogramLearner):
-    def plan(self, live, stats, t, key):
-        live, stats, episode = super().plan(live, stats, t, key)
-        return live._replace(budget=live.budget * 0), stats, episode
-
-    def due(self, live, seen, t):
-        return live.budget[0] <= -self.agent.period
-
-
 class Periodic(uj.UCCRL, kw_only=True):
     period: int = static(default=10)
     unread: str = static(default="")
 
-    def learner(self, spec):
-        return PeriodicLearner(self, spec, self.histogram_grid)
+    def plan(self, spec, memory, stats, t, key):
+        memory, stats, summary = super().plan(spec, memory, stats, t, key)
+        return memory._replace(budget=memory.budget * 0), stats, summary
+
+    def due(self, spec, memory, obs, t):
+        return memory.budget[0] <= -self.period
 
 
 @pytest.mark.slow
@@ -113,14 +104,14 @@ def test_an_edit_to_a_users_method_or_global_makes_another_experiment(monkeypatc
     before = keys_of([agent, Periodic()], TILT, 100)
     assert keys_of([agent, Periodic()], TILT, 100) == before
     width = 2.0
-    monkeypatch.setattr(PeriodicLearner, "due", lambda self, live, seen, t: live.budget[0] < -3)
+    monkeypatch.setattr(Periodic, "due", lambda self, spec, memory, obs, t: memory.budget[0] < -3)
     assert not set(keys_of([agent, Periodic()], TILT, 100)) & set(before)
 
 
 @pytest.mark.parametrize(
     ("owner", "method", "edit"),
     [
-        (PooledLearner, "allowance", lambda self, visits: visits),
+        (uj.KernelUCRL, "allowance", lambda self, visits: visits),
         (uj.envs.Vortex, "reset", lambda self, key: jnp.zeros(2)),
         (vortex, "GOAL", np.float32([0.3, 0.7])),
     ],

@@ -1,6 +1,7 @@
 """The learners. A new one is one file, and its name in the table below."""
 
 from uccrl_jax.agents.average_reward.kernel_ucrl import KernelUCRL
+from uccrl_jax.agents.average_reward.optimistic_q import OptimisticQ
 from uccrl_jax.agents.average_reward.psrl import PSRL
 from uccrl_jax.agents.average_reward.sccal_plus import SCCALPlus
 from uccrl_jax.agents.average_reward.uccrl import UCCRL
@@ -8,6 +9,7 @@ from uccrl_jax.agents.average_reward.uccrl_kd import UCCRLKD
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon.kernel_ucbvi import KernelUCBVI, KeRNS
 from uccrl_jax.agents.finite_horizon.ucbvi import UCBVI
+from uccrl_jax.agents.reference import FixedPolicy, Uniform
 
 BY_NAME: dict[str, type[Agent]] = {
     "uccrl-kd": UCCRLKD,
@@ -15,7 +17,10 @@ BY_NAME: dict[str, type[Agent]] = {
     "kernel-ucrl": KernelUCRL,
     "sccal-plus": SCCALPlus,
     "psrl": PSRL,
+    "optimistic-q": OptimisticQ,
     "kernel-ucbvi": KernelUCBVI,
     "kerns": KeRNS,
     "ucbvi": UCBVI,
+    "uniform": Uniform,
+    "fixed-policy": FixedPolicy,
 }

@@ -1,125 +1,195 @@
-"""What the engine asks of a learner. A learner brings no loop of its own."""
+"""The protocol of a learner. A learner brings no loop of its own: the engine calls its methods."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+import dataclasses
+from collections.abc import Hashable
+from types import MappingProxyType
+from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar, cast
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.compiler.functions import as_pytree
 from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.envs.spec import Spec
 
+Memory = TypeVar("Memory")
+
+Seen: TypeAlias = jax.Array
+"""What `Agent.perceive` makes of a state. A learner of your own may return a tree of arrays."""
+
 
 class Transition(NamedTuple):
-    """One step, with states and reward scaled to [0, 1]."""
+    """One step. A learner gets it with the states and the reward scaled to [0, 1].
 
-    seen: jax.Array  # the state, as the learner perceives it
-    action: jax.Array  # [] int32
-    reward: jax.Array  # []
-    next_obs: jax.Array  # [d]
-
-
-class PlanSummary(NamedTuple):
-    """What a plan found, with rewards scaled to [0, 1]."""
-
-    gain: jax.Array
-    span: jax.Array
-    tolerance: jax.Array
-    sweeps: jax.Array  # int32
-    converged: jax.Array  # bool
-
-    @classmethod
-    def exact(cls, witness: jax.Array) -> "PlanSummary":
-        """From a planner that needs no iteration. `witness` is NaN if its model is."""
-        zero = jnp.float32(0)
-        return cls(
-            jnp.where(jnp.isnan(witness), witness, zero), zero, zero, jnp.int32(1), jnp.array(True)
-        )
-
-
-class ConfidenceSet(NamedTuple):
-    """The plausible models, on a grid of S cells and with rewards scaled to [0, 1].
-
-    A learner may treat several cells as one. They then share their rows, and their mass lies on
-    the one that `stands_for` names.
+    Attributes:
+        obs: [d] float32, the state in which the action was taken.
+        action: [] int32, its index. With a box of actions, the float32 vector itself.
+        reward: [] float32.
+        next_obs: [d] float32, the state to which the step led.
+        t: [] int32, the number of steps before this one.
+        terminated: [] bool, whether the task ended. Every step after that is worth
+            `spec.zero_reward`, and `next_obs` is a fresh start.
+        truncated: [] bool, whether the horizon or a time limit ended the episode. `next_obs` is
+            then where the step led, and not where the next episode starts.
+        seen: what `Agent.perceive` made of `obs`, and `act` was given.
     """
 
-    visits: jax.Array  # [S, A] int32
-    rewards: jax.Array  # [S, A]
-    reward_radius: jax.Array  # [S, A]
-    masses: jax.Array  # [S, A, S]
-    transition_radius: jax.Array  # [S, A]
-    stands_for: jax.Array  # [S] int32
+    obs: jax.Array
+    action: jax.Array
+    reward: jax.Array
+    next_obs: jax.Array
+    t: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    seen: Seen
 
 
-class Learner:
-    """An algorithm fitted to one problem.
+class Agent(Pytree, Generic[Memory]):
+    """A learner: its settings as fields, and its algorithm as pure methods.
 
-    Its memory has two parts. `live` is the little that changes at every step. `stats` is the
-    bulk, which is updated for many steps at once and read only when planning. `t` counts the
-    steps already taken.
+    A learner that updates at every step writes `init`, `act` and `update`, and the rest is
+    optional. A field is a leaf, which can be vmapped, unless it is declared `static`.
+
+    >>> class Bandit(Agent):
+    ...     rate: float = 0.1
+    ...
+    ...     def init(self, spec, key):
+    ...         return jnp.ones(spec.num_actions)
+    ...
+    ...     def act(self, spec, means, obs, t, key):
+    ...         return means.argmax()
+    ...
+    ...     def update(self, spec, means, step):
+    ...         return means.at[step.action].add(self.rate * (step.reward - means[step.action]))
     """
 
-    def init(self, key: jax.Array) -> tuple[Any, Any]:
-        """`live` and `stats` before any step."""
-        raise NotImplementedError
+    is_episodic: ClassVar[bool | None] = None
+    """True if it takes only problems with a horizon, and False if only those without."""
 
-    def perceive(self, obs: jax.Array) -> jax.Array:
-        """What `due`, `act` and a transition get for a state [d]. It is worked out once a step."""
-        return obs
+    draws_only_for_ties: ClassVar[bool] = False
+    """Whether its policy may do without a key, although its actions depend on one."""
 
-    def due(self, live: Any, seen: jax.Array, t: jax.Array) -> jax.Array:
-        """Whether to plan before acting. It must be False right after a plan."""
-        raise NotImplementedError
+    revision: ClassVar[int] = 1
+    """Raised whenever its numbers change, so that no folder mixes old results with new."""
 
-    def plan(
-        self, live: Any, stats: Any, t: jax.Array, key: jax.Array
-    ) -> tuple[Any, Any, PlanSummary]:
-        """Start an episode. Returns `live`, `stats` and what was found."""
-        raise NotImplementedError
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        inherited = {name for base in cls.__mro__[1:] for name in vars(base)}
+        taken = inherited - cls.__dataclass_fields__.keys()
+        super().__init_subclass__(kw_only=kw_only)
+        for setting in cls.settings():
+            if setting.name in taken:
+                raise TypeError(
+                    f"{cls.__name__} has a setting named {setting.name}, which learners use for "
+                    "something else: choose another name"
+                )
+            if setting.metadata.get("check") is None:
+                setting.metadata = _implied_rules(setting)
 
-    def act(self, live: Any, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        raise NotImplementedError
+    def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
+        """Return the memory before any step: any pytree of arrays, whose shapes never change."""
+        return cast(Memory, None)
 
-    def track(self, live: Any, transition: Transition) -> Any:
-        """Update `live` after one step."""
-        return live
+    def act(
+        self, spec: Spec, memory: Memory, obs: Seen, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        """Return the action to take.
 
-    def absorb(self, stats: Any, live: Any, transitions: Transition, valid: jax.Array) -> Any:
-        """Add the `valid` [B] transitions to `stats`, with the same result however batched."""
-        return stats
+        Args:
+            spec: what is known of the problem.
+            memory: what `init` or the last `update` returned.
+            obs: the state [d], scaled to [0, 1], or whatever `perceive` makes of it.
+            t: the number of steps taken so far, an int32.
+            key: a key for this step alone.
+        """
+        raise self._missing("act(spec, memory, obs, t, key)", "a run")
 
-    def out_of_room(self, live: Any) -> jax.Array:
-        """Whether something was left out of a table of fixed size."""
-        return jnp.array(False)
+    def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
+        """Return the memory after one more step. A learner with no memory leaves this out."""
+        if jax.tree.leaves(memory):
+            raise self._missing("update(spec, memory, transition)", "a learner with a memory")
+        return memory
 
-    def exploit(self, live: Any, stats: Any, t: jax.Array) -> Any:
-        """A `live` with which `act` does what looks best, without optimism."""
-        raise NotImplementedError
+    def greedy(
+        self, spec: Spec, memory: Memory, obs: Seen, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        """Return the action that looks best, for `policy`. The arguments are those of `act`."""
+        raise self._missing("greedy(spec, memory, obs, t, key)", "`policy` without optimistic=True")
 
+    def perceive(self, spec: Spec, memory: Memory, obs: jax.Array) -> Seen:
+        """Return what `act` gets for a state [d], which is given in the environment's units.
 
-class Agent(Pytree):
-    """The settings of an algorithm: what users construct."""
+        It is worked out once a step, and `update` finds it in `transition.seen`.
+        """
+        return spec.states.to_unit(obs)
 
-    is_episodic: ClassVar[bool] = False
-    revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/code.md
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        """Return the learner with its unset settings chosen for a problem, or refuse it."""
+        return self
 
     @property
     def needs_total_steps(self) -> bool:
-        return False
+        """Whether `resolve` must be told the length of the run."""
+        return self._overrides(Agent, "resolve")
+
+    def prepare(self, spec: Spec) -> "Agent":
+        """Return the resolved learner with any tables that all steps and seeds share.
+
+        The engine calls it outside its loops, and the other methods on what it returns.
+        """
+        return self
+
+    def out_of_room(self, spec: Spec, memory: Memory) -> jax.Array:
+        """Return whether something was left out of a table of fixed size."""
+        return jnp.array(False)
 
     def notes(self) -> list[str]:
-        """What a reader must know of the resolved settings, to compare results."""
+        """Return what a reader must know of the resolved settings. Legends show it."""
         return []
 
-    def resolve(self, spec: Spec, total_steps: int) -> Self:
-        """Fill in the unset fields, which fixes every shape, or refuse the problem."""
-        raise NotImplementedError
+    def panels(self, spec: Spec, memory: Memory) -> dict[str, jax.Array]:
+        """Return more panels for `plot_policy`: by title, values on equal cells of the states."""
+        return {}
 
-    def learner(self, spec: Spec) -> Learner:
-        """The learner of resolved settings. Tables that all seeds share are built here."""
-        raise NotImplementedError
+    def _missing(self, method: str, user: str) -> Exception:
+        return ValueError(f"{type(self).__name__} has no method {method}, which {user} needs")
+
+    def _overrides(self, base: type, *names: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(base, name) for name in names)
 
 
 def scale_note(what: str, scale: Scalar) -> list[str]:
-    """For `Agent.notes`: nothing at the default scale."""
+    """A note of a scale that is not the default, for `Agent.notes`."""
     return [] if scale == 1 else [f"{what} × {scale:g}"]
+
+
+def _implied_rules(setting: dataclasses.Field[object]) -> MappingProxyType[str, object]:
+    """The validation of a field that declares none."""
+    if setting.type in (float, "float") and not setting.metadata.get("static"):
+        return fields.number(default=setting.default, within="[-inf, inf]").metadata
+    check = _hashable if setting.metadata.get("static") else _leaves
+    return MappingProxyType({**setting.metadata, "check": check, "is_optional": True})
+
+
+def _hashable(name: str, value: object) -> Hashable:
+    if checks.is_traced(value):
+        raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        return tuple(_hashable(name, item) for item in value)
+    if not isinstance(value, Hashable):
+        raise TypeError(f"{name} is static, so it must be hashable, as a tuple is; got {value!r}")
+    return value
+
+
+def _leaves(name: str, value: object) -> object:
+    if callable(value):
+        return as_pytree(name, value)
+    for leaf in [] if isinstance(value, Pytree) else jax.tree.leaves(value):
+        if not isinstance(leaf, int | float | np.ndarray | np.number | np.bool_ | jax.Array):
+            raise TypeError(
+                f"{name} is {value!r}, but a leaf must be made of numbers: declare the field as "
+                "static(default=...)"
+            )
+    return value

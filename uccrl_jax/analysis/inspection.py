@@ -1,24 +1,30 @@
 """Pictures of what one learner believes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.base import ConfidenceSet
+from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.planning_agent import ConfidenceSet
 from uccrl_jax.analysis.plots import COLOURS, new_figure
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning, policies, stepwise
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 
@@ -36,13 +42,13 @@ def plot_density(
     reread_user_code()
     if env is not None:
         checks.instance("env", env, Env, "make_env(...), or None")
-    spec, grid = state.spec, _grid(state)
-    point = stepwise.checked("obs", obs, spec.states)
+    spec, grid = state.spec, Learner(state.agent, state.spec).partition()
+    point = stepwise.checked_state("obs", obs, spec)
     action = checks.integer("action", action, 0, spec.num_actions - 1)
     axis = checks.integer("axis", axis, 0, spec.dim - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
 
-    def draw(masses: Any, cells: tuple[int, ...], **style: Any) -> None:
+    def draw(masses: np.ndarray, cells: tuple[int, ...], **style: object) -> None:
         others = tuple(i for i in range(spec.dim) if i != axis)
         edges = np.asarray(exact_model.edges(spec, cells)[axis])
         ax.stairs(np.reshape(masses, cells).sum(others) / np.diff(edges), edges, **style)
@@ -55,7 +61,7 @@ def plot_density(
     if not np.isnan(radius := sets.transition_radius[cell, action]):
         label += f", L1 radius {radius:.2g}"
     draw(shared, grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
-    fine = tuple(spec.num_states or (512 if i == axis else 1) for i in range(spec.dim))
+    fine = spec.cells([512 if i == axis else 1 for i in range(spec.dim)])
     exact = env and exact_model.masses_at(
         env, spec, Grid(fine, fine), jnp.asarray(point), jnp.int32(action)
     )
@@ -69,65 +75,72 @@ def plot_density(
     return ax
 
 
-def plot_policy(state: LearnerState) -> "Figure":
-    """Draw `policy(state)`, the last plan's bias, and each cell's visits, in 1-D or 2-D."""
-    from matplotlib import colormaps
+def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
+    """Draw `policy(state)` in 1-D or 2-D, with the learner's `panels`.
+
+    A learner on cells also shows its last plan's bias, and each cell's visits. With a horizon the
+    policy is that of one `stage`. A stochastic policy is shown by one draw at each point.
+    """
     from matplotlib.ticker import MaxNLocator
 
     learning.check_state(state)
-    spec, grid = state.spec, _grid(state)
+    spec, agent = state.spec, state.agent
     if spec.dim > 2:
         raise ValueError(f"plot_policy draws one or two dimensions, but states have {spec.dim}")
-    visits = np.asarray(state.stats.visits)
-    panels = {
-        "Action": policies.policy(state).live.policy,
-        "Optimistic bias": state.stats.bias * (spec.rewards.high - spec.rewards.low),
-        "Visits": visits.sum(axis=1),
-    }
-    edges = [np.asarray(cuts) for cuts in exact_model.edges(spec, grid.cells)]
-    figure = new_figure((10, 3))
-    for ax, (name, values) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        values = np.reshape(values, grid.cells)
-        if spec.dim == 2:
-            styles: dict[str, Any] = {
-                "Action": {
-                    "cmap": colormaps["viridis"].resampled(spec.num_actions),
-                    "vmin": -0.5,
-                    "vmax": spec.num_actions - 0.5,
-                },
-                "Visits": {"norm": "log" if visits.any() else None},
-            }
-            bar = figure.colorbar(
-                ax.pcolormesh(*edges, values.T, **styles.get(name, {})), label=name
-            )
-            ax.set(xlabel="State[0]", ylabel="State[1]")
-            scale = bar.ax.yaxis
-        else:
-            ax.stairs(values, edges[0], color="black", baseline=None, label="all")
-            ax.set(xlabel="State", ylabel=name)
-            scale = ax.yaxis
-            if name == "Action":
-                ax.set_ylim(-0.5, spec.num_actions - 0.5)
+    actions = spec.num_actions
+    grid = (
+        agent.partition(spec) if isinstance(agent, CellAgent) else spec.grid(2 ** (10 // spec.dim))
+    )
+    centres = exact_model.points(spec, grid, [0.5] * spec.dim)
+    panels = {"Action": policies.policy(state)(centres, stage, fixed_key()).reshape(grid.cells)}
+    if isinstance(agent, CellAgent):
+        height = spec.rewards.high - spec.rewards.low
+        panels["Optimistic bias"] = (state.stats.bias * height).reshape(grid.cells)
+        panels["Visits"] = state.stats.visits.sum(axis=1).reshape(grid.cells)
+    panels |= agent.prepare(spec).panels(spec, state.memory)
+
+    figure = new_figure((10 * len(panels) / 3, 3))
+    axes = dict(zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True))
+    for name, values in panels.items():
+        with checks.returned(f"panels must have {spec.dim} axes, as states do", values):
+            chex.assert_rank(values, spec.dim)
+        scale = _draw(axes[name], spec, name, np.asarray(values))
         if name == "Action":
             scale.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if spec.dim == 1:
-        for action, colour in zip(range(spec.num_actions), COLOURS[:-1], strict=False):
-            ax.stairs(
-                visits[:, action], edges[0], color=colour, baseline=None, label=f"action {action}"
-            )
+        axes["Action"].set_ylim(-0.5, actions - 0.5)
+    if spec.dim == 1 and isinstance(agent, CellAgent):
+        ax, edges = axes["Visits"], np.asarray(exact_model.edges(spec, grid.cells)[0])
+        for action, colour in zip(range(actions), COLOURS[:-1], strict=False):
+            visits = np.asarray(state.stats.visits[:, action])
+            ax.stairs(visits, edges, color=colour, baseline=None, label=f"action {action}")
         ax.set_yscale("symlog", linthresh=1)
         ax.legend(frameon=False, fontsize="small")
     return figure
 
 
-def _grid(state: LearnerState) -> Grid:
-    agent: Any = state.agent
-    if agent.is_episodic:
-        raise ValueError(f"these plots are for continuing learners, not {type(agent).__name__}")
-    return agent.histogram_grid
+def _draw(ax: "Axes", spec: Spec, name: str, values: np.ndarray) -> "Axis":
+    """Draw values on equal cells. Returns the axis on which they are read."""
+    from matplotlib import colormaps
+
+    edges = [np.asarray(cuts) for cuts in exact_model.edges(spec, values.shape)]
+    if spec.dim == 1:
+        ax.stairs(values, edges[0], color="black", baseline=None, label="all")
+        ax.set_xlabel("State")
+        ax.set_ylabel(name, parse_math=False)
+        return ax.yaxis
+    mesh = ax.pcolormesh(
+        *edges, values.T, norm="log" if name == "Visits" and values.any() else None
+    )
+    if name == "Action":
+        mesh.set_cmap(colormaps["viridis"].resampled(spec.num_actions))
+        mesh.set_clim(-0.5, spec.num_actions - 0.5)
+    bar = ax.figure.colorbar(mesh)
+    bar.set_label(name, parse_math=False)
+    ax.set(xlabel="State[0]", ylabel="State[1]")
+    return bar.ax.yaxis
 
 
 @compiled()
 def _beliefs(state: LearnerState) -> ConfidenceSet:
-    learner: Any = state.agent.learner(state.spec)
-    return learner.confidence_set(state.stats, state.t)
+    return Learner.of(state.agent, state.spec).confidence_set(state.stats, state.t)

@@ -27,8 +27,7 @@ KEYS = (
     "out",
 )
 _LENGTHS = {"steps", "episodes"}
-_FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel")
-_NAMED = ("confidence", "boundary", "bandwidth", "form", "bonus")
+_FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy")
 _PER_AXIS = ("cells", "bins")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre")
 
@@ -90,8 +89,9 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
         found["seeds"] = [arguments.count("a seed", seed, 0, MAX_SEED) for seed in seeds]
     else:
         found["seeds"] = arguments.count("seeds", seeds, high=MAX_SEEDS)
+    kinds = [*map(type, learners.values())] or [*agents.BY_NAME.values()]
     found["grid"] = {
-        key: [_value(key, x, folder) for x in values] if isinstance(values, list) else values
+        key: [_value(key, x, folder, kinds) for x in values] if isinstance(values, list) else values
         for key, values in grid.items()
     }
     found |= {
@@ -141,8 +141,9 @@ def _group(kind: str, given: Any, table: Mapping[str, Any], folder: Path | None)
             raise ValueError(f"the {kind} {label!r} is given twice: give each a label of its own")
         settings = _with_keys(f"setting of {name}", settings, settings_of(maker))
         prefix = "agent" if kind == "learner" else "env"
+        kinds = [maker if isinstance(maker, type) else type(maker)]
         settings = {
-            key: _value(f"{prefix}.{key}", value, folder) for key, value in settings.items()
+            key: _value(f"{prefix}.{key}", value, folder, kinds) for key, value in settings.items()
         }
         if name in table:
             _refuse_lists(prefix, settings)
@@ -158,7 +159,8 @@ def _refuse_lists(prefix: str, settings: Mapping[str, Any]) -> None:
             raise ValueError(f"{key} is a list: to try each, put {prefix}.{key} under [grid]")
 
 
-def _value(key: str, value: Any, folder: Path | None) -> Any:
+def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
+    """What a typed value means to learners of these kinds. A user's own text stays as it is."""
     name = key.rpartition(".")[2]
     if key in _LENGTHS:
         return arguments.count(key, value)
@@ -166,11 +168,14 @@ def _value(key: str, value: Any, folder: Path | None) -> Any:
         return value
     if name in _FUNCTIONS and ":" in value:
         return user_code.find(value, folder)
-    if key.startswith("env."):  # a user's function gets its text as it was typed
+    if key.startswith("env."):
         return value
-    if name == "kernel" and (call := re.fullmatch(r"\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?\s*", value)):
+    call = re.fullmatch(r"\s*(\w+)\s*(?:\(\s*(\d+)\s*\))?\s*", value)
+    if name == "kernel" and call and any(issubclass(kind, agents.UCCRLKD) for kind in kinds):
         return getattr(kernels, arguments.match("kernel", call[1], _KERNELS))(int(call[2] or 2))
-    return value.strip().lower() if name in _NAMED else value
+    fields = (x for kind in kinds if issubclass(kind, agents.Agent) for x in kind.settings())
+    is_choice = any(x.name == name and x.metadata.get("is_choice") for x in fields)
+    return value.strip().lower() if is_choice else value
 
 
 def _flatten(table: Any, prefix: str = "") -> dict[str, Any]:

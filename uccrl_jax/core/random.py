@@ -20,6 +20,15 @@ def fixed_key(seed: ArrayLike = 0) -> jax.Array:
     return jax.random.key(seed, impl="threefry2x32")
 
 
+def is_key(x: object) -> bool:
+    return jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key)
+
+
+def as_numbers(x: jax.Array) -> jax.Array:
+    """A typed key as its uint32 words, which NumPy can hold. Any other array stays as it is."""
+    return jax.random.key_data(x) if is_key(x) else x
+
+
 def key_at(stream: jax.Array, t: ArrayLike) -> jax.Array:
     """The typed key of step t, in a stream given by two random uint32 words.
 

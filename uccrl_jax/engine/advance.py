@@ -1,19 +1,21 @@
-"""The two compiled halves of a run: its first state, and playing on from any state."""
+"""The two compiled halves of a run: its first state, and going on from any state."""
 
 import functools
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.agents.base import Agent
+from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.batching import one_by_one, opaque
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.sums import Sum
-from uccrl_jax.engine import learning, probes
+from uccrl_jax.engine import faults, learning, probes
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Recorder
 from uccrl_jax.engine.rollout import Progress, Rollout, stage
 from uccrl_jax.engine.schedules import blocks, lanes
@@ -48,10 +50,13 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics:
     env_state = env.reset(learner.reset_key)
     # A start written as 0 takes the type of what follows it.
     following, _ = jax.eval_shape(
-        lambda: env.step(env.noise(learner.noise_key), env_state, jnp.int32(0), learner.t)
+        lambda: env.step(env.noise(learner.noise_key), env_state, spec.actions.blank(), learner.t)
     )
+    with checks.returned(f"step must return a state like {checks.outline(env_state)}", following):
+        chex.assert_trees_all_equal_structs(env_state, following)
+        chex.assert_trees_all_equal_shapes(jax.tree.map(jnp.asarray, env_state), following)
     env_state = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), env_state, following)
-    blank = Diagnostics.blank(learner.agent.learner(spec)) if diagnostics else None
+    blank = Diagnostics.blank(Learner.of(learner.agent, spec)) if diagnostics else None
     state = State(
         **vars(learner),
         env_type=type(env),
@@ -59,13 +64,18 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics:
         totals=Sum.zeros((3,)),
         diagnostics=blank,
     )
-    bad_setting = learning.bad_settings(env) | learning.bad_spec(spec)
-    return state.fail(bad_setting | learning.bad_state(spec, env.observe(env_state)))
+    obs = env.observe(env_state)
+    with checks.returned(f"observe must return a state of shape [{spec.dim}]", obs):
+        chex.assert_shape(obs, (spec.dim,))
+    bad_setting = faults.bad_settings(env) | faults.bad_spec(spec)
+    return state.fail(bad_setting | faults.bad_state(spec, obs))
 
 
 @compiled("schedule", probe=lambda state, env, *_: probes.whole_run(state, env))
-def advance(state: State, env: Env, record_steps: jax.Array, stop: Scalar, schedule: str) -> Result:
-    """Play on to step `stop`, and record those of `record_steps` that are passed on the way."""
+def advance(
+    state: State, env: Env, record_steps: chex.Array, stop: Scalar, schedule: str
+) -> Result:
+    """Go on to step `stop`, and record those of `record_steps` that are passed on the way."""
     rollout = set_up(state, env, record_steps, stop)
     progress = Progress(state, rollout.recorder.blank(state))
     on_cpu, elsewhere = (functools.partial(loop, rollout) for loop in SCHEDULES[schedule])
@@ -74,17 +84,17 @@ def advance(state: State, env: Env, record_steps: jax.Array, stop: Scalar, sched
     return result_of(rollout, lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere))
 
 
-def set_up(state: State, env: Env, record_steps: jax.Array, stop: Scalar) -> Rollout:
+def set_up(state: State, env: Env, record_steps: chex.Array, stop: Scalar) -> Rollout:
     agent, spec, env = opaque((state.agent, state.spec, env))
     gain, error = one_by_one(
         lambda env: jax.tree.map(jnp.float32, (env.precise_gain, env.gain_error)), env
     )
-    learner: Any = agent.learner(spec)
+    learner = Learner.of(agent, spec)
     least_gain = gain.scaled(spec.rewards) - error / (spec.rewards.high - spec.rewards.low)
     auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
     error += jnp.where(jnp.isnan(gain.rounded), 0, jnp.float32(rounding_error(spec.rewards)))
-    recorder = Recorder(env, spec.rewards, gain, error, record_steps)
-    return Rollout(learner, env, stage(env, state), spec, stop, recorder, auditor)
+    recorder = Recorder(env, spec, gain, error, jnp.asarray(record_steps))
+    return Rollout(learner, env, *stage(learner, env, state), jnp.asarray(stop), recorder, auditor)
 
 
 def result_of(rollout: Rollout, progress: Progress) -> Result:

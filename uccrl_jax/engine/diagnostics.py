@@ -2,15 +2,15 @@
 
 import dataclasses
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.agents.average_reward.base import CellLearner
-from uccrl_jax.agents.base import ConfidenceSet, PlanSummary
+from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanSummary
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
 
@@ -31,11 +31,10 @@ class Diagnostics(NamedTuple):
     pessimistic: jax.Array  # [] int32, those with a gain under ρ* − tolerance; -1 if ρ* is unknown
 
     @classmethod
-    def blank(cls, learner: Any) -> "Diagnostics":
-        if not isinstance(learner, CellLearner):
-            raise ValueError("diagnostics describe confidence sets, which episodic learners lack")
+    def blank(cls, learner: Learner) -> "Diagnostics":
+        pairs = learner.partition().size, learner.spec.num_actions
         count, number = jnp.int32(0), jnp.float32(0)
-        visits, radius = (jnp.zeros(learner.pairs, dtype) for dtype in (jnp.int32, jnp.float32))
+        visits, radius = (jnp.zeros(pairs, dtype) for dtype in (jnp.int32, jnp.float32))
         return cls(count, number, number, count, visits, radius, radius, count, count)
 
 
@@ -43,26 +42,27 @@ class Diagnostics(NamedTuple):
 class Auditor:
     """Compares a learner's plans with the environment's own model."""
 
-    learner: CellLearner
+    learner: Learner
     env: Env
     least_gain: jax.Array  # ρ* less its error, with rewards scaled to [0, 1]
 
     def after_plan(
-        self, last: Diagnostics, stats: Any, t: jax.Array, plan: PlanSummary
+        self, last: Diagnostics, stats: object, t: jax.Array, plan: PlanSummary
     ) -> Diagnostics:
         sets = self.learner.confidence_set(stats, t)
         rewards = self.learner.spec.rewards
         height = rewards.high - rewards.low
-        is_low = plan.gain + plan.tolerance < self.least_gain
+        gain, span, tolerance, iterations, _ = map(jnp.asarray, plan)
+        is_low = gain + tolerance < self.least_gain
         uncovered = jnp.int32(-1)
         if exact_model.has_model(self.env):
             uncovered = last.uncovered + (~self._covers(sets)).astype(jnp.int32)
             uncovered = jnp.where(jnp.isnan(sets.transition_radius).all(), -1, uncovered)
         return Diagnostics(
             start=t + 1,
-            gain=rewards.low + height * plan.gain,
-            span=height * plan.span,
-            sweeps=plan.sweeps,
+            gain=rewards.low + height * gain,
+            span=height * span,
+            sweeps=iterations,
             visits=sets.visits,
             reward_radius=sets.reward_radius,
             transition_radius=sets.transition_radius,
@@ -74,10 +74,9 @@ class Auditor:
 
     def _covers(self, sets: ConfidenceSet) -> jax.Array:
         """Whether the sets hold the truth on a lattice in each cell that includes its corners."""
-        spec, grid = self.learner.spec, self.learner.grid
-        offsets = (
-            [0.5] if spec.num_states else np.linspace(0, 1, 5 if grid.dim == 1 else 3).tolist()
-        )
+        spec, grid = self.learner.spec, self.learner.partition()
+        across = np.linspace(0, 1, 5 if grid.dim == 1 else 3).tolist()
+        offsets = [[0.5] if whole else across for whole in spec.discrete or [False] * grid.dim]
 
         def covers_at(offset: jax.Array) -> jax.Array:
             masses, rewards = exact_model.model_at(self.env, spec, grid, offset)
@@ -86,5 +85,5 @@ class Auditor:
             near &= jnp.abs(pooled - sets.masses).sum(axis=-1) <= sets.transition_radius + _ROUNDING
             return near.all()
 
-        lattice = jnp.array(list(itertools.product(offsets, repeat=grid.dim)), jnp.float32)
+        lattice = jnp.array(list(itertools.product(*offsets)), jnp.float32)
         return lax.map(covers_at, lattice).all()

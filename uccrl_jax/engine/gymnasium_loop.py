@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import Result
 from uccrl_jax.envs.adapters.spaces import interface
+from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import rounding_error
 
 
@@ -27,9 +29,9 @@ def run_gymnasium(
     *,
     reward_range: tuple[float, float],
     terminal_reward: float = 0.0,
-    low: Any = None,
-    high: Any = None,
-    actions: Any = None,
+    low: Bound | None = None,
+    high: Bound | None = None,
+    actions: Sequence[object] | None = None,
     optimal_gain: float | None = None,
     span: float | None = None,
     record: Record = 200,
@@ -64,9 +66,9 @@ def run_gymnasium(
     )
     obs = sides.observe(env.reset(seed=seed)[0])
     first, state = stepwise.act_unchecked(state, obs, True)
-    total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, 1
+    total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, int(state.episodes)
     leaves = jax.tree.leaves(state)
-    outline: Any = jax.tree.structure(state)
+    outline = jax.tree.structure(state)
     learn_and_act = None
     for t in range(1, steps + 1 if action >= 0 else 0):
         chosen = jax.tree.map(functools.partial(_entry, action), sides.actions)
@@ -75,7 +77,8 @@ def run_gymnasium(
         following = sides.observe(env.reset()[0]) if terminated or truncated else final
         reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
         message = np.concatenate(
-            [obs, arrival, following, [action, reward, t < steps]], dtype=np.float32
+            [obs, arrival, following, [action, reward, t < steps, terminated, truncated]],
+            dtype=np.float32,
         )
         learn_and_act = learn_and_act or _learn_and_act.jitted(outline, leaves, message)
         with modes.without_debugging():
@@ -104,21 +107,24 @@ def run_gymnasium(
     )
 
 
-def _entry(action: int, table: np.ndarray) -> Any:
+def _entry(action: int, table: np.ndarray) -> object:
     """A copy, since some environments clip their action in place."""
     return table[action].copy() if table.ndim > 1 else table[action].item()
 
 
 @compiled("outline", donate_argnums=1)
 def _learn_and_act(
-    outline: Any, leaves: list[jax.Array], message: jax.Array
+    outline: jax.tree_util.PyTreeDef, leaves: list[jax.Array], message: jax.Array
 ) -> tuple[list[jax.Array], jax.Array]:
     """Returns the state's leaves, and the next action (-1 on failure) with the episode's number.
 
     The cost of a call is in its arguments, so there is one array each way, and no tree to rebuild.
     """
-    obs, arrival, following = jnp.split(message[:-3], 3)
-    action, reward, goes_on = message[-3:]
-    state = stepwise.update_unchecked(outline.unflatten(leaves), obs, action, reward, arrival)
-    action, state = stepwise.act_unchecked(state, following, goes_on > 0)
+    obs, arrival, following = jnp.split(message[:-5], 3)
+    action, reward = message[-5:-3]
+    goes_on, terminated, truncated = message[-3:] > 0
+    state = stepwise.update_unchecked(
+        outline.unflatten(leaves), obs, action, reward, arrival, terminated, truncated
+    )
+    action, state = stepwise.act_unchecked(state, following, goes_on)
     return jax.tree.leaves(state), jnp.stack([jnp.where(state.ok, action, -1), state.episodes])

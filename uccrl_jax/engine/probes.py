@@ -3,58 +3,77 @@
 They are traced and never run. That is quicker than tracing a run, and shows the same changes.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
+from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import Agent, Transition
 from uccrl_jax.core.compiler.functions import has_live_code
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState, State
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
 
 
-def whole_run(state: State, env: Env) -> list[Any]:
-    """Those of the two that hold users' code."""
+def whole_run(state: State, env: Env) -> list[jax.Array]:
+    """Probe the learner and the environment, if they hold users' code."""
     found = []
     if has_live_code(jax.tree.structure(state.agent)):
         found += learner(state, state.diagnostics is not None)
     if has_live_code(jax.tree.structure(env)):
-        found += environment(env, jnp.int32(0), state.t)
+        found += environment(env, state.spec.actions.blank(), state.t)
     return found
 
 
-def learner(state: LearnerState, diagnostics: bool) -> list[Any]:
-    fitted: Any = state.agent.learner(state.spec)
-    due = fitted.due(state.live, fitted.perceive(jnp.zeros(state.spec.dim, jnp.float32)), state.t)
-    sets = fitted.confidence_set(state.stats, state.t) if diagnostics else None
-    return jax.tree.leaves((plan_and_step(state), due, sets))
+def learner(state: LearnerState, diagnostics: bool) -> list[jax.Array]:
+    fitted, memory = Learner.of(state.agent, state.spec), state.memory
+    step = jax.lax.optimization_barrier(fitted.some_transition(memory))  # no value is known
+    updated = state._replace(live=fitted.update(memory, step))
+    found = [
+        (memory, state.stats, step.seen),
+        fitted.due(memory, step.seen, state.t),
+        fitted.act(memory, step.seen, state.t, state.noise_key),
+        learning.absorb(fitted, updated, jax.tree.map(lambda x: x[None], step), state.ok[None]),
+        learning.replan(fitted, state) if fitted.plans else None,
+        fitted.confidence_set(state.stats, state.t) if diagnostics else None,
+    ]
+    return jax.tree.leaves(found)
 
 
-def plan_and_step(state: LearnerState) -> list[Any]:
-    """Enough to call every function among a stock learner's settings."""
-    fitted: Any = state.agent.learner(state.spec)
-    obs = jnp.zeros(state.spec.dim, jnp.float32)
+def plan_and_step(state: LearnerState) -> list[jax.Array]:
+    """Enough to call every function among the settings of a stock learner that plans.
+
+    Stored folders are keyed by these very operations, so they must stay as they are.
+    """
+    fitted, agent = Learner.of(state.agent, state.spec), state.agent
+    obs, unread = jnp.zeros(state.spec.dim, jnp.float32), [state.t] * 3
+
+    def seen() -> jax.Array:
+        is_on_cells = isinstance(agent, CellAgent)
+        return fitted.partition().cell(obs).astype(jnp.uint32) if is_on_cells else obs
+
     state = learning.replan(fitted, state)[0]
-    action = learning.choose(fitted, state.live, fitted.perceive(obs), state.t, state.noise_key)
-    step = Transition(fitted.perceive(obs), action, obs[0], obs)
-    live, batch = fitted.track(state.live, step), jax.tree.map(lambda x: x[None], step)
-    return jax.tree.leaves(learning.absorb(fitted, state, live, batch, state.ok[None]))
+    action = fitted.act(state.memory, seen(), state.t, state.noise_key)
+    read = seen(), action, obs[0], obs
+    step = Transition(obs, *read[1:], *unread, read[0])
+    state = state._replace(live=fitted.update(state.memory, step))
+    cells, *rest = (x[None] for x in read)
+    batch = Transition(obs, *rest, *unread, cells)
+    return jax.tree.leaves(learning.absorb(fitted, state, batch, state.ok[None]))
 
 
 def first_state(agent: Agent, env: Env, steps: int) -> LearnerState:
     return learning.begin(agent, env.spec, fixed_key(), steps)
 
 
-def environment(env: Env, action: jax.Array, t: jax.Array) -> list[Any]:
+def environment(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:
     key, spec = fixed_key(), env.spec
     state, edges = env.reset(key), exact_model.edges(spec, spec.cells(2))
     following, reward = env.step(env.noise(key), state, action, t)
     masses = env.masses(env.observe(state), action, *edges)
     known = env.mean_reward(state, action, t), env.precise_gain, env.gain_error, env.gain_at(t)
-    return jax.tree.leaves(
-        (following, reward, env.observe(following), env.arrival(following), masses, known, spec)
-    )
+    seen = env.observe(following), env.arrival(following)
+    ended = env.ended(following) if type(env).ended is not Env.ended else None
+    return jax.tree.leaves((following, reward, seen, masses, known, spec, ended))

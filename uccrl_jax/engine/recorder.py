@@ -12,12 +12,12 @@ from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gain import Gain
+from uccrl_jax.envs.spec import Spec
 
 
 class Block(NamedTuple):
-    """What a run of steps paid. It lies within one episode."""
+    """The rewards of consecutive steps, with no plan or end of an episode among them."""
 
     t: jax.Array  # the steps before it
     totals: sums.Sum  # [3], before it
@@ -34,7 +34,7 @@ class Records(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Recorder:
     env: Env
-    rewards: Box
+    spec: Spec
     gain: Gain
     error: jax.Array  # a bound on that of one step's regret
     record_steps: jax.Array  # [R] int32, the steps to record
@@ -53,7 +53,9 @@ class Recorder:
         reward, *means = sums.totals([jnp.where(valid, x, 0) / self._unit for x in paid])
         now = self.env.gain_at(block.t)
         gain = (
-            jax.tree.map(jnp.nan_to_num, self.gain) if now is None else Gain.of(now, self.rewards)
+            jax.tree.map(jnp.nan_to_num, self.gain)
+            if now is None
+            else Gain.of(now, self.spec.rewards)
         )
         parts = [sums.digits(jnp.asarray(x) / self._unit) for x in jax.tree.leaves(gain)]
         best = [count * functools.reduce(jnp.add, digits) for digits in zip(*parts, strict=True)]
@@ -87,7 +89,9 @@ class Recorder:
 
     def _write(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
         """A slot past the end is dropped."""
-        mean = jax.eval_shape(self.env.mean_reward, state.env_state, jnp.int32(0), state.t)
+        mean = jax.eval_shape(
+            self.env.mean_reward, state.env_state, self.spec.actions.blank(), state.t
+        )
         which = jnp.arange(3, dtype=jnp.int32)
         known = (which == 0) | (~jnp.isnan(self.gain.rounded) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
@@ -97,5 +101,5 @@ class Recorder:
     @property
     def _unit(self) -> float:
         """A power of two, so that dividing by it is exact, that brings rewards within ±½."""
-        largest = max(abs(self.rewards.low), abs(self.rewards.high))
+        largest = max(abs(self.spec.rewards.low), abs(self.spec.rewards.high))
         return 2.0 ** (math.ceil(math.log2(largest)) + 2)

@@ -1,7 +1,7 @@
 """Which steps a run records."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -37,15 +37,15 @@ def record_steps(record: Record, start: int, end: int, horizon: int | None = Non
     return steps if len(steps) and steps[-1] == end else np.append(steps, np.int32(end))
 
 
-def check_whole_episodes(name: str, steps: Any, horizon: int | None) -> None:
+def check_whole_episodes(name: str, steps: int | np.ndarray, horizon: int | None) -> None:
     if horizon is not None and np.any(cuts := np.ravel(steps) % horizon):
         step = np.ravel(steps)[np.flatnonzero(cuts)[0]]
         raise ValueError(f"{name} has {step}, which cuts an episode: use a multiple of {horizon}")
 
 
-def spaced(count: Any, steps: int) -> np.ndarray:
+def spaced(wanted_count: Record, steps: int) -> np.ndarray:
     """`count` steps (or all there are), half as dense as suits a linear axis, half a log one."""
-    count = min(checks.integer("record", count, high=MAX_RECORD), steps)
+    count = min(checks.integer("record", wanted_count, high=MAX_RECORD), steps)
     if count == 1:
         return np.array([steps], np.int32)
     t = np.geomspace(1, steps, 4096)
@@ -56,7 +56,7 @@ def spaced(count: Any, steps: int) -> np.ndarray:
     return (slack + index).astype(np.int32)
 
 
-def listed(record: Any) -> np.ndarray:
+def listed(record: Record) -> np.ndarray:
     """The steps that a user listed, checked."""
     steps = np.asarray(record)
     if steps.ndim != 1 or steps.dtype.kind not in "iuf" or len(steps) > MAX_RECORD:

@@ -1,27 +1,21 @@
-"""The moves that both schedules are made of: plan, take a step, count a block of steps."""
+"""The moves that both schedules are made of: plan, take a step, and count a block of steps."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.base import Learner
+from uccrl_jax.agents.base import Seen, Transition
+from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import key_at
+from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.diagnostics import Auditor
-from uccrl_jax.engine.learning import (
-    Step,
-    absorb,
-    check_planned,
-    choose,
-    faults,
-    perceive,
-    replan,
-    scaled,
-)
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Block, Recorder, Records
 from uccrl_jax.engine.state import State
 from uccrl_jax.envs.base import Env
@@ -33,19 +27,26 @@ class Carry(NamedTuple):
 
     taken: jax.Array  # [] uint32, steps in this block
     room: jax.Array  # [] uint32, the most that it may take
-    env_state: Any
-    seen: jax.Array  # what the learner perceives of `env_state`
-    live: Any
+    env_state: chex.ArrayTree
+    seen: Seen  # what the learner perceives of `env_state`
+    memory: chex.ArrayTree
     may_step: jax.Array  # [] bool: there is room, no plan is due, and the state is in its box
 
 
 class Draws(NamedTuple):
-    """The time and the randomness of one step."""
+    """The time and the randomness of one step or, with a first axis, of a block."""
 
     t: jax.Array
-    key: jax.Array  # the learner's
-    start: Any  # where the next episode begins, should this step end one
-    noise: Any = None  # the environment's: a list of arrays
+    start: chex.ArrayTree  # where the next episode begins, should this step end one
+    noise: list[jax.Array]  # what `Env.step` draws, followed by what `Agent.act` does
+
+
+class Outcome(NamedTuple):
+    """What the environment makes of an action."""
+
+    step: Transition  # in the environment's units
+    mean_reward: jax.Array | None  # for pseudo-regret; no learner sees it
+    env_state: chex.ArrayTree  # before any reset at the horizon
 
 
 class Progress(NamedTuple):
@@ -53,18 +54,52 @@ class Progress(NamedTuple):
     records: Records
 
 
-def move(env: Env, noise: Any, env_state: Any, action: jax.Array, t: jax.Array) -> tuple[Step, Any]:
-    """The environment's part of a step: the step but for `seen`, and its state before any reset."""
+def move(
+    env: Env, noise: object, env_state: object, seen: Seen, action: jax.Array, t: jax.Array
+) -> Outcome:
+    """The environment's part of a step."""
     arrived, reward = env.step(noise, env_state, action, t)
-    obs, mean = env.observe(env_state), env.mean_reward(env_state, action, t)
-    return Step(obs, None, action, reward, env.arrival(arrived), mean), arrived
+    step = transition(env, env_state, seen, action, _reward("step", reward), arrived, t)
+    mean = env.mean_reward(env_state, action, t)
+    return Outcome(step, None if mean is None else _reward("mean_reward", mean), arrived)
 
 
-def stage(env: Env, state: State) -> Staged:
-    """`move`, traced once, with its draws split off."""
-    noise = jax.eval_shape(env.noise, state.noise_key)
-    return split_off_draws(
-        functools.partial(move, env), noise, state.env_state, jnp.int32(0), state.t
+def transition(
+    env: Env,
+    source: object,
+    seen: Seen,
+    action: jax.Array,
+    reward: jax.Array,
+    arrived: object,
+    t: jax.Array,
+) -> Transition:
+    """A step between two of the environment's states, in its own units."""
+    obs, next_obs = (
+        jnp.asarray(x, jnp.float32) for x in (env.observe(source), env.arrival(arrived))
+    )
+    terminated, truncated = (jnp.asarray(x, bool) for x in env.ended(arrived))
+    with checks.returned("ended must return two bools", (terminated, truncated)):
+        chex.assert_rank([terminated, truncated], 0)
+    return Transition(obs, action, reward, next_obs, t, terminated, truncated, seen)
+
+
+def _reward(method: str, returned: jax.Array) -> jax.Array:
+    reward = jnp.asarray(returned).astype(jnp.float32)
+    with checks.returned(f"{method} must return a reward of shape ()", reward):
+        chex.assert_rank(reward, 0)
+    return reward
+
+
+def stage(learner: Learner, env: Env, state: State) -> tuple[Staged[Outcome], Staged[jax.Array]]:
+    """`move` and the learner's `act`, each traced once, with its draws split off."""
+    key, action = jax.eval_shape(lambda: (state.noise_key, learner.spec.actions.blank()))
+    seen = jax.eval_shape(lambda: learner.perceive(state.memory, env.observe(state.env_state)))
+    noise = jax.eval_shape(env.noise, key)
+    return (
+        split_off_draws(
+            functools.partial(move, env), noise, state.env_state, seen, action, state.t
+        ),
+        split_off_draws(lambda key, *xs: learner.act(*xs, key), key, state.memory, seen, state.t),
     )
 
 
@@ -74,85 +109,94 @@ class Rollout:
 
     learner: Learner
     env: Env
-    move: Staged  # from `stage`
-    spec: Spec
+    move: Staged[Outcome]
+    choose: Staged[jax.Array]
     stop: jax.Array
     recorder: Recorder
     auditor: Auditor | None
+
+    @property
+    def spec(self) -> Spec:
+        return self.learner.spec
 
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
 
     def due(self, state: State) -> jax.Array:
-        return self.learner.due(state.live, self._perceive(state.env_state), state.t)
+        return learning.is_due(self.learner, state, self.env.observe(state.env_state))
 
     def plan(self, state: State) -> State:
-        state, summary = replan(self.learner, state)
-        state = check_planned(self.learner, state, self._perceive(state.env_state))
+        state, summary = learning.replan(self.learner, state)
+        state = learning.check_planned(self.learner, state, self.env.observe(state.env_state))
         if self.auditor is None or state.diagnostics is None:
             return state
         found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, summary)
         return state._replace(diagnostics=found)
 
-    def start_block(self, state: State, most: Any) -> Carry:
+    def start_block(self, state: State, most: int | jax.Array) -> Carry:
         """With a horizon, a block ends with its episode."""
         if (horizon := self.spec.horizon) is not None:
             most = jnp.minimum(most, horizon - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
-        seen = self._perceive(state.env_state)
-        may_step = (room > 0) & ~self.learner.due(state.live, seen, state.t)
-        return Carry(jnp.uint32(0), room, state.env_state, seen, state.live, may_step)
+        seen = self.learner.perceive(state.memory, self.env.observe(state.env_state))
+        may_step = (room > 0) & ~self.learner.due(state.memory, seen, state.t)
+        return Carry(jnp.uint32(0), room, state.env_state, seen, state.memory, may_step)
 
     def draws(self, state: State, most: int) -> Draws:
-        """Those of the next block, of at most so many steps, but for the `noise`."""
-        streams, horizon = state.streams, self.spec.horizon
+        """The draws of the next block, of at most so many steps, with `noise` left empty."""
+        stream, horizon = state.streams.start, self.spec.horizon
 
         def draws_at(t: jax.Array) -> Draws:
-            start = None if horizon is None else self.env.reset(key_at(streams.start, t + 1))
-            return Draws(t, key_at(streams.act, t), start)
+            return Draws(t, None if horizon is None else self.env.reset(key_at(stream, t + 1)), [])
 
         return jax.vmap(draws_at)(state.t + jnp.arange(min(most, horizon or most), dtype=jnp.int32))
 
-    def noise(self, state: State, size: int) -> list[Any]:
-        """It counts the steps anew: inside a `cond`, `draws.t` would cost a kernel of its own."""
-        stream, times = state.streams.noise, state.t + jnp.arange(size, dtype=jnp.int32)
-        return jax.vmap(lambda t: self.move.draw(self.env.noise(key_at(stream, t))))(times)
+    def noise(self, state: State, size: int) -> list[jax.Array]:
+        """`Draws.noise`. It counts the steps anew: in a `cond`, `draws.t` would cost a kernel."""
+
+        def noise_at(t: jax.Array) -> list[jax.Array]:
+            ours = self.move.draw(self.env.noise(key_at(state.streams.noise, t)))
+            return ours + self.choose.draw(key_at(state.streams.act, t))
+
+        return jax.vmap(noise_at)(state.t + jnp.arange(size, dtype=jnp.int32))
 
     def act(self, draws: Draws, carry: Carry) -> jax.Array:
-        return choose(self.learner, carry.live, carry.seen, draws.t, draws.key)
+        return self.choose.finish(draws.noise[self.move.count :], carry.memory, carry.seen, draws.t)
 
-    def outcome(self, draws: Draws, carry: Carry, action: jax.Array) -> tuple[Step, Any]:
-        return self.move.finish(draws.noise, carry.env_state, action, draws.t)
+    def outcome(
+        self, draws: Draws, env_state: chex.ArrayTree, seen: Seen, action: jax.Array
+    ) -> Outcome:
+        return self.move.finish(draws.noise[: self.move.count], env_state, seen, action, draws.t)
 
-    def arrive(self, draws: Draws, carry: Carry, step: Step, arrived: Any) -> tuple[Carry, Step]:
-        """The learner takes note of an outcome."""
-        step = step._replace(seen=carry.seen)
-        t, taken, env_state = draws.t + 1, carry.taken + 1, arrived
+    def step(self, draws: Draws, carry: Carry) -> Outcome:
+        return self.outcome(draws, carry.env_state, carry.seen, self.act(draws, carry))
+
+    def arrive(self, draws: Draws, carry: Carry, outcome: Outcome) -> Carry:
+        """The learner takes note of an outcome, and looks at the next state."""
+        t, taken, env_state = draws.t + 1, carry.taken + 1, outcome.env_state
         if self.spec.horizon is not None:
-            env_state = select(t % self.spec.horizon == 0, draws.start, arrived)
-        live = self.learner.track(carry.live, scaled(self.spec, step))
-        seen = self._perceive(env_state)
-        is_free = self.spec.states.contains(step.next_obs) & ~self.learner.due(live, seen, t)
-        may_step = is_free & (taken < carry.room)
-        return Carry(taken, carry.room, env_state, seen, live, may_step), step
+            env_state = select(t % self.spec.horizon == 0, draws.start, env_state)
+        memory = self.learner.update(carry.memory, learning.scaled(self.spec, outcome.step))
+        seen = self.learner.perceive(memory, self.env.observe(env_state))
+        is_inside = self.spec.states.contains(outcome.step.next_obs)
+        may_step = is_inside & ~self.learner.due(memory, seen, t) & (taken < carry.room)
+        return Carry(taken, carry.room, env_state, seen, memory, may_step)
 
-    def end_block(self, state: State, carry: Carry, steps: Step) -> tuple[State, Block]:
-        """Count the first of `steps`: those that the loop took, up to any fault."""
-        index = jnp.arange(len(steps.action), dtype=jnp.int32)
-        flags = jax.vmap(lambda step: faults(self.spec, step))(steps)
+    def end_block(self, state: State, carry: Carry, outcomes: Outcome) -> tuple[State, Block]:
+        """Count the first of `outcomes` [B]: those that the loop took, up to any fault."""
+        steps, means, _ = outcomes
+        index = jnp.arange(len(steps.t), dtype=jnp.int32)
+        flags = jax.vmap(functools.partial(faults.bad_step, self.spec))(steps, means)
         end = carry.taken.astype(jnp.int32) << 8
         first = jnp.minimum(jnp.where(flags != 0, index << 8 | flags, end).min(), end)
         count, flags = first >> 8, first & 255  # one minimum finds both
 
-        block = Block(state.t, state.totals, count, steps.reward, steps.mean)
-        transitions = jax.vmap(lambda step: scaled(self.spec, step))(steps)
-        state = absorb(self.learner, state, carry.live, transitions, index < count)
+        block = Block(state.t, state.totals, count, steps.reward, means)
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),
+            live=carry.memory,
             env_state=carry.env_state,
             totals=self.recorder.totals_after(block, count),
         )
-        return state.fail(flags), block
-
-    def _perceive(self, env_state: Any) -> jax.Array:
-        return perceive(self.learner, self.spec, self.env.observe(env_state))
+        scaled = jax.vmap(functools.partial(learning.scaled, self.spec))(steps)
+        return learning.absorb(self.learner, state, scaled, index < count).fail(flags), block

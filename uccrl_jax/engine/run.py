@@ -1,7 +1,6 @@
 """`run` and `resume`: one entry point for every learner."""
 
-from typing import Any
-
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +35,7 @@ def run(
         env: an environment from `envs` or `make_env`.
         key: one key, such as `jax.random.key(0)`.
         steps: how many to take, up to 2^31 − 1.
-        total_steps: the horizon T from which defaults are chosen, if you will `resume`.
+        total_steps: the whole length T, from which defaults are chosen, if you will `resume`.
         record: how many steps to record, spaced for linear and log axes alike, or the steps
             themselves. The last step is always recorded.
         diagnostics: also record what each plan found, in `result.diagnostics`.
@@ -76,7 +75,7 @@ def resume(
     if not checks.is_traced(state.t):
         now = int(state.t)
         end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
-        record_steps: Any = recording.record_steps(record, now, end, horizon)
+        record_steps: chex.Array = recording.record_steps(record, now, end, horizon)
         return advance_in_mode(state, env, record_steps, np.int32(end), _settled(schedule, state))
 
     state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
@@ -110,6 +109,6 @@ def _check_same_problem(state: State, env: Env) -> None:
     spec = spec_outline(env)
     if any(
         getattr(spec, x) != getattr(state.spec, x)
-        for x in ("states", "rewards", "num_actions", "horizon")
+        for x in ("states", "rewards", "actions", "discrete", "horizon")
     ):
         raise ValueError("env has other bounds, actions or horizon than the one this run began in")

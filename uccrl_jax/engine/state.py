@@ -3,11 +3,12 @@
 import math
 from typing import Any, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.base import Agent
-from uccrl_jax.core.pytree import Pytree, Scalar, static
+from uccrl_jax.core.pytree import Pytree, static
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import FATAL
 from uccrl_jax.core.sums import Sum
@@ -35,12 +36,17 @@ class LearnerState(Pytree):
     spec: Spec
     streams: Streams
     t: jax.Array  # [] int32, the steps taken
-    live: Any
-    stats: Any
+    live: Any  # the learner's memory, under the name that checkpoints give it
+    stats: Any  # the statistics of a learner that plans, or else None
     episodes: jax.Array  # [] int32
     unconverged: jax.Array  # [] int32
     status: jax.Array  # [] int32
     failed_at: jax.Array  # [] int32
+
+    @property
+    def memory(self) -> Any:
+        """What the learner's `init` returned, as its updates and plans have left it."""
+        return self.live
 
     @property
     def ok(self) -> jax.Array:
@@ -56,7 +62,7 @@ class LearnerState(Pytree):
         """The key from which `run` draws the noise of the next step."""
         return jax.jit(key_at)(self.streams.noise, self.t)
 
-    def fail(self, flags: Scalar) -> Self:
+    def fail(self, flags: jax.Array) -> Self:
         """Stop at the present step, if any flag is set."""
         failed_at = jnp.where(self.ok & (flags != 0), self.t, self.failed_at)
         return self._replace(status=self.status | flags, failed_at=failed_at)
@@ -66,7 +72,7 @@ class State(LearnerState):
     """Everything needed to go on with a run."""
 
     env_type: type = static()
-    env_state: Any
+    env_state: chex.ArrayTree
     totals: Sum  # [3]: reward, regret and pseudo-regret
     diagnostics: Diagnostics | None
 

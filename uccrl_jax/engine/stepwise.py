@@ -4,45 +4,47 @@ Given the same key and noise, they take the actions that `run` does, far more sl
 """
 
 import dataclasses
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.base import Agent
+from uccrl_jax.agents.base import Agent, Transition
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.batching import one_by_one, opaque, update_where
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import namespace, select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import Status, flag
-from uccrl_jax.engine import learning
+from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.advance import ready
+from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
 
 
 def init(
-    agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int | None = None
+    agent: Agent, env: Env | Spec, key: chex.PRNGKey, total_steps: int | None = None
 ) -> LearnerState:
     """A learner that has seen nothing.
 
     Args:
         agent: settings such as `UCCRLKD()`.
         env: an environment, or its description from `make_spec`.
-        key: for breaking ties.
-        total_steps: the horizon T from which defaults are chosen. Not needed with `cells` or
-            `doubling`.
+        key: for the learner's own draws.
+        total_steps: the length T of the run, from which defaults are chosen. Not needed with
+            `cells` or `doubling`.
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     if not isinstance(env, Spec):
         checks.instance("env", env, Env, "make_spec(...) or make_env(...)")
     if total_steps is None and agent.needs_total_steps:
-        hint = "" if agent.is_episodic else ", or if that is unknown cells"
+        hint = ", or if that is unknown cells" * hasattr(agent, "cells")
         hint += " or doubling=True" * hasattr(agent, "doubling")
         raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
@@ -57,31 +59,46 @@ def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:
     Values out of range are an error. Under `jit` they clear `state.ok`, and learning stops.
     """
     state = _alone(state)
-    return act_unchecked(state, checked("obs", obs, state.spec.states), True)
+    return act_unchecked(state, checked_state("obs", obs, state.spec), True)
 
 
 def update(
-    state: LearnerState, obs: ArrayLike, action: ArrayLike, reward: ArrayLike, next_obs: ArrayLike
+    state: LearnerState,
+    obs: ArrayLike,
+    action: ArrayLike,
+    reward: ArrayLike,
+    next_obs: ArrayLike,
+    *,
+    terminated: ArrayLike = False,
+    truncated: ArrayLike = False,
 ) -> LearnerState:
-    """Learn from one step. Values out of range are treated as in `act`."""
+    """Learn from one step. Values out of range are treated as in `act`.
+
+    `terminated` and `truncated` reach the learner's `Transition`. The end of a horizon is marked
+    without them.
+    """
     state = _alone(state)
-    spec = state.spec
-    if checks.is_traced(action) and (
-        jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer)
-    ):
-        raise ValueError("action must be one integer")
-    action, is_action = checks.index("action", action, spec.num_actions)
+    spec, action = state.spec, _checked_action(action, state.spec)
     return update_unchecked(
         state,
-        checked("obs", obs, spec.states),
-        namespace(action).where(is_action, action, -1),
-        checked("reward", reward, spec.rewards),
-        checked("next_obs", next_obs, spec.states),
+        checked_state("obs", obs, spec),
+        action,
+        _checked("reward", reward, spec.rewards),
+        checked_state("next_obs", next_obs, spec),
+        _checked_flag("terminated", terminated),
+        _checked_flag("truncated", truncated),
     )
 
 
-def checked(name: str, value: Any, box: Box) -> Any:
-    """In float32, with the box's shape and, if it is known yet, inside it."""
+def checked_state(name: str, value: ArrayLike, spec: Spec) -> jax.Array:
+    """A state in float32, refused if it is known already and is not one of the problem's."""
+    x = _checked(name, value, spec.states)
+    if not checks.is_traced(x) and not spec.contains(x):
+        raise ValueError(f"{name} is {x!s}, but a discrete axis has only whole numbers")
+    return x
+
+
+def _checked(name: str, value: ArrayLike, box: Box) -> jax.Array:
     x = checks.array(name, value)
     if x.shape != np.shape(box.low):
         raise ValueError(f"{name} must have shape {np.shape(box.low)}, got {x.shape}")
@@ -90,56 +107,78 @@ def checked(name: str, value: Any, box: Box) -> Any:
     return x
 
 
+def _checked_action(action: ArrayLike, spec: Spec) -> jax.Array:
+    if not isinstance(spec.actions, FiniteActions):
+        return _checked("action", action, spec.actions.box)
+    if checks.is_traced(action) and (
+        jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer)
+    ):
+        raise ValueError("action must be one integer")
+    index, is_action = checks.index("action", action, spec.num_actions)
+    return namespace(index).where(is_action, index, -1)
+
+
+def _checked_flag(name: str, value: ArrayLike) -> jax.Array:
+    x = namespace(value).asarray(value)
+    if x.shape or x.dtype != bool:
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return x
+
+
 @compiled("total_steps")
-def _init(agent: Agent, env: Env | Spec, key: jax.Array, total_steps: int) -> LearnerState:
+def _init(agent: Agent, env: Env | Spec, key: chex.PRNGKey, total_steps: int) -> LearnerState:
     agent, env = opaque((agent, env))
     spec = one_by_one(lambda env: env if isinstance(env, Spec) else env.spec, env)
     state = learning.begin(agent, spec, key, total_steps)
-    state = state.fail(learning.bad_spec(spec))
-    return state if isinstance(env, Spec) else state.fail(learning.bad_settings(env))
+    state = state.fail(faults.bad_spec(spec))
+    return state if isinstance(env, Spec) else state.fail(faults.bad_settings(env))
 
 
 @compiled()
 def act_unchecked(
-    state: LearnerState, obs: jax.Array, may_plan: Any
+    state: LearnerState, obs: jax.Array, may_plan: ArrayLike
 ) -> tuple[jax.Array, LearnerState]:
-    state = _plan_if_due(state.fail(learning.bad_state(state.spec, obs)), obs, may_plan)
-    learner, key = state.agent.learner(state.spec), key_at(state.streams.act, state.t)
-    seen = learning.perceive(learner, state.spec, obs)
-    action = learning.choose(learner, state.live, seen, state.t, key)
-    return action, state.fail(learning.bad_action(state.spec, action))
+    state = _plan_if_due(state.fail(faults.bad_state(state.spec, obs)), obs, may_plan)
+    learner, key = Learner.of(state.agent, state.spec), key_at(state.streams.act, state.t)
+    action = learner.act(state.memory, learner.perceive(state.memory, obs), state.t, key)
+    return action, state.fail(faults.bad_action(state.spec, action))
 
 
 @compiled()
 def update_unchecked(
-    state: LearnerState, obs: jax.Array, action: jax.Array, reward: jax.Array, next_obs: jax.Array
+    state: LearnerState,
+    obs: jax.Array,
+    action: jax.Array,
+    reward: jax.Array,
+    next_obs: jax.Array,
+    terminated: jax.Array,
+    truncated: jax.Array,
 ) -> LearnerState:
-    spec, learner = state.spec, state.agent.learner(state.spec)
-    seen = learning.perceive(learner, spec, obs)
-    step = learning.Step(obs, seen, action.astype(jnp.int32), reward, next_obs)
+    spec, learner = state.spec, Learner.of(state.agent, state.spec)
     if spec.horizon is not None:
         # Without a call to `act`, the last episode's log would be written over.
-        state = _plan_if_due(state, step.obs, True)
-    flags = learning.faults(spec, step) | learning.bad_state(spec, step.obs)
+        state = _plan_if_due(state, obs, True)
+    action, seen = action.astype(spec.actions.blank().dtype), learner.perceive(state.memory, obs)
+    step = Transition(obs, action, reward, next_obs, state.t, terminated, truncated, seen)
+    flags = faults.bad_step(spec, step) | faults.bad_state(spec, obs)
     is_last = state.t == checks.MAX_STEPS
     state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
     state = state.fail(flags | flag(Status.TOO_LONG, is_last))
-    transition = learning.scaled(spec, step)
-    live = select(state.ok, learner.track(state.live, transition), state.live)
-    batch = jax.tree.map(lambda x: x[None], transition)
-    return learning.absorb(learner, state, live, batch, state.ok[None])
+    step = learning.scaled(spec, step)
+    state = state._replace(live=select(state.ok, learner.update(state.memory, step), state.memory))
+    return learning.absorb(learner, state, jax.tree.map(lambda x: x[None], step), state.ok[None])
 
 
-def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: Any) -> LearnerState:
+def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: ArrayLike) -> LearnerState:
     def plan(state: LearnerState) -> LearnerState:
-        # Asked for again in here, so that its tables are built only when they are needed.
-        learner = state.agent.learner(state.spec)
-        return learning.check_planned(learner, learning.replan(learner, state)[0], seen)
+        # Prepared again in here, so that its tables are built only when they are needed.
+        learner = Learner.of(state.agent, state.spec)
+        return learning.check_planned(learner, learning.replan(learner, state)[0], obs)
 
-    learner = state.agent.learner(state.spec)
-    seen = learning.perceive(learner, state.spec, obs)
-    due = learner.due(state.live, seen, state.t)
-    return update_where(allowed & state.ok & due, plan, state)
+    learner = Learner.of(state.agent, state.spec)
+    if not learner.plans:
+        return state
+    return update_where(state.ok & allowed & learning.is_due(learner, state, obs), plan, state)
 
 
 def _alone(state: LearnerState) -> LearnerState:

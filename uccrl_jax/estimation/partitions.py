@@ -76,7 +76,8 @@ class Grid(NamedTuple):
         return _flatten(indices, self.slots)
 
 
-def describe_cells(cells: Sequence[int]) -> str:
+def describe_cells(cells: int | Sequence[int] | None) -> str:
+    assert isinstance(cells, tuple), "the learner has been resolved"
     return "×".join(map(str, cells)) + (" cell" if math.prod(cells) == 1 else " cells")
 
 

@@ -103,8 +103,8 @@ def _radius_and_error(agent: UCCRLKD, sizes: np.ndarray, seeds: int) -> tuple[An
     """[seeds, sizes], after that many visits to one pair, from states uniform in its cell."""
     env = CosineTilt()
     spec = jax.jit(lambda env: env.spec)(env)
-    learner: Any = agent.resolve(spec, 1).learner(spec)
-    (cells,), (bins,) = learner.grid.cells, learner.grid.bins
+    learner = agent.resolve(spec, 1).prepare(spec)
+    (cells,), (bins,) = learner.partition(spec)[:2]
     sources = 1 - np.array([[0], [0.5], [1]], np.float32) / cells
     masses = jax.jit(
         jax.vmap(lambda s: env.masses(s, jnp.int32(1), *exact_model.edges(spec, [bins])))
@@ -114,11 +114,11 @@ def _radius_and_error(agent: UCCRLKD, sizes: np.ndarray, seeds: int) -> tuple[An
     counts = np.random.default_rng(0).multinomial(sizes, mean, (seeds, len(sizes))).astype(np.int32)
 
     def believed(counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-        stats, visits = learner.init(jax.random.key(0))[1], counts.sum(dtype=jnp.int32)
+        stats, visits = learner.init_stats(spec), counts.sum(dtype=jnp.int32)
         stats = stats._replace(
             visits=stats.visits.at[-1, 1].set(visits), counts=stats.counts.at[-1, 1].set(counts)
         )
-        sets = learner.confidence_set(stats, visits)
+        sets = learner.confidence_set(spec, stats, visits)
         return sets.transition_radius[-1, 1], sets.masses[-1, 1]
 
     radius, estimate = jax.device_get(jax.lax.map(believed, counts.reshape(-1, bins)))

@@ -40,10 +40,10 @@ def twin_rooms(job: Job) -> Chart:
     ]
     curves.append(Curve("Optimal", x, env.optimal_gain * env.walk.horizon * x, 6, ":"))
 
-    live = job.sweep("visits", default, env, 1, **options, keep_state=True).state.item().live
-    used = slice(int(live.places.used))
-    places = (np.asarray(live.places.states)[used] * env.spec.states.high).T
-    weight = np.maximum(np.asarray(live.model.weight.value).sum(axis=0)[used], 1)
+    memory = job.sweep("visits", default, env, 1, **options, keep_state=True).state.item().memory
+    used = slice(int(memory.places.used))
+    places = (np.asarray(memory.places.states)[used] * env.spec.states.high).T
+    weight = np.maximum(np.asarray(memory.model.weight.value).sum(axis=0)[used], 1)
     return Chart(
         f"Means of {seeds} seeds, with 95% intervals. Dashed learners follow their authors' "
         "code. Repaired ones, the defaults, cap values at H − h + 1 and not H. The map is seed 0 "

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,10 @@ from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, ready, schedule_for, start
 from uccrl_jax.engine.debugging import advance_in_mode
-from uccrl_jax.engine.state import Curves, Result, State
+from uccrl_jax.engine.state import Curves, LearnerState, Result, State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps.points import Point
+from uccrl_jax.sweeps.store.states import restored, stored
 from uccrl_jax.sweeps.store.table import Part
 
 CURVES = ("reward", "regret", "pseudo_regret", "episodes")
@@ -42,7 +43,7 @@ LEAST_CHUNK = 2**10
 MOST_RECORDS = 2**16
 """That a chunk is given, so that its cost does not grow with a long record."""
 
-_compiling: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_compiling: weakref.WeakValueDictionary[Hashable, threading.Lock] = weakref.WeakValueDictionary()
 
 
 class Pace(NamedTuple):
@@ -78,7 +79,7 @@ def outline(point: Point, diagnostics: bool) -> State:
     return jax.eval_shape(lambda: start(agent, env, jax.random.key(0), steps, diagnostics))
 
 
-def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
+def batch_size(point: Point, state: State, device: jax.Device, seeds_each: int) -> int:
     if modes.is_debugging():
         return 1
     curves = jax.eval_shape(lambda state: Curves.blank(state, len(point.record_steps)), state)
@@ -91,24 +92,10 @@ def batch_size(point: Point, state: State, device: Any, seeds_each: int) -> int:
     return math.ceil(seeds_each / math.ceil(seeds_each / most))
 
 
-def named_leaves(state: State) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
-
-
-def fits(outline: State, leaves: dict[str, Any]) -> bool:
-    """Whether a saved batch has this layout. Another version's learner may keep other things."""
-    wanted = {name: (x.shape, x.dtype) for name, x in named_leaves(outline).items()}
-    return wanted == {name: (x.shape[1:], x.dtype) for name, x in leaves.items()}
-
-
-def state_from(outline: State, leaves: dict[str, Any]) -> State:
-    return jax.tree.unflatten(
-        jax.tree.structure(outline), [leaves[n] for n in named_leaves(outline)]
-    )
-
-
 class Batch:
-    def __init__(self, recipe: Recipe, seeds: np.ndarray, device: Any, saved: Part | None) -> None:
+    def __init__(
+        self, recipe: Recipe, seeds: np.ndarray, device: jax.Device, saved: Part | None
+    ) -> None:
         self.recipe, self.seeds, self.schedule = recipe, seeds, schedule_for(device)
         (agent, env, record_steps, _), count = recipe.point, np.int32(len(seeds))
         self.end, self._width = int(record_steps[-1]), min(len(record_steps), MOST_RECORDS)
@@ -122,7 +109,7 @@ class Batch:
                 keys = jax.vmap(jax.random.key)(padded)  # `jit` would keep an older default kind
                 self.state = _start(agent, env, keys, count, self.end, recipe.diagnostics)
             else:
-                self.state = jax.device_put(state_from(recipe.outline, saved.state), device)
+                self.state = jax.device_put(restored(recipe.outline, saved.state), device)
             if modes.is_debugging():
                 self._advance = functools.partial(_advance_each, schedule=self.schedule)
             else:
@@ -173,11 +160,11 @@ class Batch:
     def _is_alive(self) -> bool:
         return bool(np.any(self.values.get("ok", True)))
 
-    def part(self, keep_state: bool, about: dict[str, Any]) -> Part:
+    def part(self, keep_state: bool, about: dict[str, object]) -> Part:
         """A finished batch drops its padding. One that is to go on keeps it."""
         rows = slice(len(self.seeds) if self.t == self.end else None)
         state = (
-            {name: np.array(np.asarray(x)[rows]) for name, x in named_leaves(self.state).items()}
+            {name: np.array(x[rows]) for name, x in stored(self.state).items()}
             if keep_state
             else {}
         )
@@ -203,14 +190,14 @@ def _start(
     return jax.vmap(one)(keys, jnp.arange(len(keys), dtype=jnp.int32))
 
 
-def _probe(state: State, env: Env, *_: Any) -> list[Any]:
+def _probe(state: State, env: Env, *_: object) -> list[jax.Array]:
     return probes.whole_run(jax.tree.map(lambda x: x[0], state), env)
 
 
 @compiled("schedule", probe=_probe)
 def _advance(
     state: State, env: Env, record_steps: jax.Array, stop: jax.Array, schedule: str
-) -> Any:
+) -> tuple[LearnerState, dict[str, jax.Array]]:
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
     result = jax.vmap(lambda s: advance(s._replace(**shared), env, record_steps, stop, schedule))(
@@ -221,17 +208,17 @@ def _advance(
 
 def _advance_each(
     state: State, env: Env, record_steps: np.ndarray, stop: np.int32, schedule: str
-) -> Any:
+) -> tuple[LearnerState, dict[str, jax.Array]]:
     """`_advance` for a debugger, with the seeds one after another."""
     state = jax.device_get(state)
     seeds = (jax.tree.map(operator.itemgetter(i), state) for i in range(len(state.t)))
     found = [
         _state_and_values(advance_in_mode(one, env, record_steps, stop, schedule)) for one in seeds
     ]
-    return jax.tree.map(lambda *xs: np.stack(xs), *found)
+    return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
 
 
-def _state_and_values(result: Result) -> tuple[Any, dict[str, jax.Array]]:
+def _state_and_values(result: Result) -> tuple[LearnerState, dict[str, jax.Array]]:
     values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
     if result.diagnostics is not None:
         values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}

@@ -1,20 +1,22 @@
 """KernelUCRL, this project's own learner. docs/kernel-ucrl.md has the formulas, and why."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.average_reward.base import CellAgent, CellLearner, Stats
+from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import scale_note
-from uccrl_jax.core import checks, theory
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.agents.cells import default_cells
+from uccrl_jax.core import fields, theory
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import kernels
-from uccrl_jax.estimation.partitions import describe_cells
+from uccrl_jax.estimation.counts import Stats
+from uccrl_jax.estimation.partitions import Grid, describe_cells
 from uccrl_jax.estimation.smoothing import smooth, smoother
 from uccrl_jax.planning.value_iteration import RESOLUTION, Backup
 
@@ -22,7 +24,7 @@ BONUSES = ("bernstein", "hoeffding")
 _product = functools.partial(jnp.matmul, precision="highest")
 
 
-class KernelUCRL(CellAgent, kw_only=True):
+class KernelUCRL(CellAgent[None], kw_only=True):
     """Optimism with variance-aware bonuses, on counts that neighbouring cells share.
 
     It uses nothing that the environment declares. It has no regret bound.
@@ -36,61 +38,45 @@ class KernelUCRL(CellAgent, kw_only=True):
         bonus: "bernstein" uses the variance that was seen, and "hoeffding" the most it can be.
         max_span: how much better than the average visited state any state may be thought, with
             rewards scaled to [0, 1]. By default 2·ln(t + 2).
-        max_sweeps: of the planner, in one episode.
+        max_sweeps: the most iterations of the planner, in one plan.
     """
 
-    scale: Scalar = 1.0
-    bandwidth: Scalar = 2.0
-    smoothing: bool = static(default=False)
-    bonus: str = static(default="bernstein")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            scale=checks.number("scale", self.scale, "[0, inf)"),
-            bandwidth=checks.number("bandwidth", self.bandwidth, "[0, inf)"),
-            smoothing=checks.flag("smoothing", self.smoothing),
-            bonus=checks.choice("bonus", self.bonus, BONUSES),
-        )
+    scale: Scalar = fields.number(default=1.0, within="[0, inf)")
+    bandwidth: Scalar = fields.number(default=2.0, within="[0, inf)")
+    smoothing: bool = fields.flag()
+    bonus: str = fields.choice(default="bernstein", among=BONUSES)
 
     @property
     def needs_squares(self) -> bool:
         return True
 
-    def cells_for(self, spec: Spec, steps: int) -> int:
-        return theory.uccrl_cells(steps, alpha=1.0, dim=spec.dim)
+    def cells_for(self, spec: Spec, steps: int, dim: int) -> int:
+        return theory.uccrl_cells(steps, alpha=1.0, dim=dim)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        checks.unbatched(self, "scale", "bandwidth", "max_span")
-        agent = self._with_cells(spec, self.cells_for(spec, total_steps))
+        agent = self._with_cells(spec, default_cells(self.cells_for, spec, total_steps))
         if spec.num_states:  # numbered states have no neighbours
             return agent._replace(bandwidth=0 * self.bandwidth, smoothing=False)
         return agent
-
-    def learner(self, spec: Spec) -> "PooledLearner":
-        return PooledLearner(self, spec, self.histogram_grid)
 
     def notes(self) -> list[str]:
         found = ["no pooling"] * bool(self.bandwidth == 0) + ["smoothed"] * self.smoothing
         found += ["Hoeffding bonus"] * (self.bonus == "hoeffding")
         return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
+    def backup(self, spec: Spec, stats: Stats[None], t: jax.Array, key: chex.PRNGKey) -> Backup:
+        """Moments are [2, S, A]: each pair's mean, and its mean square.
 
-@dataclasses.dataclass(frozen=True)
-class PooledLearner(CellLearner):
-    """Moments are [2, S, A]: each pair's mean, and its mean square.
-
-    Large matrices stand on the right of their products, where a CPU multiplies them fastest.
-    """
-
-    def backup(self, stats: Stats, t: jax.Array, key: jax.Array) -> tuple[Backup, None]:
-        by_next_state = self._masses(stats).reshape(-1, self.grid.size).T
-        pool, pooled_visits = self._pooling(stats)
+        Large matrices stand on the right of their products, where a CPU multiplies them fastest.
+        """
+        grid = self.partition(spec)
+        by_next_state = self._masses(grid, stats).reshape(-1, grid.size).T
+        pool, pooled_visits = self._pooling(grid, stats)
         in_cell = stats.visits.sum(1, jnp.int32, keepdims=True).astype(jnp.float32)
         own_rate = jnp.sqrt(in_cell / stats.samples) / 4 / stats.samples
         pooled_rate = jnp.log1p(t.astype(jnp.float32) / pooled_visits) / pooled_visits
 
-        worth = jnp.broadcast_to(stats.bias[:, None], self.pairs)
+        worth = jnp.broadcast_to(stats.bias[:, None], stats.visits.shape)
         reward = jnp.stack([stats.mean_rewards, stats.mean_squares])
         nearby = pool(jnp.concatenate([reward, worth[None]]))
         lift = jnp.maximum(worth - nearby[2], 0)  # or poorer neighbours would drag a cell down
@@ -103,13 +89,13 @@ class PooledLearner(CellLearner):
             pooled = self._optimistic(nearby[:2], pool(shortfall), top, pooled_rate) + lift
             return top + jnp.where(stats.visits > 0, jnp.minimum(jnp.maximum(own, pooled), 1), 1)
 
-        return backup, None
+        return backup
 
     def span_bound(self, t: jax.Array) -> Scalar:
-        told = self.agent.max_span
+        told = self.max_span
         return 2 * jnp.log(t.astype(jnp.float32) + 2) if told is None else told
 
-    def anchor(self, stats: Stats) -> jax.Array:
+    def anchor(self, stats: Stats[None]) -> jax.Array:
         return stats.occupancy
 
     def allowance(self, visits: jax.Array) -> jax.Array:
@@ -120,16 +106,18 @@ class PooledLearner(CellLearner):
     ) -> jax.Array:
         """A bound on r + v(s') − max v, from the moments of r and of max v − v(s'), and ℓ/N."""
         variance = _variance(reward) + _variance(shortfall)
-        if self.agent.bonus == "hoeffding":
+        if self.bonus == "hoeffding":
             variance = jnp.full_like(variance, (1 + span**2) / 4)
         headroom = (1 - reward[0]) / 2 + shortfall[0] / 20
         bonus = jnp.sqrt(variance * rate) / 2 + headroom * rate
-        return reward[0] - shortfall[0] + self.agent.scale * bonus
+        return reward[0] - shortfall[0] + self.scale * bonus
 
-    def _pooling(self, stats: Stats) -> tuple[Callable[[jax.Array], jax.Array], jax.Array]:
+    def _pooling(
+        self, grid: Grid, stats: Stats[None]
+    ) -> tuple[Callable[[jax.Array], jax.Array], jax.Array]:
         """A function that averages [K, S, A] over nearby cells, and the samples [S, A] it uses."""
-        grid, own = self.grid, stats.samples.T[:, None, :]
-        reach = self.agent.bandwidth * (grid.size * own) ** (-1 / (grid.dim + 2))
+        own = stats.samples.T[:, None, :]
+        reach = self.bandwidth * (grid.size * own) ** (-1 / (len(grid.continuous) + 2))
         kernel = 1 - grid.squared_distances()[None] * (1 / jnp.maximum(reach**2, 1e-20))
         # [A, lender, borrower]. No cell lends more samples than the borrower has itself.
         lent = jnp.minimum(stats.visits.T[:, :, None].astype(jnp.float32), own)
@@ -138,16 +126,16 @@ class PooledLearner(CellLearner):
         def add_up(x: jax.Array) -> jax.Array:
             return _product(x.transpose(2, 0, 1), weights).transpose(1, 2, 0)
 
-        total = jnp.maximum(add_up(jnp.ones((1, *self.pairs), jnp.float32)), 1)
+        total = jnp.maximum(add_up(jnp.ones((1, *stats.visits.shape), jnp.float32)), 1)
         return lambda x: add_up(x) / total, total[0]
 
-    def _masses(self, stats: Stats) -> jax.Array:
+    def _masses(self, grid: Grid, stats: Stats[None]) -> jax.Array:
         masses = stats.histogram
-        if not self.agent.smoothing:
+        if not self.smoothing:
             return masses
-        width = min(1.5 / max(self.grid.cells), 0.5)
-        blur = smoother(kernels.epanechnikov(2), self.grid, "reflect", (width,))
-        blurred = smooth(stats.counts.reshape(-1, *self.grid.slots), blur.matrices(0))
+        width = min(1.5 / max(grid.cells[i] for i in grid.continuous), 0.5)
+        blur = smoother(kernels.epanechnikov(2), grid, "reflect", (width,))
+        blurred = smooth(stats.counts.reshape(-1, *grid.slots), blur.matrices(0))
         blurred = blurred.reshape(masses.shape) / stats.samples[..., None]
         return masses + (blurred - masses) * (2 / (2 + stats.samples))[..., None]
 

@@ -1,23 +1,22 @@
 """Posterior sampling (Osband, Russo and Van Roy, 2013), on cells and with UCCRL's episodes."""
 
-import dataclasses
-from typing import Self
-
+import chex
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.average_reward.base import CellAgent, CellLearner, Stats
+from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import scale_note
-from uccrl_jax.core import checks
+from uccrl_jax.core import fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import log_gamma
 from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.counts import Stats
 from uccrl_jax.estimation.partitions import describe_cells
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup
 
 
-class PSRL(CellAgent, kw_only=True):
+class PSRL(CellAgent[None], kw_only=True):
     """Each episode plans on one draw from the posterior.
 
     Masses are Dirichlet(counts + 1/n), and mean rewards Beta(1 + Σr, 1 + N − Σr).
@@ -27,31 +26,18 @@ class PSRL(CellAgent, kw_only=True):
         scale: multiplies the spread of the draws, by dividing the data by its square.
     """
 
-    scale: Scalar = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(scale=checks.number("scale", self.scale, "[0.001, 1000]"))
-
-    def resolve(self, spec: Spec, total_steps: int) -> Self:
-        checks.unbatched(self, "scale")
-        return super().resolve(spec, total_steps)
-
-    def learner(self, spec: Spec) -> "SamplingLearner":
-        return SamplingLearner(self, spec, self.histogram_grid)
+    scale: Scalar = fields.number(default=1.0, within="[0.001, 1000]")
 
     def notes(self) -> list[str]:
         return [*scale_note("spread", self.scale), describe_cells(self.cells)]
 
-
-@dataclasses.dataclass(frozen=True)
-class SamplingLearner(CellLearner):
-    def backup(self, stats: Stats, t: jax.Array, key: jax.Array) -> tuple[Backup, None]:
+    def backup(self, spec: Spec, stats: Stats[None], t: jax.Array, key: chex.PRNGKey) -> Backup:
+        size = len(stats.visits)
         wins = stats.rewards.value()[..., None]
         losses = jnp.maximum(stats.visits.astype(jnp.float32)[..., None] - wins, 0)
-        counts = stats.counts.reshape(*self.pairs, -1).astype(jnp.float32)
-        prior = jnp.full(self.grid.size + 2, 1 / self.grid.size, jnp.float32).at[:2].set(1)
-        data = jnp.concatenate([wins, losses, counts], axis=-1) / self.agent.scale**2
+        counts = stats.counts.reshape(*stats.visits.shape, -1).astype(jnp.float32)
+        prior = jnp.full(size + 2, 1 / size, jnp.float32).at[:2].set(1)
+        data = jnp.concatenate([wins, losses, counts], axis=-1) / self.scale**2
         drawn = log_gamma(key, prior[None, None] + data)
         rewards = jax.nn.sigmoid(drawn[..., 0] - drawn[..., 1])
-        return tables.backup(jax.nn.softmax(drawn[..., 2:]), rewards), None
+        return tables.backup(jax.nn.softmax(drawn[..., 2:]), rewards)

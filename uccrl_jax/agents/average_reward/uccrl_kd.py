@@ -1,20 +1,20 @@
 """UCCRL-KD (Lakshmanan, Ortner and Ryabko, 2015)."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.agents.average_reward.base import Stats, check_memory
-from uccrl_jax.agents.average_reward.optimism import Estimate, OptimisticAgent, OptimisticLearner
-from uccrl_jax.agents.average_reward.uccrl import HistogramLearner
-from uccrl_jax.core import checks, theory
+from uccrl_jax.agents.average_reward.doubling import DoublingAgent
+from uccrl_jax.agents.average_reward.optimism import Estimate, Estimated
+from uccrl_jax.agents.cells import check_memory
+from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.compiler.batching import update_where
-from uccrl_jax.core.pytree import static
+from uccrl_jax.core.pytree import field, static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import edges, kernels, radii
@@ -29,7 +29,20 @@ _ASSUMED = Smoothness(1.0, 2, 0.0, 0.0, 0.0)
 """The α and κ of a problem that declares none."""
 
 
-class UCCRLKD(OptimisticAgent, kw_only=True):
+class Smoothing(NamedTuple):
+    """What UCCRL-KD works out once from its kernel and its grid."""
+
+    smoother: Smoother
+    published: theory.PublishedTerms | None  # for confidence="paper"
+    transform: Callable[[jax.Array], jax.Array] | None  # the kernel's, for bandwidth="cv"
+
+
+def _kernel(name: str, value: object) -> object:
+    checks.instance(name, value, Kernel, "kernels.epanechnikov(4)")
+    return value
+
+
+class UCCRLKD(DoublingAgent, kw_only=True):
     """UCCRL with a kernel density estimate of the next state.
 
     It has the settings of `UCCRL`, with cells from Theorem 2 or 4 by default, and these:
@@ -45,31 +58,19 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         bins: per axis, a multiple of the cells. Next states are counted in these.
     """
 
-    kernel: Kernel | None = None
-    bandwidth: str | None = static(default=None)
-    boundary: str | None = static(default=None)
-    atoms: bool | None = static(default=None)
-    bins: int | Sequence[int] | None = static(default=None)
+    kernel: Kernel | None = field(None, _kernel)
+    bandwidth: str | None = fields.choice(default=None, among=BANDWIDTHS)
+    boundary: str | None = fields.choice(default=None, among=edges.BOUNDARIES)
+    atoms: bool | None = fields.flag(default=None)
+    bins: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
+    smoothing: Smoothing | None = fields.derived()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.kernel is not None:
-            checks.instance("kernel", self.kernel, Kernel, "kernels.epanechnikov(4)")
-        if self.bandwidth is not None:
-            checks.choice("bandwidth", self.bandwidth, BANDWIDTHS)
-        if self.boundary is not None:
-            checks.choice("boundary", self.boundary, edges.BOUNDARIES)
-        if self.atoms is not None:
-            self._set(atoms=checks.flag("atoms", self.atoms))
-        if self.bins is not None:
-            self._set(bins=checks.per_axis("bins", self.bins))
-
-    def cells_for(self, spec: Spec, steps: int) -> int:
+    def cells_for(self, spec: Spec, steps: int, dim: int) -> int:
         known = spec.smoothness or _ASSUMED
-        return theory.uccrl_kd_cells(steps, alpha=known.alpha, kappa=known.kappa, dim=spec.dim)
+        return theory.uccrl_kd_cells(steps, alpha=known.alpha, kappa=known.kappa, dim=dim)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        agent: Any = super().resolve(spec, total_steps)
+        agent = super().resolve(spec, total_steps)
         known, kappa = spec.smoothness, (spec.smoothness or _ASSUMED).kappa
         if spec.num_states:
             # Every state is an atom, so there is nothing to smooth.
@@ -78,101 +79,112 @@ class UCCRLKD(OptimisticAgent, kw_only=True):
         kernel = self.kernel or kernels.epanechnikov(kernels.order_for(kappa))
         bandwidth = "bound" if known and kernel.order > kappa else "rule"
         boundary = "wrap" if spec.periodic else "kernel" if known and kappa else "reflect"
+        bins = self.bins or default_bins(spec.grid(agent.cells or 1))
         agent = agent._replace(
             kernel=kernel,
             bandwidth=self.bandwidth or ("paper" if self.confidence == "paper" else bandwidth),
             boundary=self.boundary or boundary,
             atoms=not spec.periodic if self.atoms is None else self.atoms,
-            bins=checks.for_each_axis(
-                "bins", self.bins or default_bins(spec.grid(agent.cells)), spec.dim
-            ),
+            bins=spec.cells(checks.for_each_axis("bins", bins, spec.dim)),
         )
-        _check_grid(Grid(agent.cells, agent.bins, agent.atoms), spec)
-        _check_assumptions(agent, spec)
+        _check_grid(agent.partition(spec), spec)
+        _check_assumptions(agent, kernel, spec)
         return agent
 
-    def on_grid(self, spec: Spec) -> OptimisticLearner:
-        agent: Any = self
-        if spec.num_states:
-            return HistogramLearner(self, spec, agent.histogram_grid)
-        grid, known = Grid(agent.cells, agent.bins, agent.atoms), spec.smoothness or _ASSUMED
-        holder = (known.kappa, known.alpha) if self.bandwidth == "bound" else None
-        ladder = tuple(_ladder(agent.bandwidth, grid, known.beta).tolist())
+    def partition(self, spec: Spec) -> Grid:
+        grid = super().partition(spec)
+        return grid._replace(bins=spec.cells(self.bins or grid.cells), atoms=bool(self.atoms))
+
+    def prepare(self, spec: Spec) -> Self:
+        kernel, bandwidth, boundary = self.kernel, self.bandwidth, self.boundary
+        if self.doubling or kernel is None or bandwidth is None or boundary is None:
+            return super().prepare(spec)
+        grid, known = self.partition(spec), spec.smoothness or _ASSUMED
+        holder = (known.kappa, known.alpha) if bandwidth == "bound" else None
+        ladder = tuple(_ladder(bandwidth, grid, known.beta).tolist())
         is_paper = self.confidence == "paper"
-        return KernelLearner(
-            self,
-            spec,
-            grid,
-            smoother=smoother(agent.kernel, grid, agent.boundary, ladder, holder),
-            published=theory.published_terms(agent.kernel, known, spec.dim) if is_paper else None,
-            transform=agent.kernel.transform() if self.bandwidth == "cv" else None,
+        smoothing = Smoothing(
+            smoother=smoother(kernel, grid, boundary, ladder, holder),
+            published=theory.published_terms(kernel, known, spec.dim) if is_paper else None,
+            transform=kernel.transform() if bandwidth == "cv" else None,
         )
+        return self._replace(smoothing=smoothing)
 
-
-@dataclasses.dataclass(frozen=True)
-class KernelLearner(OptimisticLearner):
-    smoother: Smoother
-    published: theory.PublishedTerms | None
-    transform: Callable[[jax.Array], jax.Array] | None
-
-    def estimate(self, stats: Stats, context: Context) -> tuple[Estimate, Context]:
-        known, last = context.smoothness, stats.model
+    def estimate(
+        self, stats: Estimated, last: Estimate, context: Context
+    ) -> tuple[Estimate, Context]:
+        if self.smoothing is None:
+            return super().estimate(stats, last, context)
+        (smoother, published, _), grid, pairs = self.smoothing, context.grid, stats.visits.shape
+        known = context.smoothness
         constant = None if known is None else jnp.array(jax.tree.leaves(known)).max()
-        counts = stats.counts.reshape(-1, *self.grid.slots)
+        counts = stats.counts.reshape(-1, *grid.slots)
         stale = (stats.visits != last.visits).ravel()
 
-        choices = radii.smoothed(context, self.smoother)
-        if self.agent.bandwidth == "bound":
+        choices = radii.smoothed(context, smoother)
+        if self.bandwidth == "bound":
             level = lax.argmin(choices, 2, jnp.int32)
-        elif self.agent.bandwidth == "cv":
+        elif self.bandwidth == "cv":
+            cross_validated = functools.partial(
+                _cross_validated, self.smoothing, grid, str(self.boundary)
+            )
             rows = counts, stale, last.level.ravel()
-            level = lax.map(lambda row: self._cross_validate(*row), rows).reshape(self.pairs)
+            level = lax.map(lambda row: cross_validated(*row), rows).reshape(pairs)
         else:
             level = jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
 
         def smooth(level: jax.Array) -> jax.Array:
-            rows, samples = last.masses.reshape(-1, self.grid.size), stats.samples.ravel()
-            fresh = self.smoother.refresh(rows, counts, samples, level.ravel(), stale)
+            rows, samples = last.masses.reshape(-1, grid.size), stats.samples.ravel()
+            fresh = smoother.refresh(rows, counts, samples, level.ravel(), stale)
             return fresh.reshape(last.masses.shape)
 
         masses = smooth(level)
-        if self.published is None:
+        if published is None:
             radius = jnp.take_along_axis(choices, level[..., None], axis=2, mode="clip")[..., 0]
         else:
-            radius = radii.smoothed_as_published(context, self.published, constant)
-        if self.agent.bandwidth in ("rule", "cv"):
+            radius = radii.smoothed_as_published(context, published, constant)
+        if self.bandwidth in ("rule", "cv"):
             # Nothing bounds the bias, so the data must: a pair whose smoothed masses lie outside
             # the histogram's confidence set uses the histogram, which is level 0.
             histogram, reach = smooth(jnp.zeros_like(level)), radii.histogram(context)
             is_far = jnp.abs(masses - histogram).sum(axis=-1) > reach
-            level = jnp.where(stale.reshape(self.pairs), jnp.where(is_far, 0, level), last.level)
+            level = jnp.where(stale.reshape(pairs), jnp.where(is_far, 0, level), last.level)
             masses = jnp.where(level[..., None] == 0, histogram, masses)
             radius = jnp.where(level == 0, reach, radius)
         estimate = Estimate(stats.visits, masses, radii.reward(context, constant), radius, level)
-        return estimate, context._replace(smoothing=self.smoother.at(level))
+        return estimate, context._replace(smoothing=smoother.at(level))
 
-    def _cross_validate(self, counts: jax.Array, stale: jax.Array, level: jax.Array) -> jax.Array:
-        """The level nearest the cross-validated bandwidth of one pair's counts, atoms apart."""
 
-        def fit(_: jax.Array) -> jax.Array:
-            assert self.transform is not None
-            inside = counts[(slice(1, -1),) * counts.ndim] if self.grid.atoms else counts
-            h = cross_validate(inside, self.transform, self.agent.boundary)
-            nearest = lax.argmin(jnp.abs(jnp.log(self.smoother.bandwidth / h)), 0, jnp.int32)
-            # At its floor, the data ask for no smoothing.
-            return jnp.where(nearest == 1, 0, nearest)
+def _cross_validated(
+    smoothing: Smoothing,
+    grid: Grid,
+    boundary: str,
+    counts: jax.Array,
+    stale: jax.Array,
+    level: jax.Array,
+) -> jax.Array:
+    """The level nearest the cross-validated bandwidth of one pair's counts, atoms apart."""
 
-        return update_where(stale, fit, level)
+    def fit(_: jax.Array) -> jax.Array:
+        assert smoothing.transform is not None
+        inside = counts[(slice(1, -1),) * counts.ndim] if grid.atoms else counts
+        h = cross_validate(inside, smoothing.transform, boundary)
+        nearest = lax.argmin(jnp.abs(jnp.log(smoothing.smoother.bandwidth / h)), 0, jnp.int32)
+        # At its floor, the data ask for no smoothing.
+        return jnp.where(nearest == 1, 0, nearest)
+
+    return update_where(stale, fit, level)
 
 
 def _ladder(bandwidth: str, grid: Grid, beta: float) -> np.ndarray:
     """The bandwidth at each level. For the rules in N, level j serves N near 2^j."""
+    dim, bins = len(grid.continuous), max(grid.bins[axis] for axis in grid.continuous)
     if bandwidth in ("bound", "cv"):
-        return np.append(0, np.geomspace(min(1 / max(grid.bins), 0.25), 0.5, LEVELS - 1))
+        return np.append(0, np.geomspace(min(1 / bins, 0.25), 0.5, LEVELS - 1))
     samples = 2.0 ** np.arange(LEVELS)
     if bandwidth == "rule":
-        return np.append(0, samples[1:] ** (-1 / (6 + grid.dim)) / 2)
-    return samples ** (-1 / (2 * beta + 2 if grid.dim == 1 else 2 * grid.dim + 4))
+        return np.append(0, samples[1:] ** (-1 / (6 + dim)) / 2)
+    return samples ** (-1 / (2 * beta + 2 if dim == 1 else 2 * dim + 4))
 
 
 def _check_grid(grid: Grid, spec: Spec) -> None:
@@ -182,9 +194,14 @@ def _check_grid(grid: Grid, spec: Spec) -> None:
     check_memory(grid, spec.num_actions, shared_entries=4 * matrices)
 
 
-def _check_assumptions(agent: Any, spec: Spec) -> None:
+def _check_assumptions(agent: UCCRLKD, kernel: Kernel, spec: Spec) -> None:
     """Refuse settings under which the radius would not be what its name says."""
-    known, kernel, mode = spec.smoothness, agent.kernel, agent.confidence
+    known, mode = spec.smoothness, agent.confidence
+    if spec.discrete and agent.bandwidth in ("cv", "paper"):
+        raise ValueError(
+            f"bandwidth={agent.bandwidth!r} needs a density along every axis, but some are "
+            'discrete: use "rule" or "bound"'
+        )
     needed = {"certified": "bound", "paper": "paper"}.get(mode, agent.bandwidth)
     if agent.bandwidth != needed and (known is None or kernel.order > known.kappa):
         raise ValueError(f"confidence={mode!r} needs bandwidth={needed!r}")
@@ -198,7 +215,7 @@ def _check_assumptions(agent: Any, spec: Spec) -> None:
             f"{kernels.order_for(known.kappa)} or more"
         )
     keeps_order = {"kernel": True, "wrap": spec.periodic, "reflect": known.kappa == 0}
-    if mode == "certified" and not keeps_order.get(agent.boundary):
+    if mode == "certified" and not keeps_order.get(agent.boundary or ""):
         raise ValueError(
             f"boundary={agent.boundary!r} has a bias at the edges that "
             'confidence="certified" cannot bound here: use boundary="kernel"'

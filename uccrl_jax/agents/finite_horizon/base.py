@@ -4,15 +4,16 @@ Places are a grid's cells or a kernel's representatives. Steps are only logged a
 Each plan folds the last episode into the model, which all stages share.
 """
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.base import Agent, Learner, PlanSummary, Transition, scale_note
-from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.agents.base import Transition, scale_note
+from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
@@ -24,22 +25,12 @@ NEGLIGIBLE = 1e-6
 """Smaller weights count as 0, which keeps the model sparse. A sample weighs 1 where it is."""
 
 
-class EpisodicAgent(Agent, kw_only=True):
-    """Settings of a learner for finite horizons."""
+Places = TypeVar("Places")
 
-    is_episodic = True
 
-    scale: Scalar = 1.0
-    as_published: bool = static(default=False)
-
-    def __post_init__(self) -> None:
-        self._set(
-            scale=checks.number("scale", self.scale, "[0, inf)"),
-            as_published=checks.flag("as_published", self.as_published),
-        )
-
-    def notes(self) -> list[str]:
-        return ["as published"] * self.as_published + scale_note("bonus", self.scale)
+def horizon_of(spec: Spec) -> int:
+    assert spec.horizon is not None, "the engine refuses other problems for these learners"
+    return spec.horizon
 
 
 def check_model_size(places: int, spec: Spec, setting: str) -> None:
@@ -69,117 +60,158 @@ class Logged(NamedTuple):
     places: jax.Array  # int32, how many there were; 0 marks an empty entry
 
 
-class Live(NamedTuple):
+class EpisodicMemory(NamedTuple, Generic[Places]):
     stage: jax.Array  # [] int32, from 0; it is H when a plan is due
-    places: Any
+    places: Places
     model: Model
     log: Logged  # [H]
     table: jax.Array  # Q [H, A, M]; or V [H + 1, M] in the greedy form
     optimism: jax.Array  # [], 1 or 0: whether there is a bonus
 
 
-@dataclasses.dataclass(frozen=True)
-class EpisodicLearner(Learner):
-    """Subclasses say where a state is, what its samples count for, and the bonus."""
+class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places], kw_only=True):
+    """A learner for finite horizons.
 
-    agent: Any
-    spec: Spec
-    size: int  # M
-    forgetting: Scalar  # η, or None
+    Subclasses say where a state is, what its samples count for, and the bonus.
+    """
 
-    def init_places(self) -> Any:
-        return None
+    is_episodic = True
+    draws_only_for_ties = True
 
-    def count(self, places: Any) -> Scalar:
-        """How many places are in use: the first ones."""
-        return self.size
+    scale: Scalar = fields.number(default=1.0, within="[0, inf)")
+    as_published: bool = fields.flag()
 
-    def locate(self, places: Any, obs: jax.Array) -> jax.Array:
+    def capacity(self, spec: Spec) -> int:
+        """Return M, the most places that there can be."""
         raise NotImplementedError
 
-    def settle(self, places: Any, obs: jax.Array) -> tuple[Any, jax.Array]:
-        """Like `locate`, but it may add a place."""
-        return places, self.locate(places, obs)
+    def init_places(self, spec: Spec) -> Places:
+        return cast(Places, None)
 
-    def similarities(self, places: Any, sources: jax.Array) -> jax.Array:
-        """[H, M]: what samples from these places [H] weigh at every place."""
+    def count(self, spec: Spec, places: Places) -> int | jax.Array:
+        """Return how many places are in use: the first ones."""
+        return self.capacity(spec)
+
+    def locate(self, spec: Spec, places: Places, obs: jax.Array) -> jax.Array:
+        """Return the index of the place of a scaled state."""
+        raise NotImplementedError
+
+    def settle(self, spec: Spec, places: Places, obs: jax.Array) -> tuple[Places, jax.Array]:
+        """Like `locate`, but it may add a place."""
+        return places, self.locate(spec, places, obs)
+
+    def similarities(self, spec: Spec, places: Places, sources: jax.Array) -> jax.Array:
+        """Return [H, M]: what samples from these places [H] weigh at every place."""
         raise NotImplementedError
 
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
-        """r̂ + P̂V, from the weights and the weighted totals of r + V."""
+        """Return r̂ + P̂V, from the weights and the weighted totals of r + V."""
         raise NotImplementedError
 
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
-        """`most` bounds the value that is still to come."""
+        """Return the bonus, where `most` bounds the value that is still to come."""
         raise NotImplementedError
 
     @property
-    def horizon(self) -> int:
-        assert self.spec.horizon is not None
-        return self.spec.horizon
+    def is_greedy(self) -> bool:
+        """Whether it backs up only where it stands, and never plans in full."""
+        raise NotImplementedError
 
     @property
-    def is_greedy(self) -> bool:
-        return self.agent.form == "greedy"
+    def decay(self) -> Scalar | None:
+        """η, the factor by which old samples fade with each episode, or None."""
+        return None
 
-    def init(self, key: jax.Array) -> tuple[Live, None]:
-        pairs, horizon = (self.spec.num_actions, self.size), self.horizon
+    def notes(self) -> list[str]:
+        return ["as published"] * self.as_published + scale_note("bonus", self.scale)
+
+    def perceive(self, spec: Spec, memory: EpisodicMemory[Places], obs: jax.Array) -> jax.Array:
+        return spec.states.rescale(obs)
+
+    def init(self, spec: Spec, key: chex.PRNGKey) -> EpisodicMemory[Places]:
+        pairs, horizon = (spec.num_actions, self.capacity(spec)), horizon_of(spec)
         model = Model(
             Compensated.zeros(pairs),
             Compensated.zeros(pairs),
-            SuccessorCounts.empty(self.size, pairs[0]),
+            SuccessorCounts.empty(self.capacity(spec), pairs[0]),
         )
         empty = jnp.zeros(horizon, jnp.int32)
         log = Logged(empty, empty, empty.astype(jnp.float32), empty, empty)
         table = jnp.zeros((horizon, *pairs), jnp.float32)
         if self.is_greedy:
-            most = jnp.append(self._most(jnp.arange(horizon)), jnp.float32(0))
-            table = jnp.broadcast_to(most[:, None], (horizon + 1, self.size))
-        return Live(jnp.int32(horizon), self.init_places(), model, log, table, jnp.float32(1)), None
+            most = jnp.append(self._most(spec, jnp.arange(horizon)), jnp.float32(0))
+            table = jnp.broadcast_to(most[:, None], (horizon + 1, self.capacity(spec)))
+        return EpisodicMemory(
+            jnp.int32(horizon), self.init_places(spec), model, log, table, jnp.float32(1)
+        )
 
-    def due(self, live: Live, seen: jax.Array, t: jax.Array) -> jax.Array:
-        return live.stage == self.horizon
+    def due(
+        self, spec: Spec, memory: EpisodicMemory[Places], obs: jax.Array, t: jax.Array
+    ) -> jax.Array:
+        return memory.stage == horizon_of(spec)
 
     def plan(
-        self, live: Live, stats: None, t: jax.Array, key: jax.Array
-    ) -> tuple[Live, None, PlanSummary]:
-        live = self._fold(live)._replace(stage=jnp.int32(0))
+        self,
+        spec: Spec,
+        memory: EpisodicMemory[Places],
+        stats: None,
+        t: jax.Array,
+        key: chex.PRNGKey,
+    ) -> tuple[EpisodicMemory[Places], None, PlanSummary]:
+        memory = self._fold(spec, memory)._replace(stage=jnp.int32(0))
         if not self.is_greedy:
-            live = live._replace(table=self._induction(live))
-        return live, None, PlanSummary.exact(live.model.weight.value.max() + live.table[0].max())
+            memory = memory._replace(table=self._induction(spec, memory))
+        return (
+            memory,
+            None,
+            PlanSummary.exact(memory.model.weight.value.max() + memory.table[0].max()),
+        )
 
-    def act(self, live: Live, seen: jax.Array, t: jax.Array, key: jax.Array) -> jax.Array:
-        q = self._q(live, self.locate(live.places, seen), t % self.horizon)
-        return greedy(q, None if self.agent.as_published else jnp.stack(uniforms(key, len(q))))
+    def act(
+        self,
+        spec: Spec,
+        memory: EpisodicMemory[Places],
+        obs: jax.Array,
+        t: jax.Array,
+        key: chex.PRNGKey,
+    ) -> jax.Array:
+        q = self._q(spec, memory, self.locate(spec, memory.places, obs), t % horizon_of(spec))
+        return greedy(q, None if self.as_published else jnp.stack(uniforms(key, len(q))))
 
-    def track(self, live: Live, transition: Transition) -> Live:
-        table, stage = live.table, live.stage
-        places, source = self.settle(live.places, transition.seen)
+    def update(
+        self, spec: Spec, memory: EpisodicMemory[Places], transition: Transition
+    ) -> EpisodicMemory[Places]:
+        table, stage = memory.table, memory.stage
+        places, source = self.settle(spec, memory.places, transition.seen)
         if self.is_greedy:
-            best = self._q(live, source, stage).max()
+            best = self._q(spec, memory, source, stage).max()
             table = table.at[stage, source].min(best)
-        places, arrival = self.settle(places, transition.next_obs)
-        entry = Logged(source, transition.action, transition.reward, arrival, self.count(places))
-        log = jax.tree.map(lambda column, x: column.at[stage].set(x), live.log, entry)
-        return live._replace(stage=stage + 1, places=places, log=log, table=table)
+        places, arrival = self.settle(spec, places, transition.next_obs)
+        entry = Logged(
+            source, transition.action, transition.reward, arrival, self.count(spec, places)
+        )
+        log = jax.tree.map(lambda column, x: column.at[stage].set(x), memory.log, entry)
+        return memory._replace(stage=stage + 1, places=places, log=log, table=table)
 
-    def exploit(self, live: Live, stats: None, t: jax.Array) -> Live:
-        live = self._fold(live)._replace(optimism=jnp.float32(0))
-        q = self._induction(live)
-        return live._replace(
+    def exploit(
+        self, spec: Spec, memory: EpisodicMemory[Places], stats: None, t: jax.Array
+    ) -> EpisodicMemory[Places]:
+        memory = self._fold(spec, memory)._replace(optimism=jnp.float32(0))
+        q = self._induction(spec, memory)
+        return memory._replace(
             table=jnp.pad(q.max(axis=1), ((0, 1), (0, 0))) if self.is_greedy else q
         )
 
-    def _fold(self, live: Live) -> Live:
+    def _fold(self, spec: Spec, memory: EpisodicMemory[Places]) -> EpisodicMemory[Places]:
         """Add the log to the model, and empty it."""
-        model, log = live.model, live.log
-        if self.forgetting is not None:
-            weight, reward = jax.tree.map(lambda x: self.forgetting * x, model[:2])
-            model = Model(weight, reward, model.arrivals.scaled(self.forgetting))
-        existed = jnp.arange(self.size, dtype=jnp.int32)[None] < log.places[:, None]
-        weights = self.similarities(live.places, log.source)
+        model, log = memory.model, memory.log
+        if (decay := self.decay) is not None:
+            weight, reward = jax.tree.map(lambda x: decay * x, model[:2])
+            model = Model(weight, reward, model.arrivals.scaled(jnp.asarray(decay)))
+        existed = jnp.arange(self.capacity(spec), dtype=jnp.int32)[None] < log.places[:, None]
+        weights = self.similarities(spec, memory.places, log.source)
         weights = jnp.where(existed & ~(weights < NEGLIGIBLE), weights, 0)  # NaN is kept
-        taken = jax.nn.one_hot(log.action, self.spec.num_actions, dtype=jnp.float32, axis=0)
+        taken = jax.nn.one_hot(log.action, spec.num_actions, dtype=jnp.float32, axis=0)
 
         model = Model(
             weight=model.weight.add(jnp.matmul(taken, weights, precision="highest")),
@@ -188,38 +220,48 @@ class EpisodicLearner(Learner):
             ),
             arrivals=model.arrivals.add(log.action, log.arrival, weights),
         )
-        return live._replace(model=model, log=log._replace(places=jnp.zeros_like(log.places)))
+        return memory._replace(model=model, log=log._replace(places=jnp.zeros_like(log.places)))
 
-    def _induction(self, live: Live) -> jax.Array:
+    def _induction(self, spec: Spec, memory: EpisodicMemory[Places]) -> jax.Array:
         """Q [H, A, M], which is 0 at the places not yet in use."""
-        model, totals = live.model, live.model.arrivals.totals()
-        in_use = jnp.arange(self.size, dtype=jnp.int32)[None] < self.count(live.places)
+        model, totals = memory.model, memory.model.arrivals.totals()
+        in_use = jnp.arange(self.capacity(spec), dtype=jnp.int32)[None] < self.count(
+            spec, memory.places
+        )
 
         def backup(values: jax.Array, stage: jax.Array) -> tuple[jax.Array, jax.Array]:
             total = model.reward.value + totals(values)
             q = jnp.where(
-                in_use, self._optimistic(live, model.weight.value, total, values, stage), 0
+                in_use, self._optimistic(spec, memory, model.weight.value, total, values, stage), 0
             )
-            return jnp.minimum(q.max(axis=0), self._most(stage)), q
+            return jnp.minimum(q.max(axis=0), self._most(spec, stage)), q
 
-        return backward_induction(backup, jnp.zeros(self.size, jnp.float32), self.horizon)
+        return backward_induction(
+            backup, jnp.zeros(self.capacity(spec), jnp.float32), horizon_of(spec)
+        )
 
-    def _q(self, live: Live, place: jax.Array, stage: jax.Array) -> jax.Array:
+    def _q(
+        self, spec: Spec, memory: EpisodicMemory[Places], place: jax.Array, stage: jax.Array
+    ) -> jax.Array:
         """[A]. The greedy form backs up here and now."""
         if not self.is_greedy:
-            return live.table[stage, :, place]
-        model, values = live.model, live.table[stage + 1]
+            return memory.table[stage, :, place]
+        model, values = memory.model, memory.table[stage + 1]
         total = model.reward.value[:, place] + model.arrivals.total_from(place, values)
-        return self._optimistic(live, model.weight.value[:, place], total, values, stage)
+        return self._optimistic(spec, memory, model.weight.value[:, place], total, values, stage)
 
     def _optimistic(
-        self, live: Live, weight: jax.Array, total: jax.Array, values: jax.Array, stage: jax.Array
+        self,
+        spec: Spec,
+        memory: EpisodicMemory[Places],
+        weight: jax.Array,
+        total: jax.Array,
+        values: jax.Array,
+        stage: jax.Array,
     ) -> jax.Array:
-        bonus = self.bonus(weight, self._most(stage))
-        return self.estimate(weight, total, values) + live.optimism * bonus
+        bonus = self.bonus(weight, self._most(spec, stage))
+        return self.estimate(weight, total, values) + memory.optimism * bonus
 
-    def _most(self, stage: jax.Array) -> jax.Array:
+    def _most(self, spec: Spec, stage: jax.Array) -> jax.Array:
         """H − h + 1 at stage h ≥ 1. The authors' code has H throughout, which learns slowly."""
-        return (self.horizon - (0 * stage if self.agent.as_published else stage)).astype(
-            jnp.float32
-        )
+        return (horizon_of(spec) - (0 * stage if self.as_published else stage)).astype(jnp.float32)

@@ -1,40 +1,36 @@
 """Kernel-UCBVI (Domingues, Ménard, Pirotta, Kaufmann and Valko, 2020), and KeRNS, which forgets."""
 
-import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from uccrl_jax.agents.base import Learner
+from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
 from uccrl_jax.agents.finite_horizon.base import (
     EpisodicAgent,
-    EpisodicLearner,
-    Live,
+    EpisodicMemory,
     check_model_size,
 )
-from uccrl_jax.core import checks
-from uccrl_jax.core.compiler.functions import as_pytree
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.similarity import Similarity
 
 FORMS = ("representatives", "greedy", "theory")
-_INTERVALS = {
-    "bandwidth": "(0, inf)",
-    "min_dist": "(0, inf)",
-    "beta": "(0, inf)",
-    "forgetting": "(0, 1]",
-    "reward_lipschitz": "[0, inf)",
-    "transition_lipschitz": "[0, inf)",
-}
 
 
-class KernelUCBVI(EpisodicAgent, kw_only=True):
+class Representatives(NamedTuple):
+    states: jax.Array  # [M, d], in the unit box
+    used: jax.Array  # [] int32
+    turned_away: jax.Array  # [] int32, states that would have become one, had there been room
+
+
+class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     """Optimistic backward induction on a kernel-smoothed model, for finite horizons.
 
     Attributes:
@@ -56,36 +52,20 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
         max_episodes: K, the episodes that the theory's form has room for; by default the run's.
     """
 
-    form: str = static(default="representatives")
-    metric: Callable[..., Any] | None = None
-    profile: Callable[..., Any] | None = None
-    bandwidth: Scalar = None
-    min_dist: Scalar = None
-    max_representatives: int = static(default=500)
-    beta: Scalar = 0.01
-    forgetting: Scalar = None
-    reward_lipschitz: Scalar = 1.0
-    transition_lipschitz: Scalar = 1.0
-    max_episodes: int | None = static(default=None)
+    form: str = fields.choice(default="representatives", among=FORMS)
+    metric: Callable[[jax.Array, jax.Array], ArrayLike] | None = fields.function()
+    profile: Callable[[jax.Array], ArrayLike] | None = fields.function()
+    bandwidth: Scalar | None = fields.number(default=None, within="(0, inf)")
+    min_dist: Scalar | None = fields.number(default=None, within="(0, inf)")
+    max_representatives: int = fields.integer(default=500)
+    beta: Scalar = fields.number(default=0.01, within="(0, inf)")
+    forgetting: Scalar | None = fields.number(default=None, within="(0, 1]")
+    reward_lipschitz: Scalar = fields.number(default=1.0, within="[0, inf)")
+    transition_lipschitz: Scalar = fields.number(default=1.0, within="[0, inf)")
+    max_episodes: int | None = fields.integer(default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("form", self.form, FORMS)
-        self._set(
-            max_representatives=checks.integer("max_representatives", self.max_representatives)
-        )
-        if self.max_episodes is not None:
-            self._set(max_episodes=checks.integer("max_episodes", self.max_episodes))
-        for name, interval in _INTERVALS.items():
-            if getattr(self, name) is not None or name not in (
-                "bandwidth",
-                "min_dist",
-                "forgetting",
-            ):
-                self._set(**{name: checks.number(name, getattr(self, name), interval)})
-        for name in ("metric", "profile"):
-            if getattr(self, name) is not None:
-                self._set(**{name: as_pytree(name, getattr(self, name))})
         if self.form == "greedy" and self.forgetting is not None:
             raise ValueError('form="greedy" never raises a value, so it cannot go with forgetting')
         if self.form == "theory" and (self.as_published or self.min_dist is not None):
@@ -96,7 +76,6 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
         return self.form == "theory" and self.max_episodes is None
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        checks.unbatched(self, "scale", *_INTERVALS)
         if self.form == "theory":
             episodes = self.max_episodes or math.ceil(total_steps / (spec.horizon or 1))
             all_samples.check_size(episodes, spec)
@@ -120,19 +99,34 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
         return jnp.where(size > 0, size, 1)
 
     def _similarity(self, spec: Spec) -> Similarity:
-        def in_own_units(x: jax.Array, y: jax.Array) -> Any:
+        def in_own_units(x: jax.Array, y: jax.Array) -> ArrayLike:
             assert self.metric is not None
             return self.metric(spec.states.from_unit(x), spec.states.from_unit(y))
 
-        return Similarity(self.bandwidth, self.metric and in_own_units, self.profile)
+        bandwidth = 1.0 if self.bandwidth is None else self.bandwidth  # distances need none
+        return Similarity(bandwidth, self.metric and in_own_units, self.profile)
 
-    def learner(self, spec: Spec) -> Learner:
-        similarity = self._similarity(spec)
-        if self.form == "theory":
-            return all_samples.AllSamplesLearner(self, spec, similarity)
-        return RepresentativeLearner(
-            self, spec, self.max_representatives, self.forgetting, similarity
+    def prepare(self, spec: Spec) -> Agent:
+        """The theory's form shares only its settings with the others."""
+        if self.form != "theory":
+            return self
+        return all_samples.AllSamples(
+            episodes=self.max_episodes or 1,
+            similarity=self._similarity(spec),
+            scale=self.scale,
+            beta=self.beta,
+            forgetting=self.forgetting,
+            reward_lipschitz=self.reward_lipschitz,
+            transition_lipschitz=self.transition_lipschitz,
         )
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.form == "greedy"
+
+    @property
+    def decay(self) -> Scalar | None:
+        return self.forgetting
 
     def notes(self) -> list[str]:
         found = [f"σ = {self.bandwidth:.3g}"]
@@ -140,59 +134,53 @@ class KernelUCBVI(EpisodicAgent, kw_only=True):
         found += [] if self.forgetting is None else [f"η = {self.forgetting!s}"]
         return found + super().notes()
 
+    def capacity(self, spec: Spec) -> int:
+        return self.max_representatives
 
-class KeRNS(KernelUCBVI, kw_only=True):
-    """Kernel-UCBVI that forgets old samples, for problems that change."""
-
-    forgetting: Scalar = 0.9999
-
-
-class Representatives(NamedTuple):
-    states: jax.Array  # [M, d], in the unit box
-    used: jax.Array  # [] int32
-    turned_away: jax.Array  # [] int32, states that would have become one, had there been room
-
-
-@dataclasses.dataclass(frozen=True)
-class RepresentativeLearner(EpisodicLearner):
-    similarity: Similarity
-
-    def init_places(self) -> Representatives:
+    def init_places(self, spec: Spec) -> Representatives:
         return Representatives(
-            jnp.zeros((self.size, self.spec.dim), jnp.float32), jnp.int32(0), jnp.int32(0)
+            jnp.zeros((self.max_representatives, spec.dim), jnp.float32), jnp.int32(0), jnp.int32(0)
         )
 
-    def count(self, places: Representatives) -> jax.Array:
+    def count(self, spec: Spec, places: Representatives) -> jax.Array:
         return places.used
 
-    def out_of_room(self, live: Live) -> jax.Array:
-        return live.places.turned_away > 0
+    def out_of_room(self, spec: Spec, memory: EpisodicMemory[Representatives]) -> jax.Array:
+        return memory.places.turned_away > 0
 
-    def locate(self, places: Representatives, obs: jax.Array) -> jax.Array:
-        return jax.lax.argmin(self._distances(places, obs), 0, jnp.int32)
+    def locate(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
+        return jax.lax.argmin(self._distances(spec, places, obs), 0, jnp.int32)
 
-    def settle(self, places: Representatives, obs: jax.Array) -> tuple[Representatives, jax.Array]:
-        nearest = self.locate(places, obs)
-        is_far = self._distances(places, obs)[nearest] > self.agent.min_dist
-        founds = is_far & (places.used < self.size)
+    def settle(
+        self, spec: Spec, places: Representatives, obs: jax.Array
+    ) -> tuple[Representatives, jax.Array]:
+        assert self.min_dist is not None, "the learner has been resolved"
+        nearest = self.locate(spec, places, obs)
+        is_far = self._distances(spec, places, obs)[nearest] > self.min_dist
+        founds = is_far & (places.used < self.max_representatives)
         place = jnp.where(founds, places.used, nearest)
         states = places.states.at[place].set(jnp.where(founds, obs, places.states[place]))
         added, refused = (x.astype(jnp.int32) for x in (founds, is_far & ~founds))
         turned_away = jnp.minimum(places.turned_away, checks.MAX_STEPS - 1) + refused
         return Representatives(states, places.used + added, turned_away), place
 
-    def similarities(self, places: Representatives, sources: jax.Array) -> jax.Array:
-        return self.similarity.weights(
-            self.similarity.distances(places.states[sources], places.states)
-        )
+    def similarities(self, spec: Spec, places: Representatives, sources: jax.Array) -> jax.Array:
+        similarity = self._similarity(spec)
+        return similarity.weights(similarity.distances(places.states[sources], places.states))
 
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
-        return total / (self.agent.beta + weight)
+        return total / (self.beta + weight)
 
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
-        c = self.agent.beta + weight
-        return self.agent.scale / jnp.sqrt(c) + (1 + self.agent.beta) * most / c
+        c = self.beta + weight
+        return self.scale / jnp.sqrt(c) + (1 + self.beta) * most / c
 
-    def _distances(self, places: Representatives, obs: jax.Array) -> jax.Array:
-        in_use = jnp.arange(self.size, dtype=jnp.int32) < places.used
-        return jnp.where(in_use, self.similarity.distances(obs, places.states), math.inf)
+    def _distances(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
+        in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used
+        return jnp.where(in_use, self._similarity(spec).distances(obs, places.states), math.inf)
+
+
+class KeRNS(KernelUCBVI, kw_only=True):
+    """Kernel-UCBVI that forgets old samples, for problems that change."""
+
+    forgetting: Scalar | None = 0.9999

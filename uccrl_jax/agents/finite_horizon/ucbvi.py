@@ -1,21 +1,20 @@
 """UCBVI (Azar, Osband and Munos, 2017) on a grid: the baseline of the Kernel-UCBVI paper."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.agents.average_reward.base import resolve_cells
-from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, EpisodicLearner, check_model_size
-from uccrl_jax.core import checks
+from uccrl_jax.agents.cells import resolve_cells
+from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, check_model_size
+from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.partitions import Grid, describe_cells
+from uccrl_jax.estimation.partitions import describe_cells
 
 
-class UCBVI(EpisodicAgent, kw_only=True):
+class UCBVI(EpisodicAgent[None], kw_only=True):
     """Optimistic backward induction on a grid, for finite horizons.
 
     Attributes:
@@ -25,39 +24,39 @@ class UCBVI(EpisodicAgent, kw_only=True):
         as_published: cap values at H and not at what is left, and give ties to the first action.
     """
 
-    cells: int | Sequence[int] | None = static(default=None)
-    form: str = static(default="full")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("form", self.form, ("full", "greedy"))
-        if self.cells is not None:
-            self._set(cells=checks.per_axis("cells", self.cells))
+    cells: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
+    form: str = fields.choice(default="full", among=("full", "greedy"))
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        checks.unbatched(self, "scale")
-        cells = resolve_cells(self.cells, spec, min(20, round(400 ** (1 / spec.dim))))
-        check_model_size(Grid(cells, cells).size, spec, "cells")
+        room = 400 / (1 if spec.num_states else spec.grid(1).size)
+        default = max(1, round(room ** (1 / len(spec.grid(1).continuous))))
+        cells = resolve_cells(self.cells, spec, min(20, default))
+        check_model_size(spec.grid(cells).size, spec, "cells")
         return self._replace(cells=cells)
 
-    def learner(self, spec: Spec) -> "GridLearner":
-        cells: Any = self.cells
-        grid = Grid(cells, cells)
-        return GridLearner(self, spec, grid.size, forgetting=None, grid=grid)
+    @property
+    def needs_total_steps(self) -> bool:
+        return False
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.form == "greedy"
+
+    @property
+    def is_fixed_between_plans(self) -> bool:
+        return not self.is_greedy and not self._overrides(EpisodicAgent, "act", "update")
 
     def notes(self) -> list[str]:
         return [describe_cells(self.cells), *["greedy"] * (self.form == "greedy"), *super().notes()]
 
+    def capacity(self, spec: Spec) -> int:
+        return spec.grid(self.cells or 1).size
 
-@dataclasses.dataclass(frozen=True)
-class GridLearner(EpisodicLearner):
-    grid: Grid
+    def locate(self, spec: Spec, places: None, obs: jax.Array) -> jax.Array:
+        return spec.grid(self.cells or 1).cell(obs)
 
-    def locate(self, places: None, obs: jax.Array) -> jax.Array:
-        return self.grid.cell(obs)
-
-    def similarities(self, places: None, sources: jax.Array) -> jax.Array:
-        return jax.nn.one_hot(sources, self.size, dtype=jnp.float32)
+    def similarities(self, spec: Spec, places: None, sources: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(sources, self.capacity(spec), dtype=jnp.float32)
 
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
         """A pair that was never played leads anywhere alike."""
@@ -65,4 +64,4 @@ class GridLearner(EpisodicLearner):
 
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         visits = jnp.maximum(weight, 1)
-        return jnp.minimum(self.agent.scale / jnp.sqrt(visits) + most / visits, most)
+        return jnp.minimum(self.scale / jnp.sqrt(visits) + most / visits, most)

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 
 from uccrl_jax.core.pytree import Pytree
 
+Output = TypeVar("Output")
 
-def as_pytree(name: str, function: Any) -> Any:
+
+def as_pytree(name: str, function: Callable[..., Output]) -> Callable[..., Output]:
     """For a function whose shapes are not known yet. A plain one compiles anew for each wrapping.
 
     A callable pytree, such as a `jax.tree_util.Partial`, is kept as it is, with its leaves.
@@ -18,17 +20,17 @@ def as_pytree(name: str, function: Any) -> Any:
     return live(function) if jax.tree_util.all_leaves([function]) else function
 
 
-def live(function: Callable[..., Any]) -> Callable[..., Any]:
+def live(function: Callable[..., Output]) -> Callable[..., Output]:
     """A pytree with no leaves that calls `function`, and is equal to no other."""
 
-    def call(*args: Any) -> Any:
-        return function(*args)
+    def call(*args: object, **keywords: object) -> Output:
+        return function(*args, **keywords)
 
-    call.__name__ = name_of(function)
+    vars(call)["__wrapped__"], call.__name__ = function, name_of(function)  # for its signature
     return jax.tree_util.Partial(call)
 
 
-def has_live_code(structure: Any) -> bool:
+def has_live_code(structure: jax.tree_util.PyTreeDef) -> bool:
     """Whether a tree holds a user's subclass or function, whose code may read anything."""
     if (node := structure.node_data()) is None:
         return False
@@ -38,7 +40,7 @@ def has_live_code(structure: Any) -> bool:
     return (is_code and not is_ours) or any(map(has_live_code, structure.children()))
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     """A function's name, without the address that `repr` would add."""
     if isinstance(function, functools.partial):
         given = [*map(str, function.args), *(f"{k}={v!s}" for k, v in function.keywords.items())]
@@ -46,6 +48,6 @@ def name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def check_callable(name: str, function: Any) -> None:
+def check_callable(name: str, function: object) -> None:
     if not callable(function):
         raise TypeError(f"{name} must be a function, got {function!r}")

@@ -1,12 +1,11 @@
 """The CPU's schedule: one seed at a time, in blocks of steps.
 
 A block's noise is drawn at once, and its rewards and counts are worked out at once, all in vector
-code. In between, a small scalar loop moves the state and watches for the episode's end.
+code. In between, a small scalar loop moves the state and watches for the next plan.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,8 @@ from uccrl_jax.core import sums
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.batching import as_one_kernel, computed_once, one_by_one
 from uccrl_jax.core.compiler.rows import Rows
-from uccrl_jax.engine.learning import Step
-from uccrl_jax.engine.rollout import Carry, Draws, Progress, Rollout
+from uccrl_jax.core.pytree import Tree
+from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout, transition
 from uccrl_jax.engine.state import State
 
 BLOCK = sums.MAX_TERMS
@@ -30,14 +29,13 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
     # Only arithmetic is safe to do again, and on the entries of a log that no step filled.
     numbers = sum(x.size for x in jax.tree.leaves(progress.state.env_state))
     may_replay = rollout.move.is_arithmetic and numbers <= LARGEST_LOGGED_STATE
-    walk = _walk_then_pay if may_replay else _walk_and_pay
+    walk = _walk_then_replay if may_replay else _walk_and_log
 
     def block(progress: Progress) -> Progress:
         state = _plan_if_due(rollout, progress.state)
         start, draws = rollout.start_block(state, BLOCK), rollout.draws(state, BLOCK)
         noise = computed_once(start.room > 0, lambda: Rows.of(rollout.noise(state, len(draws.t))))
-        carry, steps = walk(rollout, start, draws._replace(noise=noise))
-        ended, paid = rollout.end_block(state, carry, steps)
+        ended, paid = rollout.end_block(state, *walk(rollout, start, draws, noise))
         records = lax.while_loop(
             lambda records: rollout.recorder.is_due(records, paid),
             lambda records: rollout.recorder.record(records, paid, ended),
@@ -51,6 +49,8 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
 
 
 def _plan_if_due(rollout: Rollout, state: State) -> State:
+    if not rollout.learner.plans:
+        return state
     if rollout.spec.horizon is None:
         return lax.cond(rollout.due(state), rollout.plan, lambda state: state, state)
     # A loop that runs at most once updates a large model in place. But XLA moves part of its body
@@ -59,23 +59,28 @@ def _plan_if_due(rollout: Rollout, state: State) -> State:
 
 
 def _walk(
-    rollout: Rollout, start: Carry, draws: Draws, keep: Callable[..., Any], first: Any
-) -> tuple[Carry, Any]:
-    """Returns the carry, and a log [B + 1] of `first` and then each `keep(step, arrived)`."""
+    rollout: Rollout,
+    start: Carry,
+    draws: Draws,
+    noise: Rows,
+    keep: Callable[[Outcome], Tree],
+    first: Tree,
+) -> tuple[Carry, Tree]:
+    """The scalar loop. Returns its carry, and a log [B + 1] of `first` and each `keep(outcome)`."""
 
-    def advance(loop: tuple[Carry, Any]) -> tuple[Carry, Any]:
+    def advance(loop: tuple[Carry, Tree]) -> tuple[Carry, Tree]:
         carry = loop[0]
-        now = _row(draws, carry.taken)
-        outcome = functools.partial(rollout.outcome, now, carry, rollout.act(now, carry))
-        # An episodic learner uses it in many kernels, whose copies of it might round differently.
-        step, arrived = (
-            computed_once(carry.may_step, outcome) if rollout.spec.horizon else outcome()
-        )
+        now = _row(draws, noise, carry.taken)
+        action = rollout.act(now, carry)
+        step = functools.partial(rollout.outcome, now, carry.env_state, carry.seen, action)
+        # An episodic planner uses it in many kernels, whose copies of it might round differently.
+        is_shared = rollout.spec.horizon and rollout.learner.plans
+        outcome = computed_once(carry.may_step, step) if is_shared else step()
 
-        def arrive(loop: tuple[Carry, Any]) -> tuple[Carry, Any]:
-            carry, taken = rollout.arrive(now, loop[0], step, arrived)
+        def arrive(loop: tuple[Carry, Tree]) -> tuple[Carry, Tree]:
+            carry = rollout.arrive(now, loop[0], outcome)
             put = functools.partial(lax.dynamic_update_index_in_dim, index=carry.taken, axis=0)
-            return carry, jax.tree.map(put, loop[1], keep(taken, arrived))
+            return carry, jax.tree.map(put, loop[1], keep(outcome))
 
         if rollout.move.widest <= WIDEST_IN_ONE_KERNEL:
             return arrive(loop)
@@ -85,34 +90,40 @@ def _walk(
     return lax.while_loop(lambda loop: loop[0].may_step, advance, (start, blank))
 
 
-def _walk_and_pay(rollout: Rollout, start: Carry, draws: Draws) -> tuple[Carry, Step]:
-    shapes, _ = jax.eval_shape(
-        lambda: rollout.outcome(_row(draws, start.taken), start, jnp.int32(0))
-    )
-    blank = jax.tree.map(jnp.zeros_like, shapes._replace(seen=start.seen))
-    carry, log = _walk(rollout, start, draws, lambda step, _: step, blank)
+def _walk_and_log(
+    rollout: Rollout, start: Carry, draws: Draws, noise: Rows
+) -> tuple[Carry, Outcome]:
+    def keep(outcome: Outcome) -> Outcome:
+        return outcome._replace(env_state=None)
+
+    shapes = jax.eval_shape(lambda: keep(rollout.step(_row(draws, noise, start.taken), start)))
+    carry, log = _walk(rollout, start, draws, noise, keep, jax.tree.map(jnp.zeros_like, shapes))
     return carry, _part(log, slice(1, None))
 
 
-def _walk_then_pay(rollout: Rollout, start: Carry, draws: Draws) -> tuple[Carry, Step]:
-    """The loop keeps only states and actions. Vector code takes the steps again, for rewards."""
-    first = start.seen, jnp.int32(0), start.env_state
-    carry, log = _walk(rollout, start, draws, lambda s, state: (s.seen, s.action, state), first)
-    (seen, actions, arrivals), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
+def _walk_then_replay(
+    rollout: Rollout, start: Carry, draws: Draws, noise: Rows
+) -> tuple[Carry, Outcome]:
+    """The loop logs only states and actions. Vector code takes the steps again, for rewards."""
+    first = start.seen, rollout.spec.actions.blank(), start.env_state
+    carry, log = _walk(
+        rollout, start, draws, noise, lambda x: (x.step.seen, x.step.action, x.env_state), first
+    )
+    (seen, actions, arrived), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
 
-    def pay() -> tuple[jax.Array, jax.Array | None]:
-        steps, _ = jax.vmap(rollout.move.finish)(draws.noise.all(), sources, actions, draws.t)
-        return steps.reward, steps.mean
+    def replay() -> tuple[jax.Array, jax.Array | None]:
+        now = draws._replace(noise=noise.all())
+        outcomes = jax.vmap(rollout.outcome)(now, sources, seen, actions)
+        return outcomes.step.reward, outcomes.mean_reward
 
-    rewards, means = computed_once(carry.taken > 0, pay)
-    obs, next_obs = jax.vmap(rollout.env.observe)(sources), jax.vmap(rollout.env.arrival)(arrivals)
-    return carry, Step(obs, seen, actions, rewards, next_obs, means)
-
-
-def _row(draws: Draws, i: jax.Array) -> Draws:
-    row = jax.tree.map(lambda x: at(x, i), draws._replace(noise=None))
-    return row._replace(noise=draws.noise.at(i))
+    rewards, means = computed_once(carry.taken > 0, replay)
+    steps = jax.vmap(functools.partial(transition, rollout.env))
+    return carry, Outcome(steps(sources, seen, actions, rewards, arrived, draws.t), means, None)
 
 
-def _part(log: Any, part: slice) -> Any:
+def _row(draws: Draws, noise: Rows, i: jax.Array) -> Draws:
+    return jax.tree.map(lambda x: at(x, i), draws)._replace(noise=noise.at(i))
+
+
+def _part(log: Tree, part: slice) -> Tree:
     return jax.tree.map(lambda x: x[part], log)

@@ -16,8 +16,7 @@ from jax import lax
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.core.compiler.batching import in_groups, least_in_batch, update_where
 from uccrl_jax.core.pytree import select
-from uccrl_jax.engine.learning import Step
-from uccrl_jax.engine.rollout import Carry, Draws, Progress, Rollout
+from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout
 
 BLOCK = 128
 CPU_LANES = 8
@@ -32,11 +31,10 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
         )
 
     def block(_: jax.Array, progress: Progress) -> Progress:
-        def step(carry: Carry, now: Draws) -> tuple[Carry, Step]:
-            moved, step = rollout.arrive(
-                now, carry, *rollout.outcome(now, carry, rollout.act(now, carry))
-            )
-            return select(carry.may_step, moved, carry), step
+        def step(carry: Carry, now: Draws) -> tuple[Carry, Outcome]:
+            outcome = rollout.step(now, carry)
+            moved = rollout.arrive(now, carry, outcome)
+            return select(carry.may_step, moved, carry), outcome._replace(env_state=None)
 
         # It ends at a recorded step, so that no loop of unknown length has to look for more.
         state, records = progress
@@ -50,7 +48,8 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
 
     def round_(progress: Progress) -> Progress:
         state = progress.state
-        state = update_where(rollout.running(state) & rollout.due(state), rollout.plan, state)
+        if rollout.learner.plans:
+            state = update_where(rollout.running(state) & rollout.due(state), rollout.plan, state)
         blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
         if rollout.spec.horizon is not None:
             blocks = jnp.int32(math.ceil(rollout.spec.horizon / BLOCK))

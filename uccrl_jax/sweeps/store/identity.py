@@ -11,13 +11,16 @@ import re
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax import agents, envs
 from uccrl_jax.agents.base import Agent
+from uccrl_jax.agents.planning_agent import PlanningAgent
 from uccrl_jax.core.compiler.programs import Compiled, compiled
 from uccrl_jax.core.compiler.signature import constants_in, digest, signature
 from uccrl_jax.engine import probes
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.sweeps.points import Point
@@ -39,17 +42,18 @@ def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
     agent, env, record_steps, origin = point
     pieces, programs = [record_steps.tolist(), *_settings(agent), *_settings(env)], []
     if _has_own_parts(env):
-        programs.append(_program(_env_step, env, np.int32(0), np.int32(0)))
         spec = spec_outline(env)
+        programs.append(_program(_env_step, env, spec.actions.blank(), np.int32(0)))
         pieces += [
             spec.states,
             spec.rewards,
-            spec.num_actions,
+            spec.num_actions if isinstance(spec.actions, FiniteActions) else spec.actions,
             spec.periodic,
             spec.num_states,
             spec.horizon,
         ]
         pieces.append(spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa))
+        pieces += [spec.discrete] * (spec.dim > 1 and bool(spec.discrete))
     if _has_own_parts(agent):
         programs.append(_program(_agent_step, agent, env, int(record_steps[-1]), diagnostics))
     pieces += [program.pieces for program in programs]
@@ -77,7 +81,7 @@ def stock_code(points: list[Point]) -> list[dict[str, Any]]:
 
     def code(agent: Agent, env: Env, steps: int) -> dict[str, Any]:
         learner = of(_stock_agent, (agent, env), steps)
-        problem = of(probes.environment, (env,), np.int32(0), np.int32(0))
+        problem = of(_stock_env, (env,))
         return {"operations": _hash([learner[0], problem[0]]), "tables": learner[1] + problem[1]}
 
     return [code(point.agent, point.env, int(point.record_steps[-1])) for point in points]
@@ -153,9 +157,13 @@ _env_step = compiled(keep_unused=True)(probes.environment)
 @compiled("steps", "diagnostics", keep_unused=True)
 def _agent_step(agent: Agent, env: Env, steps: int, diagnostics: bool) -> list[Any]:
     state = probes.first_state(agent, env, steps)
-    return (
-        probes.plan_and_step(state) if type(agent) in _STOCK else probes.learner(state, diagnostics)
-    )
+    if type(agent) in _STOCK and isinstance(agent, PlanningAgent):
+        return probes.plan_and_step(state)
+    return probes.learner(state, diagnostics)
+
+
+def _stock_env(env: Env) -> list[jax.Array]:
+    return probes.environment(env, env.spec.actions.blank(), jnp.int32(0))
 
 
 def _stock_agent(agent: Agent, env: Env, steps: int) -> list[Any]:

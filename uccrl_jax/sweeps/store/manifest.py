@@ -1,6 +1,5 @@
 """A sweep's description in plain values: all that is needed to lay out its results."""
 
-import dataclasses
 import importlib.metadata
 import math
 import platform
@@ -10,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.core.version import __version__
 from uccrl_jax.envs.gain import rounding_error
 from uccrl_jax.sweeps.points import Point, Points, plain
@@ -184,14 +184,12 @@ def provenance() -> dict[str, str]:
 
 def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
     (agent, env, record_steps, _), spec = point, point.env.spec
-    resolved: Any = agent.resolve(spec, int(record_steps[-1]))
-    settings = {
-        field.name: plain(getattr(resolved, field.name)) for field in dataclasses.fields(resolved)
-    }
-    notes = resolved.notes()
-    if "max_span" in settings:
+    resolved = agent.resolve(spec, int(record_steps[-1]))
+    settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
+    notes = list(resolved.notes())
+    if isinstance(agent, CellAgent):
         span = settings["max_span"] = settings["max_span"] or None
-        settings["told_span"] = span is not None and vars(agent)["max_span"] is None
+        settings["told_span"] = span is not None and agent.max_span is None
         if span is not None:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
     gain = float(env.optimal_gain)

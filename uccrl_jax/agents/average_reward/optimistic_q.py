@@ -1,0 +1,130 @@
+"""Optimistic Q-learning (Wei, Jafarnia-Jahromi, Luo, Sharma and Jain, 2020), on cells."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.agents.base import Agent, Transition, scale_note
+from uccrl_jax.agents.cells import default_cells, resolve_cells
+from uccrl_jax.core import checks, fields, theory
+from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.partitions import describe_cells
+
+
+class Entry(NamedTuple):
+    """What is kept for a pair. Values are less their start, H, so that float32 resolves them."""
+
+    q: jax.Array  # Q − H
+    lost: jax.Array  # what rounding has left out of `q`
+    least: jax.Array  # Q̂ − H: the least that Q has been
+    visits: jax.Array  # int32
+
+
+def _unpacked(words: jax.Array) -> Entry:
+    """From [..., 4] int32. With one table for all four, a CPU takes a step many times faster."""
+    values = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(3))
+    return Entry(*values, words[..., 3])
+
+
+def _row(table: jax.Array, cell: jax.Array) -> Entry:
+    return _unpacked(lax.dynamic_index_in_dim(table, cell, keepdims=False))
+
+
+def _packed(entry: Entry) -> jax.Array:
+    return jnp.stack([lax.bitcast_convert_type(x, jnp.int32) for x in entry])
+
+
+class OptimisticQ(Agent[jax.Array], kw_only=True):
+    """Model-free: discounted Q-learning with a bonus, which stands in for the average reward.
+
+    With H = γ/(1 − γ), Q and Q̂ start at H, and it plays argmax Q̂. At a pair's n-th visit,
+
+        α = (H + 1)/(H + n)
+        Q ← (1 − α)Q + α(r + γ·max Q̂(s′, ·) + c·√(H/n))        Q̂ ← min(Q̂, Q)
+
+    Attributes:
+        cells: per axis; one count, or one for each. By default T^(1/(2d+2)).
+        discount: γ.
+        scale: c. The authors' code has 1.
+    """
+
+    is_episodic = False
+
+    cells: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
+    discount: Scalar = fields.number(default=0.99, within="(0, 1)")
+    scale: Scalar = fields.number(default=1.0, within="[0, inf)")
+
+    def init(self, spec: Spec, key: chex.PRNGKey) -> jax.Array:
+        return jnp.zeros((spec.grid(self.cells or 1).size, spec.num_actions, 4), jnp.int32)
+
+    def perceive(self, spec: Spec, memory: jax.Array, obs: jax.Array) -> jax.Array:
+        return self._cell(spec, spec.states.to_unit(obs))
+
+    def act(
+        self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        return _row(memory, obs).least.argmax()
+
+    def update(self, spec: Spec, memory: jax.Array, transition: Transition) -> jax.Array:
+        pair = transition.seen, transition.action.astype(jnp.uint32), jnp.uint32(0)
+        old, horizon = _unpacked(lax.dynamic_slice(memory, pair, (1, 1, 4))[0, 0]), self._horizon
+        n = (old.visits + 1).astype(jnp.float32)
+        ahead = _row(memory, self._cell(spec, transition.next_obs)).least.max()
+        target = transition.reward + self.discount * (ahead - 1) + self._bonus(n)  # γH − H = −γ
+        step = (horizon + 1) / (horizon + n) * (target - old.q) + old.lost
+        q = old.q + step
+        new = Entry(q, step - (q - old.q), jnp.minimum(old.least, q), old.visits + 1)
+        return lax.dynamic_update_slice(memory, _packed(new)[None, None], pair)
+
+    def greedy(
+        self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        """Q less its own bonus, among the actions that were tried."""
+        q, _, _, visits = _row(memory, obs)
+        values = q - self._bonus(jnp.maximum(visits, 1).astype(jnp.float32))
+        return jnp.where(visits > 0, values, -jnp.inf).argmax()
+
+    def tables(self, memory: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return Q, Q̂ and the visits, each [S, A], from `state.memory`."""
+        q, _, least, visits = _unpacked(memory)
+        return q + self._horizon, least + self._horizon, visits
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        default = default_cells(_cells_for, spec, total_steps)
+        cells = resolve_cells(self.cells, spec, default)
+        size = 4 * len(Entry._fields) * spec.grid(cells).size * spec.num_actions
+        checks.memory(size, f"cells={cells} with {spec.num_actions} actions", "lower cells")
+        return self._replace(cells=cells)
+
+    @property
+    def needs_total_steps(self) -> bool:
+        return self.cells is None
+
+    def notes(self) -> list[str]:
+        return [
+            f"γ = {self.discount!s}",
+            *scale_note("bonus", self.scale),
+            describe_cells(self.cells),
+        ]
+
+    def panels(self, spec: Spec, memory: jax.Array) -> dict[str, jax.Array]:
+        return {"Visits": _unpacked(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
+
+    @property
+    def _horizon(self) -> Scalar:
+        return self.discount / (1 - self.discount)
+
+    def _bonus(self, visits: jax.Array) -> jax.Array:
+        return self.scale * jnp.sqrt(self._horizon / visits)
+
+    def _cell(self, spec: Spec, obs: jax.Array) -> jax.Array:
+        return spec.grid(self.cells or 1).cell(obs).astype(jnp.uint32)
+
+
+def _cells_for(spec: Spec, steps: int, dim: int) -> int:
+    return theory.uccrl_cells(steps, alpha=1.0, dim=dim)

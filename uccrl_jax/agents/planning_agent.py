@@ -1,0 +1,117 @@
+"""The protocol of a learner that plans now and then, on statistics of all its steps."""
+
+from typing import Generic, NamedTuple, TypeVar, cast
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.agents.base import Agent, Memory, Seen, Transition
+from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.partitions import Grid
+
+Statistics = TypeVar("Statistics")
+
+
+class PlanSummary(NamedTuple):
+    """What a plan found, with rewards scaled to [0, 1]. Every field may be left out.
+
+    Attributes:
+        gain: the planned reward per step. NaN fails the run.
+        span: of the planned bias.
+        tolerance: to which the gain was found.
+        iterations: that the planner took.
+        converged: False is counted in `Result.unconverged`.
+    """
+
+    gain: chex.Numeric = 0.0
+    span: chex.Numeric = 0.0
+    tolerance: chex.Numeric = 0.0
+    iterations: chex.Numeric = 1
+    converged: chex.Numeric = True
+
+    @classmethod
+    def exact(cls, witness: jax.Array) -> "PlanSummary":
+        """The summary of a planner that needs no iteration. `witness` is NaN if its model is."""
+        return cls(jnp.where(jnp.isnan(witness), witness, jnp.float32(0)))
+
+
+class ConfidenceSet(NamedTuple):
+    """The plausible models, on a grid of S cells and with rewards scaled to [0, 1].
+
+    A learner may treat several cells as one. They then share their rows, and their mass lies on
+    the one that `stands_for` names. A learner without L1 balls has radii of NaN.
+    """
+
+    visits: jax.Array  # [S, A] int32
+    rewards: jax.Array  # [S, A]
+    reward_radius: jax.Array  # [S, A]
+    masses: jax.Array  # [S, A, S]
+    transition_radius: jax.Array  # [S, A]
+    stands_for: jax.Array  # [S] int32
+
+
+class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
+    """A learner that replans whenever `due` says so.
+
+    Its memory should be only the little that every step needs, such as a policy. The bulk goes in
+    its statistics, which `absorb` updates for many steps at once and only planning reads.
+    """
+
+    @property
+    def is_fixed_between_plans(self) -> bool:
+        """Whether `update` never changes what `act` does, but only when a plan is due."""
+        return False
+
+    def init_stats(self, spec: Spec) -> Statistics:
+        """Return the statistics before any step."""
+        return cast(Statistics, None)
+
+    def absorb(
+        self, spec: Spec, stats: Statistics, transitions: Transition, valid: jax.Array
+    ) -> Statistics:
+        """Return the statistics with a block of steps added.
+
+        The result must not depend on where blocks end, so count in integers, or add in order.
+
+        Args:
+            transitions: each field has a first axis [B].
+            valid: [B] bool, which of them are steps. The rest may hold anything, even NaN.
+        """
+        if jax.tree.leaves(stats):
+            raise self._missing("absorb(spec, stats, transitions, valid)", "a learner with stats")
+        return stats
+
+    def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
+        return memory
+
+    def due(self, spec: Spec, memory: Memory, obs: Seen, t: jax.Array) -> jax.Array:
+        """Return whether to plan before acting at `obs`. It must be False right after a plan."""
+        raise self._missing("due(spec, memory, obs, t)", "a run")
+
+    def plan(
+        self, spec: Spec, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
+    ) -> tuple[Memory, Statistics, PlanSummary]:
+        """Return the memory and statistics after a plan on all t steps so far, and its summary."""
+        raise self._missing("plan(spec, memory, stats, t, key)", "a run")
+
+    def exploit(self, spec: Spec, memory: Memory, stats: Statistics, t: jax.Array) -> Memory:
+        """Return the memory for `greedy`, as after a plan without optimism."""
+        if not self._overrides(PlanningAgent, "greedy"):
+            raise self._missing(
+                "exploit(spec, memory, stats, t)", "`policy` without optimistic=True"
+            )
+        return memory
+
+    def greedy(
+        self, spec: Spec, memory: Memory, obs: Seen, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        return self.act(spec, memory, obs, t, key)
+
+    def partition(self, spec: Spec) -> Grid:
+        """Return the cells on which `confidence_set` is given, as from `spec.grid`."""
+        raise self._missing("partition(spec)", "diagnostics or `plot_density`")
+
+    def confidence_set(self, spec: Spec, stats: Statistics, t: jax.Array) -> ConfidenceSet:
+        """Return what is plausible after t steps, for diagnostics and `plot_density`."""
+        raise self._missing("confidence_set(spec, stats, t)", "diagnostics or `plot_density`")

@@ -1,0 +1,196 @@
+"""Calling a learner's methods, which may be a user's, and checking what they return."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Generic, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.agents.base import Agent, Memory, Seen, Transition
+from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary, Statistics
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Tree
+from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.partitions import Grid
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner(Generic[Memory, Statistics]):
+    """A prepared `Agent` with its problem's spec. One that does not plan is never due."""
+
+    agent: Agent[Memory]
+    spec: Spec
+
+    @classmethod
+    def of(cls, resolved: Agent[Memory], spec: Spec) -> Self:
+        return cls(resolved.prepare(spec), spec)
+
+    @property
+    def plans(self) -> bool:
+        return isinstance(self.agent, PlanningAgent)
+
+    @property
+    def planner(self) -> PlanningAgent[Memory, Statistics]:
+        if not isinstance(self.agent, PlanningAgent):
+            raise ValueError(
+                f"{type(self.agent).__name__} has no confidence_set, which diagnostics and "
+                "`plot_density` need: only a PlanningAgent can have one"
+            )
+        return self.agent
+
+    def init(self, key: chex.PRNGKey) -> tuple[Memory, Statistics | None]:
+        with self._tracing("init"):
+            memory = _arrays("init", self.agent.init(self.spec, key))
+        if any(x.weak_type for x in jax.tree.leaves(jax.eval_shape(lambda x: x, memory))):
+            memory = self._typed_as_updated(memory)
+        if not self.plans:
+            return memory, None
+        with self._tracing("init_stats"):
+            stats = _arrays("init_stats", self.planner.init_stats(self.spec))
+        return memory, _like("init_stats", stats, stats)
+
+    def perceive(self, memory: Memory, obs: jax.Array) -> Seen:
+        with self._tracing("perceive"):
+            return _arrays("perceive", self.agent.perceive(self.spec, memory, obs))
+
+    def act(self, memory: Memory, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
+        with self._tracing("act"):
+            return self.spec.actions.checked("act", self.agent.act(self.spec, memory, seen, t, key))
+
+    def greedy(self, memory: Memory, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
+        with self._tracing("greedy"):
+            action = self.agent.greedy(self.spec, memory, seen, t, key)
+            return self.spec.actions.checked("greedy", action)
+
+    def update(self, memory: Memory, transition: Transition) -> Memory:
+        return _like("update", self._updated(memory, transition), memory)
+
+    def out_of_room(self, memory: Memory) -> jax.Array:
+        with self._tracing("out_of_room"):
+            return _truth_value("out_of_room", self.agent.out_of_room(self.spec, memory))
+
+    def due(self, memory: Memory, seen: Seen, t: jax.Array) -> jax.Array:
+        if not self.plans:
+            return jnp.array(False)
+        with self._tracing("due"):
+            return _truth_value("due", self.planner.due(self.spec, memory, seen, t))
+
+    def plan(
+        self, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
+    ) -> tuple[Memory, Statistics, PlanSummary]:
+        with self._tracing("plan"):
+            returned = self.planner.plan(self.spec, _copy(memory), _copy(stats), t, key)
+        if type(returned) is not tuple or [*map(type, returned[2:])] != [PlanSummary]:
+            raise ValueError("plan must return (memory, stats, PlanSummary(...))")
+        with checks.returned("plan must summarise itself in single numbers", returned[2]):
+            chex.assert_rank(list(returned[2]), 0)
+        kinds = jnp.float32, jnp.float32, jnp.float32, jnp.int32, bool
+        summary = PlanSummary(*map(jnp.asarray, returned[2], kinds))
+        return _like("plan", returned[0], memory), _like("plan", returned[1], stats), summary
+
+    def absorb(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
+        if not self.plans:
+            return stats
+        with self._tracing("absorb"):
+            added = self.planner.absorb(self.spec, _copy(stats), transitions, valid)
+        return _like("absorb", added, stats)
+
+    def exploit(self, memory: Memory, stats: Statistics, t: jax.Array) -> Memory:
+        if not self.plans:
+            return memory
+        with self._tracing("exploit"):
+            return _like("exploit", self.planner.exploit(self.spec, memory, stats, t), memory)
+
+    def partition(self) -> Grid:
+        return self.planner.partition(self.spec)
+
+    def confidence_set(self, stats: Statistics, t: jax.Array) -> ConfidenceSet:
+        with self._tracing("confidence_set"):
+            sets = self.planner.confidence_set(self.spec, stats, t)
+        pairs = size, _ = self.partition().size, self.spec.num_actions
+        with checks.returned(f"confidence_set must describe {list(pairs)} pairs", sets):
+            chex.assert_shape([*sets[:3], sets.transition_radius], pairs)
+            chex.assert_shape([sets.masses, sets.stands_for], [(*pairs, size), (size,)])
+        return sets
+
+    def some_transition(self, memory: Memory) -> Transition:
+        """A scaled transition, for its shapes and types."""
+        obs, no = jnp.zeros(self.spec.dim, jnp.float32), jnp.array(False)
+        seen = self.perceive(memory, self.spec.states.from_unit(obs))
+        return Transition(obs, self.spec.actions.blank(), obs[0], obs, jnp.int32(0), no, no, seen)
+
+    def _updated(self, memory: Memory, transition: Transition) -> Memory:
+        with self._tracing("update"):
+            return self.agent.update(self.spec, _copy(memory), transition)
+
+    def _typed_as_updated(self, memory: Memory) -> Memory:
+        """A number that `init` wrote as 0 takes the type that `update` gives it."""
+        with jax.numpy_dtype_promotion("standard"):
+            later = jax.eval_shape(lambda m: self._updated(m, self.some_transition(m)), memory)
+        _check_structure("update", later, memory)
+        return jax.tree.map(
+            lambda x, y: jnp.asarray(x, y.dtype) if jax.typeof(x).weak_type else x, memory, later
+        )
+
+    @contextlib.contextmanager
+    def _tracing(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, jax.errors.JAXIndexError) as error:
+            is_jax = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+            if not is_jax and "Shapes must be" not in str(error):
+                raise
+            raise TypeError(
+                f"JAX cannot trace {type(self.agent).__name__}.{method}: use jax.numpy for NumPy "
+                "and math, and jnp.where for `if`. Declare a setting that sets a shape or picks a "
+                "branch as static(default=...)"
+            ) from error
+
+
+def _copy(tree: Tree) -> Tree:
+    """New containers, since a method may change a dict in place, and the old one may be needed."""
+    return jax.tree.map(lambda x: x, tree)
+
+
+def _arrays(method: str, tree: Tree) -> Tree:
+    for leaf in jax.tree.leaves(tree):
+        if not isinstance(leaf, int | float | np.ndarray | np.number | np.bool_ | jax.Array):
+            raise TypeError(f"{method} must return a pytree of arrays, but it holds {leaf!r}")
+    return jax.tree.map(jnp.asarray, tree)
+
+
+def _like(method: str, new: Tree, old: Tree) -> Tree:
+    """`new`, if it has the structure, shapes and types of `old`, as a compiled loop needs."""
+    new = _arrays(method, new)
+    _check_structure(method, new, old)
+
+    def leaf(path: jax.tree_util.KeyPath, x: jax.Array, was: jax.Array) -> jax.Array:
+        is_lossless = jnp.issubdtype(was.dtype, jnp.floating) or not jnp.issubdtype(
+            x.dtype, jnp.floating
+        )
+        if jax.typeof(x).weak_type and is_lossless:
+            x = jnp.asarray(x, was.dtype)
+        name = jax.tree_util.keystr(path) or "its array"
+        with checks.returned(f"{method} must keep {name} as {checks.outline(was)}", x):
+            chex.assert_shape(x, was.shape)
+            chex.assert_equal(x.dtype, was.dtype)
+        return x
+
+    return jax.tree.map_with_path(leaf, new, old)
+
+
+def _check_structure(method: str, new: object, old: object) -> None:
+    with checks.returned(f"{method} must return a tree like {checks.outline(old)}", new):
+        chex.assert_trees_all_equal_structs(new, old)
+
+
+def _truth_value(method: str, returned: jax.Array) -> jax.Array:
+    value = jnp.asarray(returned)
+    with checks.returned(f"{method} must return one bool", value):
+        chex.assert_rank(value, 0)
+        chex.assert_equal(value.dtype, bool)
+    return value
