@@ -5,13 +5,17 @@ import difflib
 import math
 import numbers
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.types import Array, Truth
+
+Value = TypeVar("Value", bound=Scalar)
 
 MAX_STEPS = 2**31 - 1
 MAX_BYTES = 2**31
@@ -21,11 +25,11 @@ MAX_SEED = 2**32 - 1
 """A key keeps only 32 bits of its seed, so a larger one would repeat a smaller."""
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def integer(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
+def integer(name: str, value: object, low: int = 1, high: int = MAX_STEPS) -> int:
     """A whole number in [low, high], known before tracing. 1e6 counts as one."""
     _refuse_tracer(name, value)
     if (
@@ -34,23 +38,23 @@ def integer(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
         and jnp.issubdtype(value.dtype, jnp.number)
     ):
         value = value.item()
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high and value == int(value)):
+    if not (_is_real(value) and low <= value <= high and value == int(value)):
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, got {value!r}")
     return int(value)
 
 
-def index(name: str, value: Any, count: int) -> tuple[Any, Any]:
+def index(name: str, value: object, count: int) -> tuple[jax.Array | np.int32, Truth]:
     """An int32 below `count`, and whether it was one. That is False only if it is traced."""
     if not is_traced(value):
         return np.int32(integer(name, value, 0, count - 1)), np.True_
-    if jnp.shape(value):
+    value = jnp.asarray(value)
+    if value.shape:
         raise ValueError(f"{name} must be one number: use jax.vmap for several")
     whole = value.astype(jnp.int32)
     return whole, (whole >= 0) & (whole < count) & (whole.astype(value.dtype) == value)
 
 
-def number(name: str, value: Any, interval: str = "(-inf, inf)") -> Scalar:
+def number(name: str, value: object, interval: str = "(-inf, inf)") -> Scalar:
     """A float32 leaf within an interval written like "(0, 1]".
 
     A traced value cannot be refused. Out of range it becomes NaN, which fails the run.
@@ -70,7 +74,7 @@ def number(name: str, value: Any, interval: str = "(-inf, inf)") -> Scalar:
     return value[()]
 
 
-def require(holds: Any, message: Callable[..., str]) -> Any:
+def require(holds: Array | np.bool_, message: Callable[..., str]) -> Truth:
     """Raise `message(*index)` for the first entry that does not hold.
 
     Returns whether all do. If that is traced nothing was raised, and the caller must give NaN.
@@ -80,19 +84,19 @@ def require(holds: Any, message: Callable[..., str]) -> Any:
     return holds.all()
 
 
-def nan_unless(valid: Any, value: Any) -> Any:
+def nan_unless(valid: Truth, value: Value) -> Value | jax.Array:
     """The traced twin of a refusal, for what `require` returned."""
     return jnp.where(valid, value, math.nan) if is_traced(valid) else value
 
 
-def constant(name: str, value: Any, interval: str = "(-inf, inf)") -> float:
+def constant(name: str, value: object, interval: str = "(-inf, inf)") -> float:
     """Like `number`, for a setting that is compiled in."""
     _refuse_tracer(name, value)
     number(name, value, interval)
-    return float(value)
+    return float(np.asarray(value))
 
 
-def array(name: str, value: Any) -> Any:
+def array(name: str, value: object) -> Array:
     """Numbers as float32: a NumPy array, unless they are traced."""
     if is_traced(value):
         return jnp.asarray(value).astype(jnp.float32)
@@ -123,7 +127,7 @@ def for_each_axis(name: str, value: Any, dim: int) -> tuple[Any, ...]:
     return tuple(value)
 
 
-def unbatched(settings: Any, *names: str) -> None:
+def unbatched(settings: object, *names: str) -> None:
     """Refuse settings that `vmap` has stacked, used outside `vmap`."""
     for name in names:
         if shape := np.shape(getattr(settings, name)):
@@ -139,13 +143,13 @@ def memory(size: int, what: str, remedy: str, limit: int = MAX_BYTES) -> None:
         )
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     """One of some names. A near miss gets a suggestion."""
     if isinstance(value, str) and value in options:
         return value
@@ -155,7 +159,7 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     raise ValueError(f"unknown {name} {value!r}{hint}; {known}")
 
 
-def instance(name: str, value: Any, kind: type, example: str) -> None:
+def instance(name: str, value: object, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be something like {example}, got {value!r}")
 
@@ -169,12 +173,24 @@ def returned(rule: str, value: object) -> Iterator[None]:
         raise ValueError(f"{rule}, got {outline(value)}") from None
 
 
+def one_number(name: str, value: object) -> jax.Array:
+    """Check that the user's function of this name has returned a single number."""
+    value = jnp.asarray(value)
+    with returned(f"{name} must return one number", value):
+        chex.assert_rank(value, 0)
+    return value
+
+
 def outline(tree: object) -> str:
     """The types and shapes in a tree of arrays, such as "(float32[3], int32[])"."""
     texts = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
     return str(texts).replace("'", "")
 
 
-def _refuse_tracer(name: str, value: Any) -> None:
+def _is_real(value: object) -> TypeGuard[float]:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _refuse_tracer(name: str, value: object) -> None:
     if is_traced(value):
         raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")

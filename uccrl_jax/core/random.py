@@ -5,7 +5,6 @@ JAX loops over the rounds on a CPU; written out, they fuse into one vectorised k
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +78,7 @@ def log_gamma(key: jax.Array, concentration: jax.Array) -> jax.Array:
     return found + jnp.log(uniform_table(key, d.shape, 1)) / concentration
 
 
-def _counts(shape: tuple[int, ...], page: Any) -> jax.Array:
+def _counts(shape: tuple[int, ...], page: jax.Array | int) -> jax.Array:
     size = math.prod(shape)
     return jnp.arange(size, dtype=jnp.uint32).reshape(shape) + size * jnp.uint32(page)
 

@@ -1,9 +1,20 @@
 """The constants of the paper's Assumptions 1 to 3."""
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Pytree, Scalar, static
+import dataclasses
+
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.pytree import Pytree, Scalar, field
 
 MAX_KAPPA = 15
+
+
+def _holder_constant() -> Scalar:
+    """Like `fields.number`, with a longer name in errors: "reward" alone would mislead."""
+
+    def check(name: str, value: object) -> Scalar:
+        return checks.number(f"smoothness.{name}", value, "[0, inf)")
+
+    return field(dataclasses.MISSING, check, is_number=True)
 
 
 class Smoothness(Pytree):
@@ -17,20 +28,11 @@ class Smoothness(Pytree):
         density: L_κ, the Hölder constant of the density's κ-th derivative along any one axis.
     """
 
-    alpha: float = static()
-    kappa: int = static()
-    reward: Scalar
-    transition: Scalar
-    density: Scalar
-
-    def __post_init__(self) -> None:
-        self._set(
-            alpha=checks.constant("alpha", self.alpha, "(0, 1]"),
-            kappa=checks.integer("kappa", self.kappa, 0, MAX_KAPPA),
-            reward=checks.number("smoothness.reward", self.reward, "[0, inf)"),
-            transition=checks.number("smoothness.transition", self.transition, "[0, inf)"),
-            density=checks.number("smoothness.density", self.density, "[0, inf)"),
-        )
+    alpha: float = fields.constant(within="(0, 1]")
+    kappa: int = fields.integer(low=0, high=MAX_KAPPA)
+    reward: Scalar = _holder_constant()
+    transition: Scalar = _holder_constant()
+    density: Scalar = _holder_constant()
 
     @property
     def beta(self) -> float:

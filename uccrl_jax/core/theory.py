@@ -5,9 +5,10 @@ factors of their bounds open; here they are 1, so a bound shows a shape and guar
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.smoothness import Smoothness
 
 __all__ = [
@@ -20,6 +21,15 @@ __all__ = [
     "uccrl_kd_cells",
     "uccrl_kd_exponent",
 ]
+
+
+class KernelConstants(Protocol):
+    """The part of a `kernels.Kernel` that the bounds use."""
+
+    def l1_norm(self) -> Scalar: ...
+    def absolute_moment(self, power: float) -> Scalar: ...
+    def peak(self) -> Scalar: ...
+    def fourier_norm(self) -> Scalar: ...
 
 
 def uccrl_exponent(*, alpha: float = 1.0, dim: int = 1) -> float:
@@ -91,7 +101,7 @@ def uccrl_kd_bound(
     steps: float,
     smoothness: Smoothness,
     *,
-    kernel: Any,
+    kernel: KernelConstants,
     num_actions: int,
     span: float,
     delta: float = 0.05,
@@ -118,13 +128,13 @@ def kernel_ucbvi_bound(episodes: float, *, horizon: int, dim: float = 1) -> floa
 class PublishedTerms(NamedTuple):
     """UCCRL-KD's radius is l1_norm·L·n^(-α) + (bias·L + spread)·N^(-rate)·√(14·log(2nAt/δ))."""
 
-    l1_norm: Any
-    bias: Any
-    spread: Any
+    l1_norm: Scalar
+    bias: Scalar
+    spread: Scalar
     rate: float
 
 
-def published_terms(kernel: Any, smoothness: Smoothness, dim: int) -> PublishedTerms:
+def published_terms(kernel: KernelConstants, smoothness: Smoothness, dim: int) -> PublishedTerms:
     """From eq. (24) in one dimension, and from Theorem 3 in more."""
     if dim == 1:
         bias = kernel.absolute_moment(smoothness.kappa)

@@ -5,7 +5,7 @@ and constants that it sees. A seed's result stays the same to the bit only if th
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,15 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.pytree import Tree, select
 
+_Leaves: TypeAlias = list[jax.Array]
 
-def one_by_one(function: Callable[..., Tree], *args: Any) -> Tree:
+
+def one_by_one(function: Callable[..., Tree], *args: object) -> Tree:
     """Call `function`. Under `vmap`, however nested, loop over the batch."""
     call, consts, shapes = _hoist(function, *args)
 
     @sequential_vmap
-    def looped(consts: list[Any], leaves: list[Any]) -> list[Any]:
+    def looped(consts: _Leaves, leaves: _Leaves) -> _Leaves:
         # Tie the numbers together, so that no arithmetic is moved out of the loop.
         inputs = [*consts, *leaves]
         tied = iter(lax.optimization_barrier([x for x in inputs if jnp.ndim(x) == 0]))
@@ -40,10 +42,12 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
 
     call, consts, shapes = _hoist(jax.vmap(function), jax.tree.map(repeat, tree))
 
-    def alone(consts: list[Any], leaves: list[Any]) -> list[Any]:
+    def alone(consts: _Leaves, leaves: _Leaves) -> _Leaves:
         return [x[0] for x in one_by_one(call, consts, [repeat(x) for x in leaves])]
 
-    def together(size: int, batched: list[Any], consts: list[Any], leaves: list[Any]) -> Any:
+    def together(
+        size: int, batched: list[list[bool]], consts: _Leaves, leaves: _Leaves
+    ) -> tuple[_Leaves, list[bool]]:
         leaves = [x if b else repeat(x, size) for x, b in zip(leaves, batched[1], strict=True)]
         if any(batched[0]):  # a group shares what the function closes over
             out = jax.vmap(alone, ([0 if b else None for b in batched[0]], 0))(consts, leaves)
@@ -58,20 +62,22 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
     return _like(shapes, grouped(consts, jax.tree.leaves(tree)))
 
 
-def _hoist(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., Any], list[Any], Any]:
+def _hoist(
+    function: Callable[..., Tree], *args: object
+) -> tuple[Callable[[_Leaves, _Leaves], _Leaves], _Leaves, Tree]:
     """A flat function of what `function` closes over and of its arguments, and its shapes.
 
     `custom_vmap` fails on a closure over a batched value.
     """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
 
-    def call(consts: list[Any], leaves: list[Any]) -> list[Any]:
+    def call(consts: _Leaves, leaves: _Leaves) -> _Leaves:
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *leaves)
 
     return call, list(closed.consts), shapes
 
 
-def _like(tree: Any, leaves: list[Any]) -> Any:
+def _like(tree: Tree, leaves: _Leaves) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
@@ -114,11 +120,11 @@ def computed_once(needed: jax.Array, compute: Callable[[], Tree]) -> Tree:
 
 def as_one_kernel(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """`update(tree)` if `needed`, in a loop that runs once: XLA compiles a small loop whole."""
-    first: tuple[Any, Tree] = needed, tree
+    first: tuple[jax.Array | bool, Tree] = needed, tree
     return lax.while_loop(lambda c: c[0], lambda c: (False, update(c[1])), first)[1]
 
 
-def on_host(function: Callable[..., Tree], *args: Any) -> Tree:
+def on_host(function: Callable[..., Tree], *args: object) -> Tree:
     """Evaluate on concrete arguments now, even while tracing, and return NumPy arrays."""
     with jax.core.eval_context(), modes.without_debugging():
         return jax.tree.map(np.asarray, function(*args))

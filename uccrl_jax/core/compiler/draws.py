@@ -8,14 +8,14 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from uccrl_jax.core.compiler.signature import Signature
 
-Trace = TypeVar("Trace", bound=tuple[Any, ...])
+Trace = TypeVar("Trace", bound=tuple[Signature, *tuple[object, ...]])
 
 _GENERATORS = {np.random.Generator, np.random.RandomState, random.Random}
 _LIBRARIES = {"jax", "jaxlib", "numpy", "scipy", "uccrl_jax", *sys.stdlib_module_names} - {
@@ -26,7 +26,7 @@ _TRACES_IF_CHANGED, _TRACES_IF_DRAWN = 3, 200
 """A draw often leaves no mark on a program, as when it decides a rare event."""
 
 
-def steady(name: str, trace: Callable[[], Trace], earlier: Signature, code: Any) -> Trace:
+def steady(name: str, trace: Callable[[], Trace], earlier: Signature, code: object) -> Trace:
     """`trace()`, which starts with a signature, unless that varies from call to call.
 
     It may differ from the `earlier` one, which a stale cache could have given. `code` is what
@@ -49,7 +49,7 @@ def steady(name: str, trace: Callable[[], Trace], earlier: Signature, code: Any)
     return found
 
 
-def _reachable(root: Any) -> list[Any]:
+def _reachable(root: object) -> list[object]:
     """The objects that some code may use, nearest first. A search of all memory is too slow."""
     found, seen = [root], {id(root)}
     for held in itertools.islice(found, _MOST_OBJECTS):  # it grows on the way
@@ -60,7 +60,7 @@ def _reachable(root: Any) -> list[Any]:
     return found
 
 
-def _used_by(held: Any) -> Iterator[Any]:
+def _used_by(held: object) -> Iterator[object]:
     if inspect.isfunction(held):
         yield from (held.__closure__, held.__defaults__, held.__kwdefaults__)
         if _is_users(held.__globals__.get("__name__")):
@@ -78,5 +78,5 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *(name for x in inner for name in _names(x))]
 
 
-def _is_users(module: Any) -> bool:
+def _is_users(module: object) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES

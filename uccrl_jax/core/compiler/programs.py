@@ -26,7 +26,7 @@ Output = TypeVar("Output")
 
 FEWEST_KEPT, MOST_KEPT = 32, 256
 
-_programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+_programs: collections.OrderedDict[Hashable, jax.stages.Wrapped] = collections.OrderedDict()
 _signatures: dict[Hashable, Hashable] = {}
 _lock = threading.Lock()
 
@@ -43,7 +43,7 @@ class Compiled(Generic[Arguments, Output]):
         self,
         function: Callable[Arguments, Output],
         static: tuple[str, ...],
-        probe: Callable[..., Any] | None,
+        probe: Callable[..., object] | None,
         options: dict[str, Any],
     ) -> None:
         functools.update_wrapper(self, function)
@@ -55,7 +55,7 @@ class Compiled(Generic[Arguments, Output]):
         with modes.without_debugging():
             return self.jitted(*args, **kwargs)(*args)
 
-    def jitted(self, *args: Any, device: Any = None) -> Any:
+    def jitted(self, *args: object, device: jax.Device | None = None) -> jax.stages.Wrapped:
         """The `jax.jit` function that serves arguments of these shapes and with this code."""
         leaves, structure = jax.tree.flatten(
             [x for i, x in enumerate(args) if i not in self._static]
@@ -76,8 +76,8 @@ class Compiled(Generic[Arguments, Output]):
             )
         return found
 
-    def _read(self, outline: Hashable, args: tuple[Any, ...]) -> Hashable:
-        def read() -> tuple[Signature, Any]:
+    def _read(self, outline: Hashable, args: tuple[object, ...]) -> Hashable:
+        def read() -> tuple[Signature, jax.tree_util.PyTreeDef]:
             trace = jax.make_jaxpr(_copy(self._probe), self._static, return_shape=True)
             closed, shapes = trace(*args)
             return signature(closed), jax.tree.structure(shapes)
@@ -89,7 +89,7 @@ class Compiled(Generic[Arguments, Output]):
 
 
 def compiled(
-    *static: str, probe: Callable[..., Any] | None = None, **options: Any
+    *static: str, probe: Callable[..., object] | None = None, **options: object
 ) -> Callable[[Callable[Arguments, Output]], Compiled[Arguments, Output]]:
     """Like `jax.jit`. Users' code in the arguments is traced anew after `reread_user_code`.
 
@@ -102,7 +102,7 @@ def compiled(
     return lambda function: Compiled(function, static, probe, options)
 
 
-def _copy(function: Callable[..., Any]) -> Callable[..., Any]:
+def _copy(function: Callable[..., Output]) -> Callable[..., Output]:
     """A function that JAX has not seen. What JAX caches for it is freed with it."""
     return functools.wraps(function)(lambda *args: function(*args))
 

@@ -1,13 +1,16 @@
 """When two traced programs are certain to compute the same thing."""
 
 import hashlib
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.typing import ArrayLike
+
+Program: TypeAlias = Jaxpr | ClosedJaxpr
 
 _CALLS_OUT = {"pure_callback", "io_callback", "buffer_callback", "ffi_call"}
 
@@ -25,7 +28,7 @@ class Signature(NamedTuple):
         return (self.text, self.constants) == (other.text, other.constants)
 
 
-def signature(closed: Any) -> Signature:
+def signature(closed: ClosedJaxpr) -> Signature:
     """The signature of what `jax.make_jaxpr` returned."""
     reader = _Reader()
     text = reader.program(closed.jaxpr)
@@ -33,11 +36,11 @@ def signature(closed: Any) -> Signature:
     return Signature(text, constants, tuple(dict.fromkeys(reader.objects)), reader.calls_out)
 
 
-def has_constants(read: Signature, arrays: list[Any]) -> bool:
+def has_constants(read: Signature, arrays: Iterable[ArrayLike]) -> bool:
     return read.constants == _Reader().constants(arrays)
 
 
-def digest(array: Any) -> tuple[tuple[int, ...], str]:
+def digest(array: ArrayLike) -> tuple[tuple[int, ...], str]:
     """The shape of a concrete array, and a hash of its bytes."""
     is_key = jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
     with jax.core.eval_context():
@@ -45,7 +48,7 @@ def digest(array: Any) -> tuple[tuple[int, ...], str]:
     return x.shape, hashlib.sha256(x.tobytes()).hexdigest()
 
 
-def constants_in(jaxpr: Any) -> Iterator[Any]:
+def constants_in(jaxpr: Program) -> Iterator[ArrayLike]:
     """The constants inside a program's equations, at any depth."""
     for equation in jaxpr.eqns:
         yield from (atom.val for atom in equation.invars if isinstance(atom, Literal))
@@ -54,18 +57,18 @@ def constants_in(jaxpr: Any) -> Iterator[Any]:
             yield from constants_in(inner)
 
 
-def inner_programs(equation: Any) -> list[Any]:
+def inner_programs(equation: JaxprEqn) -> list[Program]:
     return list(filter(_is_program, jax.tree.leaves(equation.params, is_leaf=_is_program)))
 
 
-def _is_program(value: Any) -> bool:
+def _is_program(value: object) -> TypeGuard[Program]:
     return hasattr(value, "eqns")
 
 
 class _Same:
     """Equal only to a wrapper of the very same object, which it keeps alive."""
 
-    def __init__(self, held: Any) -> None:
+    def __init__(self, held: object) -> None:
         self.held = held
 
     def __eq__(self, other: object) -> bool:
@@ -83,10 +86,10 @@ class _Reader:
         self.calls_out = False
         self._inner: dict[int, str] = {}
 
-    def program(self, jaxpr: Any) -> str:
-        numbers: dict[Any, int] = {}
+    def program(self, jaxpr: Jaxpr) -> str:
+        numbers: dict[Var, int] = {}
 
-        def atoms(listed: Any) -> list[Any]:
+        def atoms(listed: Sequence[Var | Literal]) -> list[object]:
             return [
                 (
                     self.array(x.val)
@@ -96,22 +99,22 @@ class _Reader:
                 for x in listed
             ] + [x.aval for x in listed]
 
-        lines: list[Any] = [atoms([*jaxpr.constvars, *jaxpr.invars])]
+        lines: list[object] = [atoms([*jaxpr.constvars, *jaxpr.invars])]
         for equation in jaxpr.eqns:
             inputs, outputs = atoms(equation.invars), atoms(equation.outvars)
             lines.append((inputs, outputs, equation.ctx, list(self._operation(equation))))
         return _hash([lines, atoms(jaxpr.outvars)])
 
-    def constants(self, arrays: list[Any]) -> str:
+    def constants(self, arrays: Iterable[ArrayLike]) -> str:
         return _hash([self.array(x) for x in arrays])
 
-    def array(self, value: Any) -> Any:
+    def array(self, value: ArrayLike) -> Hashable:
         if not isinstance(value, jax.core.Tracer):
             return digest(value)
         self.objects.append(_Same(value))
         return "traced"
 
-    def _operation(self, equation: Any) -> Iterator[Any]:
+    def _operation(self, equation: JaxprEqn) -> Iterator[object]:
         name = equation.primitive.name
         self.objects.append(equation.primitive)
         self.calls_out |= name in _CALLS_OUT
@@ -131,23 +134,22 @@ class _Reader:
                 self.objects.append(_identity(value))
                 self.calls_out |= not name.startswith("debug_")
 
-    def _inner_program(self, inner: Any) -> str:
+    def _inner_program(self, inner: Program) -> str:
         if id(inner) not in self._inner:
             constants = self.constants(getattr(inner, "consts", []))
-            self._inner[id(inner)] = _hash(
-                [self.program(getattr(inner, "jaxpr", inner)), constants]
-            )
+            jaxpr = inner.jaxpr if isinstance(inner, ClosedJaxpr) else inner
+            self._inner[id(inner)] = _hash([self.program(jaxpr), constants])
         return self._inner[id(inner)]
 
 
-def _items(parameter: Any) -> tuple[Any, ...]:
+def _items(parameter: object) -> tuple[object, ...]:
     """A conditional keeps its branches in a tuple."""
     return parameter if type(parameter) is tuple else (parameter,)
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: object) -> Hashable:
     """A lambda is new at each trace, yet the same if its code and the variables it holds are."""
-    function = getattr(value, "callback_func", value)
+    function: Any = getattr(value, "callback_func", value)
     if hasattr(function, "__self__") and hasattr(function, "__func__"):
         held = [function.__self__, function.__func__]
     elif hasattr(function, "__code__"):
@@ -158,5 +160,5 @@ def _identity(value: Any) -> Hashable:
     return getattr(value, "in_tree", None), *map(_Same, held)
 
 
-def _hash(value: Any) -> str:
+def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()

@@ -4,17 +4,19 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.tree_util import PyTreeDef
 
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.draws import steady
 from uccrl_jax.core.compiler.functions import as_pytree, check_callable, name_of
 from uccrl_jax.core.compiler.signature import (
+    Program,
     Signature,
     constants_in,
     has_constants,
@@ -23,7 +25,15 @@ from uccrl_jax.core.compiler.signature import (
 )
 from uccrl_jax.core.pytree import Pytree, Tree, static
 
+Value = TypeVar("Value")
+
 _jit_caches = jax.make_user_context()
+
+
+class _Trace(NamedTuple):
+    signature: Signature
+    closed: ClosedJaxpr
+    shapes: object  # of what the function returns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,45 +41,45 @@ class _Program:
     """Equal programs share their compiled code, whichever functions they came from."""
 
     identity: Hashable
-    output: Any
+    output: PyTreeDef
     name: str = dataclasses.field(compare=False)
-    jaxpr: Any = dataclasses.field(compare=False, repr=False)
-    source: Callable[..., Any] = dataclasses.field(compare=False, repr=False)
-    arguments: tuple[Any, ...] = dataclasses.field(compare=False, repr=False)
+    jaxpr: Jaxpr = dataclasses.field(compare=False, repr=False)
+    source: Callable[..., object] = dataclasses.field(compare=False, repr=False)
+    arguments: tuple[object, ...] = dataclasses.field(compare=False, repr=False)  # shapes
     signature: Signature = dataclasses.field(compare=False, repr=False)
 
-    def __deepcopy__(self, memo: Any) -> "_Program":
+    def __deepcopy__(self, memo: object) -> "_Program":
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """JAX's programs cannot be pickled, so the function is, as Python does that."""
         return _retraced, (self.name, self.source, self.arguments)
 
 
-def _retraced(name: str, source: Callable[..., Any], arguments: tuple[Any, ...]) -> _Program:
+def _retraced(name: str, source: Callable[..., object], arguments: tuple[object, ...]) -> _Program:
     return dataclasses.replace(trace(name, source, *arguments).program, name=name)
 
 
 class Traced(Pytree):
-    """What a function computed, for fixed shapes, when it was wrapped.
+    """A function's program, for fixed shapes, as it was when wrapped.
 
     The arrays that it closed over are leaves. It compiles again only if its program changes.
     """
 
     program: _Program = static()
-    consts: list[Any]
+    consts: list[jax.Array]
     is_thawed: bool = static(default=False)  # whether it calls the Python function again
 
     @property
     def shapes(self) -> Any:
-        """Of what it returns."""
+        """The shapes of its result."""
         return self.program.output.unflatten(v.aval for v in self.program.jaxpr.outvars)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         if self.is_thawed:
             return self.program.source(*args)
-        pairs = zip(jax.tree.leaves(args), self.program.jaxpr.invars, strict=True)
-        inputs = [jnp.asarray(x, v.aval.dtype) for x, v in pairs]
+        pairs = zip(jax.tree.leaves(args), jax.tree.leaves(self.program.arguments), strict=True)
+        inputs = [jnp.asarray(x, shape.dtype) for x, shape in pairs]
         outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.consts, *inputs)
         return self.program.output.unflatten(map(jnp.asarray, outputs))
 
@@ -77,23 +87,28 @@ class Traced(Pytree):
         """Whether the function that it came from still computes the same."""
         program = self.program
         return program.signature.reads_like(
-            _trace(program.name, program.source, program.arguments)[0]
+            _trace(program.name, program.source, program.arguments).signature
         )
 
 
-def trace(name: str, function: Any, *args: Any, then: Callable[[Any], Any] | None = None) -> Traced:
+def trace(
+    name: str,
+    function: Callable[..., Value],
+    *args: object,
+    then: Callable[[Value], object] | None = None,
+) -> Traced:
     """Trace `then(function(*args))` for good. The arguments may be shapes."""
     check_callable(name, function)
     args = jax.eval_shape(lambda *xs: xs, *args)
     source = function if then is None else functools.partial(_composed, then, function)
 
-    def afresh() -> tuple[Signature, Any, Any]:
+    def afresh() -> _Trace:
         with _jit_caches(object()):  # so that a `jit` inside the function runs its code again
             return _trace(name, source, args)
 
     found = _trace(name, source, args)
-    again = steady(name, afresh, found[0], function)
-    if not again[0].reads_like(found[0]) or _shares_arrays(found[1], again[1]):
+    again = steady(name, afresh, found.signature, function)
+    if not again.signature.reads_like(found.signature) or _shares_arrays(found, again):
         found = again
     read, closed, shapes = found
     if found is again:  # no cache of the user's holds this one
@@ -105,38 +120,44 @@ def trace(name: str, function: Any, *args: Any, then: Callable[[Any], Any] | Non
         return Traced(program, [jnp.asarray(_copied(x)) for x in closed.consts])
 
 
-def trace_with_leaves(name: str, function: Any, *args: Any) -> Callable[..., Any]:
+def trace_with_leaves(
+    name: str, function: Callable[..., Value], *args: object
+) -> Callable[..., Value]:
     """Like `trace`, but the leaves of a `jax.tree_util.Partial` stay leaves."""
     leaves, structure = jax.tree.flatten(as_pytree(name, function))
     return _Bound(trace(name, functools.partial(_rebuilt, structure), leaves, *args), leaves)
 
 
-def _rebuilt(structure: Any, leaves: list[Any], *args: Any) -> Any:
+def _rebuilt(structure: PyTreeDef, leaves: list[object], *args: object) -> object:
     return structure.unflatten(leaves)(*args)
 
 
-def _composed(then: Callable[[Any], Any], function: Callable[..., Any], *args: Any) -> Any:
+def _composed(
+    then: Callable[[Value], object], function: Callable[..., Value], *args: object
+) -> object:
     return then(function(*args))
 
 
 class _Bound(Pytree):
     traced: Traced
-    leaves: list[Any]
+    leaves: list[object]
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self.traced(self.leaves, *args)
 
 
-def shapes_of(name: str, function: Any, *args: Any, then: Callable[[Any], Any]) -> Any:
+def shapes_of(
+    name: str, function: Callable[..., Value], *args: object, then: Callable[[Value], object]
+) -> Any:
     """The shapes and types of `then(function(*args))`."""
     check_callable(name, function)
-    return _trace(name, functools.partial(_composed, then, function), args)[2]
+    return _trace(name, functools.partial(_composed, then, function), args).shapes
 
 
 def thawed(tree: Tree) -> Tree:
     """For a debugger: the tree with each `Traced` back in Python, unless that has changed since."""
 
-    def thaw(node: Any) -> Any:
+    def thaw(node: object) -> object:
         if not isinstance(node, Traced):
             return node
         # Its leaves may be another's, as after picking one from a stack.
@@ -146,7 +167,7 @@ def thawed(tree: Tree) -> Tree:
     return jax.tree.map(thaw, tree, is_leaf=lambda node: isinstance(node, Traced))
 
 
-def _trace(name: str, function: Any, args: tuple[Any, ...]) -> tuple[Signature, Any, Any]:
+def _trace(name: str, function: Callable[..., object], args: tuple[object, ...]) -> _Trace:
     try:
         with modes.without_debugging():
             closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*args)
@@ -154,16 +175,16 @@ def _trace(name: str, function: Any, args: tuple[Any, ...]) -> tuple[Signature, 
         raise TypeError(
             f"JAX cannot trace {name}: use jax.numpy for NumPy and math, and jnp.where for `if`"
         ) from error
-    return signature(closed), closed, shapes
+    return _Trace(signature(closed), closed, shapes)
 
 
-def _shares_arrays(one: Any, other: Any) -> bool:
+def _shares_arrays(one: _Trace, other: _Trace) -> bool:
     """Two separate traces of a function share an array only if that is the user's own."""
-    pairs = zip(constants_in(one.jaxpr), constants_in(other.jaxpr), strict=True)
+    pairs = zip(constants_in(one.closed.jaxpr), constants_in(other.closed.jaxpr), strict=True)
     return any(isinstance(x, np.ndarray) and np.may_share_memory(x, y) for x, y in pairs)
 
 
-def _copy_arrays(program: Any) -> None:
+def _copy_arrays(program: Program) -> None:
     """A program holds NumPy arrays by reference, and would see later changes to them."""
     if consts := getattr(program, "consts", None):
         consts[:] = map(_copied, consts)
@@ -175,5 +196,5 @@ def _copy_arrays(program: Any) -> None:
             _copy_arrays(inner)
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Value) -> Value:
     return copy.deepcopy(value) if isinstance(value, np.ndarray) else value
