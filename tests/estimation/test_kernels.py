@@ -64,3 +64,8 @@ def test_order_for_kappa():
 def test_refuses_bad_orders(order):
     with pytest.raises(ValueError, match="order"):
         kernels.epanechnikov(order)
+
+
+def test_a_custom_shape_must_return_one_number():
+    with pytest.raises(ValueError, match=r"shape must return one number, got float32\[2\]"):
+        kernels.custom(lambda u: jnp.stack([u, u]))

@@ -1,4 +1,4 @@
-"""What a kernel does at the edges of [0, 1]."""
+"""A kernel's behaviour at the edges of [0, 1]."""
 
 import math
 

@@ -14,6 +14,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.types import Array
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.cross_validation import cross_validate
 from uccrl_jax.estimation.kernels import Kernel
@@ -31,7 +32,7 @@ _SAMPLE_TOLERANCE = 0.25
 @modes.without_debugging()
 def kde(
     samples: ArrayLike,
-    bandwidth: Scalar,
+    bandwidth: Scalar | str,
     *,
     kernel: Kernel | None = None,
     bins: int | Sequence[int] = 64,
@@ -57,6 +58,7 @@ def kde(
     if math.prod(shape) > MAX_POINTS:
         raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
     least = _least_bandwidth(kernel) / min(shape)
+    h: Scalar
     if isinstance(bandwidth, str):
         checks.choice("bandwidth", bandwidth, ["cv"])
         h = jnp.maximum(_select(x, kernel, boundary), jnp.clip(least, 1 / min(shape), 1))
@@ -89,7 +91,7 @@ def select_bandwidth(
     return _select(*_checked(samples, kernel, boundary), boundary)
 
 
-def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[jax.Array, Kernel]:
+def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[Array, Kernel]:
     reread_user_code()
     x = checks.array("samples", samples)
     if x.ndim != 2 or x.size == 0:
@@ -116,7 +118,7 @@ def _least_bandwidth(kernel: Kernel) -> jax.Array:
 
 
 @compiled("boundary")
-def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
+def _select(x: Array, kernel: Kernel, boundary: str) -> jax.Array:
     dim = x.shape[1]
     if dim > len(_CV_BINS):
         raise ValueError(f"cross-validation takes at most {len(_CV_BINS)} dimensions, got {dim}")
@@ -124,7 +126,7 @@ def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
     _, value, repeats = jnp.unique(x, axis=0, return_inverse=True, return_counts=True, size=len(x))
     counts, ties = (
         jnp.zeros(math.prod(bins), amount.dtype)
-        .at[Grid(bins, bins).slot(x)]
+        .at[Grid(bins, bins).slot(jnp.asarray(x))]
         .add(amount)
         .reshape(bins)
         for amount in (jnp.int32(1), repeats[value.ravel()].astype(jnp.float32))
@@ -133,15 +135,15 @@ def _select(x: jax.Array, kernel: Kernel, boundary: str) -> jax.Array:
     return jnp.where(_inside(x).all(), bandwidth, math.nan)
 
 
-def _inside(x: jax.Array) -> jax.Array:
+def _inside(x: Array) -> Array | np.bool_:
     return ((x >= -_EDGE_TOLERANCE) & (x <= 1 + _EDGE_TOLERANCE)).all(axis=1)
 
 
 @compiled("shape", "boundary")
 def _kde(
-    x: jax.Array, bandwidth: jax.Array, kernel: Kernel, shape: tuple[int, ...], boundary: str
+    x: Array, bandwidth: Scalar, kernel: Kernel, shape: tuple[int, ...], boundary: str
 ) -> jax.Array:
-    count, dim = x.shape
+    (count, dim), bandwidth = x.shape, jnp.asarray(bandwidth)
     size = min(count, max(1, _CHUNK_ENTRIES // max(math.prod(shape[1:]), *shape)))
     padding = -count % size
     chunks = jnp.pad(jnp.clip(x, 0, 1), ((0, padding), (0, 0))).reshape(-1, size, dim)

@@ -10,18 +10,22 @@ A kernel of order 2r has vanishing moments 1 to 2r − 1. Above order 2 it takes
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import as_pytree, name_of
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
+from uccrl_jax.core.types import Array
 
 __all__ = ["Kernel", "biweight", "custom", "epanechnikov", "gaussian", "legendre"]
+
+Points = TypeVar("Points", bound=Scalar)
 
 MAX_ORDER = 16
 _INTERVALS = 2**15
@@ -39,20 +43,21 @@ class Kernel(Pytree):
     is_constant: ClassVar[bool] = False
     """Whether it is sure to depend on no traced value, so that its tables can be cached."""
 
-    def __call__(self, u: Any) -> Any:
+    def __call__(self, u: Points) -> Points | jax.Array:
         raise NotImplementedError
 
-    def envelope(self, u: Any) -> Any:
+    def envelope(self, u: Points) -> Points | jax.Array:
         """The non-negative weight from which a boundary kernel makes its correction."""
-        return abs(self(u))
+        values = self(u)
+        return namespace(values).abs(values)
 
-    def cdf(self, u: Any) -> Any:
+    def cdf(self, u: Points) -> Points | jax.Array:
         """The antiderivative F, from 0 to 1."""
         _, masses = self._quadrature()
         total = namespace(masses).pad(masses.cumsum(), (1, 0))
         table = np.linspace(-self.support, self.support, _INTERVALS + 1), total / total[-1]
         xp = namespace(masses, u)
-        return xp.interp(u, *(x if xp is np else xp.asarray(x, u.dtype) for x in table))
+        return xp.interp(u, *(x if xp is np else xp.asarray(x, jnp.result_type(u)) for x in table))
 
     def transform(self) -> Callable[[jax.Array], jax.Array]:
         """ω ↦ ∫K(u)·cos(ωu)du, interpolated from a table. It is 0 past 1,024 periods of K."""
@@ -71,20 +76,20 @@ class Kernel(Pytree):
 
         return lookup
 
-    def l1_norm(self) -> Any:
+    def l1_norm(self) -> Scalar:
         """C0 = ∫|K|."""
         return self.absolute_moment(0)
 
-    def absolute_moment(self, power: float) -> Any:
+    def absolute_moment(self, power: float) -> Scalar:
         """∫|u|^power·|K|: the paper's C1 at κ, and C5 at 2."""
         nodes, masses = self._quadrature()
-        return (abs(nodes) ** power * abs(masses)).sum()
+        return (_abs(nodes) ** power * _abs(masses)).sum()
 
-    def peak(self) -> Any:
+    def peak(self) -> Scalar:
         """C2 = sup |K|."""
-        return abs(self._samples()).max()
+        return _abs(self._samples()).max()
 
-    def fourier_norm(self) -> Any:
+    def fourier_norm(self) -> Scalar:
         """C3 = ∫|k| for the Fourier transform k. It is infinite if K jumps at its ends."""
         values = self._samples()[::2]
         xp = namespace(values)
@@ -95,17 +100,17 @@ class Kernel(Pytree):
         # A kink leaves a tail that falls as 1/x, which the extrapolation removes.
         return xp.where(abs(values[0]) > 1e-6, math.inf, 2 * far - near)
 
-    def roughness(self) -> Any:
+    def roughness(self) -> Scalar:
         """∫K²."""
         nodes, masses = self._quadrature()
         return (masses * self(nodes)).sum()
 
-    def variation(self) -> Any:
+    def variation(self) -> Scalar:
         """∫|K'|, with any jumps at the ends."""
         values = self._samples()
-        return abs(values[1:] - values[:-1]).sum() + 2 * abs(values[0])
+        return _abs(values[1:] - values[:-1]).sum() + 2 * abs(values[0])
 
-    def bias(self, kappa: int, alpha: float) -> Any:
+    def bias(self, kappa: int, alpha: float) -> Scalar:
         """B such that smoothing with bandwidth h moves a C^(κ,α) density by at most B·L_κ·h^β."""
         if alpha < 1:
             return self.absolute_moment(kappa + alpha) * taylor_factor(kappa, alpha)
@@ -115,12 +120,12 @@ class Kernel(Pytree):
         values = masses[: _INTERVALS // 2] / step
         for _ in range(kappa + 1):
             values = (values.cumsum() - values / 2) * step
-        return 2 * abs(values).sum() * step
+        return 2 * _abs(values).sum() * step
 
-    def _samples(self) -> Any:
+    def _samples(self) -> Array:
         return self(np.linspace(-self.support, self.support, _INTERVALS + 1))
 
-    def _quadrature(self) -> tuple[Any, Any]:
+    def _quadrature(self) -> tuple[Array, Array]:
         """Midpoints, and the kernel's mass around each."""
         values = self(self._nodes())
         nodes = namespace(values).asarray(self._nodes(), values.dtype)
@@ -131,16 +136,19 @@ class Kernel(Pytree):
 
 
 class _Custom(Kernel):
-    shape: Callable[..., Any]
-    validity: Scalar = None  # of a traced shape, which cannot be refused: 1, or NaN
+    shape: Callable[[jax.Array], ArrayLike]
+    validity: Scalar | None = None  # of a traced shape, which cannot be refused: 1, or NaN
 
     def __repr__(self) -> str:
         return f"custom({name_of(self.shape)}, order={self.order}, support={self.support})"
 
-    def __call__(self, u: Any) -> Any:
-        def cut(u: Any) -> jax.Array:
+    def __call__(self, u: Points) -> Points | jax.Array:
+        def shape(u: jax.Array) -> jax.Array:
+            return checks.one_number("shape", self.shape(u))
+
+        def cut(u: Scalar) -> jax.Array:
             u = jnp.asarray(u, jnp.float32)
-            values = jnp.vectorize(self.shape)(jnp.clip(u, -self.support, self.support))
+            values = jnp.vectorize(shape)(jnp.clip(u, -self.support, self.support))
             return jnp.where(jnp.abs(u) <= self.support, values.astype(jnp.float32), 0)
 
         values = cut(u) / (cut(self._nodes()).mean() * (2 * self.support))
@@ -158,13 +166,14 @@ class _Stock(Kernel):
     def __repr__(self) -> str:
         return f"{self.name}({self.order})"
 
-    def envelope(self, u: Any) -> Any:
+    def envelope(self, u: Points) -> Points | jax.Array:
         xp = namespace(u)
+        x: Scalar = u
         if self.edge is None:
-            return xp.exp(-u * u / 2) / math.sqrt(2 * math.pi)
-        return xp.where(abs(u) <= 1, (1 - u * u) ** self.edge, 0)
+            return xp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+        return xp.where(xp.abs(x) <= 1, (1 - x * x) ** self.edge, 0)
 
-    def __call__(self, u: Any) -> Any:
+    def __call__(self, u: Points) -> Points | jax.Array:
         """Σ_j p_j(0)·p_j(u) over the envelope's orthonormal polynomials, times the envelope.
 
         The three-term recurrence is stable in float32, where powers of u would cancel.
@@ -178,7 +187,7 @@ class _Stock(Kernel):
                 at_zero *= -last / step
                 total = total + at_zero * current
             last = step
-        return self.envelope(u) * total / self._envelope_mass()
+        return self.envelope(u) * total / self._envelope_mass()  # type: ignore[return-value]
 
     def _recurrence(self, j: int) -> float:
         """The squared coefficient of the Hermite or Gegenbauer recurrence."""
@@ -211,7 +220,9 @@ def gaussian(order: int = 2) -> Kernel:
     return _Stock(_even(order), 12.0, "gaussian", None)
 
 
-def custom(shape: Callable[..., Any], *, order: int = 2, support: float = 1.0) -> Kernel:
+def custom(
+    shape: Callable[[jax.Array], ArrayLike], *, order: int = 2, support: float = 1.0
+) -> Kernel:
     """Your own kernel: `shape(u)` on [-support, support], scaled to integrate to 1.
 
     It must be written in JAX, be even, and have vanishing moments below `order`. The arguments of
@@ -224,12 +235,12 @@ def custom(shape: Callable[..., Any], *, order: int = 2, support: float = 1.0) -
         nodes, masses = kernel._quadrature()
     if not checks.is_traced(masses):
         nodes, masses = np.asarray(nodes, np.float64), np.asarray(masses, np.float64)
-    size = abs(masses)
+    size = _abs(masses)
     valid = checks.require(
         size < math.inf, lambda *_: "shape must be finite, with an integral that is not 0"
     )
     valid &= checks.require(
-        abs(masses - masses[::-1]) <= 1e-3 * size.max(),
+        _abs(masses - masses[::-1]) <= 1e-3 * size.max(),
         lambda *_: "shape must be even: shape(-u) = shape(u)",
     )
     powers = range(2, kernel.order, 2)
@@ -251,6 +262,11 @@ def order_for(kappa: int) -> int:
 def taylor_factor(kappa: int, alpha: float) -> float:
     """A C^(κ,α) function is within this times L_κ·|x|^β of its Taylor polynomial."""
     return math.gamma(1 + alpha) / math.gamma(1 + kappa + alpha)
+
+
+def _abs(x: Array) -> Array:
+    """`abs`, through which mypy loses a union."""
+    return namespace(x).abs(x)
 
 
 def _even(order: int) -> int:

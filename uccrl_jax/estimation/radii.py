@@ -22,7 +22,7 @@ MODES = ("tight", "certified", "paper")
 
 
 class Context(Pytree):
-    """What is known at the start of an episode, with states and rewards scaled to [0, 1]."""
+    """The knowledge at the start of an episode, with states and rewards scaled to [0, 1]."""
 
     visits: jax.Array  # [S, A] int32, N: at least 1, as in line 4 of Algorithm 1
     t: jax.Array  # [] float32, the episode's first step, counted from 1
@@ -52,10 +52,11 @@ class Context(Pytree):
         return self.grid.diameter**self.constants.alpha
 
 
-def reward(context: Context, paper_constant: Scalar = None) -> jax.Array:
+def reward(context: Context, paper_constant: jax.Array | float | None = None) -> jax.Array:
     """[S, A]. In "paper" mode this is eq. (1), with L = `paper_constant`."""
     n = context.samples
     if context.confidence == "paper":
+        assert paper_constant is not None
         log = context.log_over_delta(2) + jnp.log(context.t)
         return paper_constant * context.across_cell + jnp.sqrt(7 * log / (2 * n))
     radius = jnp.sqrt((1 + 1 / n) * (context.log_over_delta(2) + jnp.log1p(n) / 2) / (2 * n))
@@ -64,10 +65,11 @@ def reward(context: Context, paper_constant: Scalar = None) -> jax.Array:
     return radius
 
 
-def histogram(context: Context, paper_constant: Scalar = None) -> jax.Array:
+def histogram(context: Context, paper_constant: jax.Array | float | None = None) -> jax.Array:
     """[S, A], for the empirical masses."""
     n, cells = context.samples, context.grid.size
     if context.confidence == "paper":
+        assert paper_constant is not None
         log = context.log_over_delta(2 / cells) + jnp.log(context.t)
         return paper_constant * context.across_cell + jnp.sqrt(56 * cells * log / n)
     if cells == 1:

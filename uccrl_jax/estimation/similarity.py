@@ -4,12 +4,18 @@ They share data between similar states. The signed kernels of `kernels` smooth o
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.core.types import Array
+
+Metric: TypeAlias = Callable[[jax.Array, jax.Array], ArrayLike]
+Profile: TypeAlias = Callable[[jax.Array], ArrayLike]
 
 _OUT_OF_REACH = -200.0
 """The logarithm of a weight that is 0 in float32, yet can be normalised among its like."""
@@ -17,18 +23,16 @@ _OUT_OF_REACH = -200.0
 
 class Similarity(Pytree):
     bandwidth: Scalar
-    metric: Callable[..., Any] | None = None  # metric(x, y); Euclidean if None
-    profile: Callable[..., Any] | None = None  # g(z); exp(−z²/2) if None
+    metric: Metric | None = None  # metric(x, y); Euclidean if None
+    profile: Profile | None = None  # g(z); exp(−z²/2) if None
 
-    def distances(self, x: jax.Array, points: jax.Array) -> jax.Array:
+    def distances(self, x: Array, points: jax.Array) -> jax.Array:
         """[..., N], from x [..., d] to each of the points [N, d]."""
 
         def distance(x: jax.Array, y: jax.Array) -> jax.Array:
             if self.metric is None:
                 return jnp.sqrt(sum((x[i] - y[i]) ** 2 for i in range(len(x))))
-            if (value := jnp.asarray(self.metric(x, y))).shape:
-                raise ValueError(f"metric must return one number, got shape {value.shape}")
-            return value.astype(jnp.float32)
+            return checks.one_number("metric", self.metric(x, y)).astype(jnp.float32)
 
         return jnp.vectorize(
             lambda x: jax.vmap(distance, (None, 0))(x, points), signature="(d)->(n)"
@@ -37,9 +41,10 @@ class Similarity(Pytree):
     def log_weights(self, distances: jax.Array) -> jax.Array:
         """As logarithms, so that far from all data the nearest samples still decide."""
         z = distances / self.bandwidth
-        if self.profile is None:
+        if (profile := self.profile) is None:
             return -z * z / 2
-        weights = jnp.vectorize(self.profile)(z).astype(jnp.float32)
+        weights = jnp.vectorize(lambda z: checks.one_number("profile", profile(z)))(z)
+        weights = weights.astype(jnp.float32)
         return jnp.where(weights == 0, _OUT_OF_REACH - z * z / 2, jnp.log(weights))
 
     def weights(self, distances: jax.Array) -> jax.Array:

@@ -16,6 +16,7 @@ from jax import lax
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.batching import on_host, one_by_one
 from uccrl_jax.core.compiler.programs import compiled
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
 from uccrl_jax.estimation import edges, kernels
 from uccrl_jax.estimation.kernels import Kernel
@@ -204,7 +205,7 @@ def _axis(
 def _near_edges(
     kernel: Kernel, cells: int, bins: int, h: jax.Array, holder: tuple[int, float] | None
 ) -> _Axis:
-    """What a boundary kernel adds to the weights and the bias, and its slope, by quadrature."""
+    """A boundary kernel's extra weights and bias, and its slope, by quadrature."""
     refine = math.ceil(256 / bins)
     size = 2 * refine * bins
     x = ((jnp.arange(size // 2, dtype=jnp.float32)[:, None] + gauss(2)[0][None]) * 2 / size).ravel()
@@ -221,5 +222,5 @@ def _near_edges(
     return _Axis(weights, moment * kernels.taylor_factor(*holder), slope)
 
 
-def _float(constant: float) -> jax.Array:
+def _float(constant: Scalar) -> jax.Array:
     return jnp.asarray(constant, jnp.float32)

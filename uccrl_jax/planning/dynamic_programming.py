@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,15 @@ from jax import lax
 from uccrl_jax.core.pytree import Scalar, Tree
 from uccrl_jax.planning.value_iteration import RESOLUTION
 
+Kept = TypeVar("Kept")
+
+_Iteration: TypeAlias = tuple[jax.Array, jax.Array, jax.Array]
+"""The count, the values, and their last change."""
+
 
 def backward_induction(
-    backup: Callable[[Tree, jax.Array], tuple[Tree, Any]], last: Tree, horizon: int
-) -> Any:
+    backup: Callable[[Tree, jax.Array], tuple[Tree, Kept]], last: Tree, horizon: int
+) -> Kept:
     """Call `backup(values, stage) -> (values, kept)` from stage H − 1 down to 0.
 
     `last` is the values after the end. Returns what was kept, with the stages along a first axis.
@@ -31,13 +36,13 @@ def discounted(
 ) -> tuple[jax.Array, jax.Array]:
     """A contraction's fixed point, to `tol` or what float32 resolves, and whether it was found."""
 
-    def unsettled(carry: Any) -> jax.Array:
+    def unsettled(carry: _Iteration) -> jax.Array:
         _, values, change = carry
         # Each value by its own size, or one huge penalty would end the rest too soon.
         size = jnp.maximum(jnp.abs(values), jnp.median(jnp.abs(values)))
         return (change > jnp.maximum(tol * (1 - discount), RESOLUTION / 4 * size)).any()
 
-    def sweep(carry: Any) -> Any:
+    def sweep(carry: _Iteration) -> _Iteration:
         count, values, _ = carry
         better = backup(values)
         return count + 1, better, jnp.abs(better - values)

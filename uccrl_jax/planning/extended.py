@@ -1,7 +1,7 @@
 """Extended value iteration (Jaksch et al., 2010): the best model in an L1 confidence set."""
 
 import math
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,11 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar, namespace
+from uccrl_jax.core.types import Array, Truth
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
+
+_Pair: TypeAlias = tuple[jax.Array, jax.Array]
 
 
 def extended_value_iteration(
@@ -68,7 +71,7 @@ def extended_value_iteration(
     )
 
 
-def optimistic_backup(rewards: jax.Array, transitions: jax.Array, radius: jax.Array) -> Backup:
+def optimistic_backup(rewards: jax.Array, transitions: Array, radius: Array) -> Backup:
     """The backup that takes the best transition within an L1 ball of each row.
 
     With v ascending, that is v_n − Σ_k max(q_1 + … + q_k − ε/2, 0)·(v_{k+1} − v_k): ε/2 of
@@ -106,7 +109,7 @@ def _loss(heights: jax.Array, masses: jax.Array, first: jax.Array, base: jax.Arr
     `masses` is [S, ...], by next state.
     """
 
-    def climb(carry: Any, rung: Any) -> Any:
+    def climb(carry: _Pair, rung: _Pair) -> tuple[_Pair, None]:
         (total, loss), (state, rise) = carry, rung
         total += at(masses, state)
         return (total, loss + jnp.maximum(total, 0) * rise), None
@@ -118,15 +121,15 @@ def _loss(heights: jax.Array, masses: jax.Array, first: jax.Array, base: jax.Arr
 
 @compiled()
 def _solve(
-    rewards: jax.Array,
-    transitions: jax.Array,
-    reward_radius: jax.Array,
-    radius: jax.Array,
+    rewards: Array,
+    transitions: Array,
+    reward_radius: Array,
+    radius: Array,
     max_span: Scalar,
     max_reward: Scalar,
     tol: Scalar,
     max_iter: Scalar,
-    valid: jax.Array,
+    valid: Truth,
 ) -> Plan:
     for setting in (reward_radius, radius, max_span, tol):
         valid &= ~jnp.isnan(setting).any()
@@ -149,7 +152,7 @@ def _solve(
     )
 
 
-def _radius(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Any:
+def _radius(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
     radius = checks.array(name, value)
     if radius.shape not in ((), shape):
         raise ValueError(f"{name} must be one number or have shape {shape}, got {radius.shape}")

@@ -1,19 +1,19 @@
 """A finite model given as tables: checking it, and its Bellman backup."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import namespace
+from uccrl_jax.core.types import Array, Truth
 from uccrl_jax.planning.value_iteration import Backup
 
 _MASS_TOLERANCE = 1e-4
 
 
-def check_shapes(transitions: ArrayLike, rewards: ArrayLike) -> tuple[Any, Any]:
+def check_shapes(transitions: ArrayLike, rewards: ArrayLike) -> tuple[Array, Array]:
     """Both tables in float32, with shapes [S, A, S] and [S, A]."""
     p, r = checks.array("transitions", transitions), checks.array("rewards", rewards)
     if r.ndim != 2 or r.size == 0:
@@ -26,19 +26,20 @@ def check_shapes(transitions: ArrayLike, rewards: ArrayLike) -> tuple[Any, Any]:
     return p, r
 
 
-def is_distribution(transitions: Any, slack: float = 0.0) -> Any:
+def is_distribution(transitions: Array, slack: float = 0.0) -> Array:
     """[S, A]: whether each row sums to 1 and has no entry below −`slack`."""
     return (transitions >= -slack).all(axis=-1) & (
         abs(transitions.sum(axis=-1) - 1) <= _MASS_TOLERANCE
     )
 
 
-def check_values(transitions: Any, rewards: Any, unknown: Any = False) -> Any:
+def check_values(transitions: Array, rewards: Array, unknown: Array | bool = False) -> Truth:
     """Refuse tables that are no model. Rows marked `unknown` may be all zeros.
 
     Traced tables cannot be refused, so it returns whether they are a model.
     """
-    is_finite = checks.require(abs(rewards) < np.inf, lambda *_: "rewards must be finite")
+    size = namespace(rewards).abs(rewards)
+    is_finite = checks.require(size < np.inf, lambda *_: "rewards must be finite")
     valid = is_distribution(transitions) | (unknown & (transitions == 0).all(axis=-1))
 
     def message(s: int, a: int) -> str:
