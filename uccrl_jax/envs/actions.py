@@ -27,7 +27,7 @@ class FiniteActions:
         return jnp.int32(0)
 
     def invalid(self) -> jax.Array:
-        """What stands for an action that could not be chosen."""
+        """The placeholder for an action that could not be chosen."""
         return jnp.int32(-1)
 
     def contains(self, action: jax.Array) -> jax.Array:
@@ -44,7 +44,7 @@ class FiniteActions:
         return at(jnp.asarray(np.array(self.values, self.dtype)), action)
 
     def checked(self, name: str, returned: ArrayLike) -> jax.Array:
-        """What a user's function returned, as an action."""
+        """The result of a user's function, as an action."""
         action = jnp.asarray(returned)
         with checks.returned(f"{name} must return one integer", action):
             chex.assert_rank(action, 0)

@@ -1,11 +1,13 @@
 """gymnax environments, as continuing problems that run inside `run`."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
+import chex
 import jax
 import jax.numpy as jnp
 
+from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Scalar, static
@@ -15,19 +17,41 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import UNKNOWN, Gain
 from uccrl_jax.envs.spec import Spec
 
+_Stepped: TypeAlias = tuple[
+    jax.Array, object, jax.Array, jax.Array, jax.Array, dict[str, jax.Array]
+]
+"""The observation, state, reward, termination, truncation and info."""
+
+
+class GymnaxEnv(Protocol):
+    """The part of gymnax's `Environment` that the adapter uses."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def default_params(self) -> object: ...
+    @property
+    def reset(self) -> Callable[..., tuple[jax.Array, object]]: ...
+    @property
+    def step(self) -> Callable[..., _Stepped]: ...
+    @property
+    def observation_space(self) -> Callable[..., object]: ...
+    @property
+    def action_space(self) -> Callable[..., object]: ...
+
 
 @modes.without_debugging()
 def from_gymnax(
-    env: Any,
-    params: Any = None,
+    env: GymnaxEnv,
+    params: object = None,
     *,
     reward_range: tuple[float, float],
     terminal_reward: Scalar = 0.0,
     low: float | Sequence[float] | None = None,
     high: float | Sequence[float] | None = None,
-    actions: Any = None,
-    optimal_gain: Scalar = None,
-    span: Scalar = None,
+    actions: object = None,
+    optimal_gain: Scalar | None = None,
+    span: Scalar | None = None,
 ) -> Env:
     """Wrap what `gymnax.make` returns.
 
@@ -51,7 +75,7 @@ def from_gymnax(
         )
     params = env.default_params if params is None else params
 
-    def wrap(params: Any) -> Env:
+    def wrap(params: object) -> Env:
         with jax.ensure_compile_time_eval():
             translator = interface(
                 env.observation_space(params),
@@ -74,12 +98,15 @@ def from_gymnax(
     return jax.vmap(wrap, [axes])(params) if jax.tree.leaves(axes) else wrap(params)
 
 
-def _needed(returned: Any) -> tuple[Any, ...]:
+def _needed(returned: _Stepped) -> tuple[object, ...]:
     raw, inner, reward, terminated, truncated, info = returned
+    for name, flag in {"terminated": terminated, "truncated": truncated}.items():
+        with checks.returned(f"{name} must be one flag", flag):
+            chex.assert_size(jnp.asarray(flag), 1)
     return raw, inner, reward, terminated, truncated, info["final_observation"]
 
 
-def _stacked_axes(params: Any, defaults: Any) -> Any:
+def _stacked_axes(params: object, defaults: object) -> object:
     """For `vmap`: 0 where a parameter has one more axis than its default."""
     if len({jax.tree.structure(params), jax.tree.structure(defaults)}) > 1:
         return None
@@ -87,7 +114,7 @@ def _stacked_axes(params: Any, defaults: Any) -> Any:
 
 
 class _State(NamedTuple):
-    inner: Any
+    inner: object
     obs: jax.Array
     arrival: jax.Array
     terminated: jax.Array
@@ -100,7 +127,7 @@ class _Gymnax(Env):
     name: str = static()
     traced_reset: Traced
     traced_step: Traced
-    params: Any
+    params: object
     interface: Interface
 
     @property

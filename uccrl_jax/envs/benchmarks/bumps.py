@@ -1,16 +1,14 @@
 """A family of problems that are hard for a learner with n cells."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core import fields
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.benchmarks.product import Product
 
 
-class Bumps(Product, kw_only=True):
+class Bumps(Product[jax.Array], kw_only=True):
     """Action 1 pays a row of bumps, each of width 1/n and height h = n^(-α).
 
         s' is uniform,    r(s,1) = (1 − h)·s + h·tent(ns),    r(s,0) = (1 − h)·s + h/4
@@ -22,11 +20,7 @@ class Bumps(Product, kw_only=True):
     True
     """
 
-    n: int = static(default=32)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(n=checks.integer("n", self.n, high=4096))
+    n: int = fields.integer(default=32, high=4096)
 
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.full(self.dim, 0.5, jnp.float32)
@@ -42,7 +36,7 @@ class Bumps(Product, kw_only=True):
     def _shock(self, *draws: jax.Array) -> jax.Array:
         return draws[0]
 
-    def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+    def _move(self, shock: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
         return shock
 
     def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:

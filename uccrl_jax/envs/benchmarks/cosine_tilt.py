@@ -1,20 +1,23 @@
 """A benchmark with wide, smooth densities: the kernel estimate's best case."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
 from uccrl_jax.envs.benchmarks.product import Product
 from uccrl_jax.envs.benchmarks.shapes import cos_turn
 
+_Shock: TypeAlias = tuple[jax.Array, Scalar, jax.Array]
 
-class CosineTilt(Product, kw_only=True):
+
+class CosineTilt(Product[_Shock], kw_only=True):
     """Action 1 tilts the next state towards the edges, which pay. Action 0 pays `b` at once.
 
         p(x|s,a) = 1 + (2a − 1)·θ·s^α·cos 2πx
@@ -26,15 +29,8 @@ class CosineTilt(Product, kw_only=True):
     0.549519
     """
 
-    theta: Scalar = 0.9
-    b: Scalar = 0.2
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            theta=checks.number("theta", self.theta, "[0, 1]"),
-            b=checks.number("b", self.b, "[0, 1]"),
-        )
+    theta: Scalar = fields.number(default=0.9, within="[0, 1]")
+    b: Scalar = fields.number(default=0.2, within="[0, 1]")
 
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.full(self.dim, 0.5, jnp.float32)
@@ -43,11 +39,11 @@ class CosineTilt(Product, kw_only=True):
     def _draws(self) -> int:
         return 2
 
-    def _shock(self, *draws: jax.Array) -> Any:
+    def _shock(self, *draws: jax.Array) -> _Shock:
         x, u = draws
         return x, self.theta * cos_turn(x), u - 0.5
 
-    def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+    def _move(self, shock: _Shock, s: jax.Array, a: jax.Array) -> jax.Array:
         # Keep x with probability p(x)/2. Half a turn away the density is 2 − p(x).
         x, tilt, threshold = shock
         keep = threshold < tilt * self._power(s) * (a - 0.5)
@@ -74,10 +70,10 @@ class CosineTilt(Product, kw_only=True):
         nodes, weights = gauss(48)
         nodes, weights = nodes**4, 4 * nodes**3 * weights  # takes the cusp of s^α out
 
-        def integral(g: jax.Array, factor: Any) -> jax.Array:
+        def integral(g: jax.Array, factor: Callable[[jax.Array], jax.Array]) -> jax.Array:
             """∫factor·(G − b/2), which is smooth on each side of the switch of action."""
 
-            def up_to(end: Scalar) -> jax.Array:
+            def up_to(end: jax.Array | float) -> jax.Array:
                 s = end * jnp.asarray(nodes)
                 advantage = g * self.theta * self._power(s) - self.b / 2
                 return end * (weights * factor(s) * advantage).sum()

@@ -1,7 +1,7 @@
 """A benchmark with clipped edges, and a reward that is easy to miss."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
+from uccrl_jax.core.types import SameArray
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import triangle_cdf
@@ -60,7 +61,7 @@ class NarrowPeak(Env):
         return coin, STRIDE * (up - down)
 
     def step(
-        self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
+        self, noise: tuple[jax.Array, jax.Array], state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
@@ -78,7 +79,7 @@ def _aim(s: jax.Array, action: jax.Array) -> jax.Array:
     return s + STRIDE * (action - 1).astype(jnp.float32)
 
 
-def _reward(s: Any) -> Any:
+def _reward(s: SameArray) -> SameArray:
     maximum = namespace(s).maximum
     return maximum(1 - abs(s - PEAK) / PEAK_WIDTH, 0) + DECOY * maximum(1 - s / DECOY_WIDTH, 0)
 

@@ -1,13 +1,13 @@
 """Benchmarks in d dimensions, as independent copies of a problem on [0, 1]."""
 
 import dataclasses
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, outer, static
+from uccrl_jax.core import fields
+from uccrl_jax.core.pytree import Scalar, outer
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import MAX_KAPPA, Smoothness
 from uccrl_jax.envs.actions import FiniteActions
@@ -15,26 +15,22 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
 
+Shock = TypeVar("Shock")
+"""The random part of a move along one axis."""
+
 MAX_DIM = 8
 
 
-class Product(Env):
+class Product(Env, Generic[Shock]):
     """Bit i of the action drives axis i. The reward is Bernoulli, with the axes' average mean.
 
     So the optimal gain and span are those of one axis. Subclasses describe that axis, with
     functions that apply elementwise.
     """
 
-    dim: int = static(default=1)
-    alpha: float = static(default=1.0)
-    kappa: int = static(default=2)
-
-    def __post_init__(self) -> None:
-        self._set(
-            dim=checks.integer("dim", self.dim, 1, MAX_DIM),
-            alpha=checks.constant("alpha", self.alpha, "(0, 1]"),
-            kappa=checks.integer("kappa", self.kappa, 0, MAX_KAPPA),
-        )
+    dim: int = fields.integer(default=1, high=MAX_DIM)
+    alpha: float = fields.constant(default=1.0, within="(0, 1]")
+    kappa: int = fields.integer(default=2, low=0, high=MAX_KAPPA)
 
     @property
     def optimal_gain(self) -> jax.Array:
@@ -53,7 +49,7 @@ class Product(Env):
 
     @property
     def spec(self) -> Spec:
-        checks.unbatched(self, *(field.name for field in dataclasses.fields(self)))
+        fields.check_unbatched(self)
         return Spec(
             states=Box((0.0,) * self.dim, (1.0,) * self.dim),
             actions=FiniteActions(2**self.dim),
@@ -66,13 +62,13 @@ class Product(Env):
         settings = (f"{f.name}={getattr(self, f.name)!s}" for f in dataclasses.fields(self))
         return f"{type(self).__name__}({', '.join(settings)})"
 
-    def noise(self, key: jax.Array) -> tuple[jax.Array, Any]:
+    def noise(self, key: jax.Array) -> tuple[jax.Array, Shock]:
         coin, *draws = uniforms(key, 1 + self.dim * self._draws)
         shocks = [self._shock(*draws[i :: self.dim]) for i in range(self.dim)]
         return coin, jax.tree.map(lambda *axes: jnp.stack(axes), *shocks)
 
     def step(
-        self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
+        self, noise: tuple[jax.Array, Shock], state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
@@ -103,10 +99,10 @@ class Product(Env):
         """How many uniform numbers `_shock` takes."""
         raise NotImplementedError
 
-    def _shock(self, *draws: jax.Array) -> Any:
+    def _shock(self, *draws: jax.Array) -> Shock:
         raise NotImplementedError
 
-    def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+    def _move(self, shock: Shock, s: jax.Array, a: jax.Array) -> jax.Array:
         raise NotImplementedError
 
     def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:

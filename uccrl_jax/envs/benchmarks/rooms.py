@@ -1,16 +1,17 @@
 """Finite-horizon benchmarks: walks in rooms, towards goals."""
 
 import functools
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from uccrl_jax.core import checks
-from uccrl_jax.core.pytree import Scalar, namespace, static
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.core.random import uniforms
+from uccrl_jax.core.types import Array, SameArray
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
@@ -123,11 +124,7 @@ class MovingGoal(_Rooms, kw_only=True):
     moved: ClassVar[tuple[_Goal, ...]] = goals[0], _Goal(1.0, 0.0, 0.25)
     walk = _Walk(stride=0.25, deviation=0.01, horizon=8)
 
-    moves_at: int = static(default=10_000)
-
-    def __post_init__(self) -> None:
-        latest = checks.MAX_STEPS // self.walk.horizon
-        self._set(moves_at=checks.integer("moves_at", self.moves_at, 0, latest))
+    moves_at: int = fields.integer(default=10_000, low=0, high=checks.MAX_STEPS // walk.horizon)
 
     @property
     def gain_error(self) -> float:
@@ -144,14 +141,14 @@ class MovingGoal(_Rooms, kw_only=True):
             self._has_moved(t), _reward(self.moved, *state), _reward(self.goals, *state)
         )
 
-    def _has_moved(self, t: Scalar) -> Scalar:
+    def _has_moved(self, t: Scalar) -> Array | np.bool_ | bool:
         return t >= self.moves_at * self.walk.horizon
 
 
-def _reward(goals: tuple[_Goal, ...], x: Any, y: Any) -> Any:
+def _reward(goals: tuple[_Goal, ...], x: SameArray, y: SameArray) -> SameArray:
     xp = namespace(x, y)
     cones = (g.height * (1 - xp.sqrt((x - g.x) ** 2 + (y - g.y) ** 2) / g.radius) for g in goals)
-    return functools.reduce(xp.maximum, cones, 0)
+    return functools.reduce(xp.maximum, cones, 0)  # type: ignore[arg-type, return-value]
 
 
 @functools.cache

@@ -2,20 +2,23 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, fields
 from uccrl_jax.core.compiler.batching import on_host
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.benchmarks.product import Product
 
+Moment = TypeVar("Moment", Fraction | int, Scalar)
 
-class SmoothRiver(Product, kw_only=True):
+
+class SmoothRiver(Product[jax.Array | float], kw_only=True):
     """Action 0 pays a little and drifts to `x0`. Action 1 swims up to `x1`, which pays more.
 
         s' = μ_a(s) + σZ,    σ = η·min(x0, 1 − x1)/(κ + 1)
@@ -29,21 +32,14 @@ class SmoothRiver(Product, kw_only=True):
     0.287279
     """
 
-    eta: Scalar = 0.25
-    x0: Scalar = 0.25
-    x1: Scalar = 0.75
-    b: Scalar = 0.1
-    k: int = static(default=4)
+    eta: Scalar = fields.number(default=0.25, within="(0, 1]")
+    x0: Scalar = fields.number(default=0.25, within="(0, 1)")
+    x1: Scalar = fields.number(default=0.75, within="(0, 1)")
+    b: Scalar = fields.number(default=0.1, within="[0, 1]")
+    k: int = fields.integer(default=4, high=16)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            eta=checks.number("eta", self.eta, "(0, 1]"),
-            x0=checks.number("x0", self.x0, "(0, 1)"),
-            x1=checks.number("x1", self.x1, "(0, 1)"),
-            b=checks.number("b", self.b, "[0, 1]"),
-            k=checks.integer("k", self.k, 1, 16),
-        )
         if not checks.is_traced(self) and math.isnan(on_host(self._solve)[0]):
             raise ValueError(
                 f"with eta={self.eta!s}, x0={self.x0!s}, x1={self.x1!s}, b={self.b!s}, k={self.k} "
@@ -68,7 +64,7 @@ class SmoothRiver(Product, kw_only=True):
         root = jnp.sqrt(jnp.abs(v)) if self.alpha == 1 else jnp.abs(v) ** (1 / (self.alpha + 1))
         return self._sigma * sum(boxes, jnp.sign(v) * (1 - root))
 
-    def _move(self, shock: Any, s: jax.Array, a: jax.Array) -> jax.Array:
+    def _move(self, shock: jax.Array | float, s: jax.Array, a: jax.Array) -> jax.Array:
         pulled = s if self.alpha == 1 else a * s + (1 - a) * (1 - self._power(1 - s))
         target = self.x0 + a * (self.x1 - self.x0)
         return pulled + self.eta * (target - pulled) + shock
@@ -98,12 +94,12 @@ class SmoothRiver(Product, kw_only=True):
         drift = _add_moments([(self.eta * self.x1) ** j for j in degrees], noise)
         decay = 1 - self.eta
 
-        def passed_down(bias: dict[int, Any], i: int) -> Any:
+        def passed_down(bias: dict[int, Scalar], i: int) -> Scalar:
             """The coefficient of s^i in E bias(s'), from the higher powers."""
             terms = (c * math.comb(j, i) * drift[j - i] for j, c in bias.items() if j > i)
             return decay**i * sum(terms)
 
-        bias: dict[int, Any] = {}
+        bias: dict[int, Scalar] = {}
         for i in reversed(degrees[1:]):
             source = 1 - self.b if i == self.k else passed_down(bias, i)
             bias[i] = source / (self.eta * sum(decay**j for j in range(i)))  # 1 − (1 − η)^i
@@ -143,6 +139,6 @@ def _noise_cdf(alpha: float, kappa: int) -> tuple[np.ndarray, np.ndarray]:
     return np.linspace(-kappa - 1, kappa + 1, len(masses) + 1), np.append(0, masses.cumsum())
 
 
-def _add_moments(x: list[Any], y: list[Any]) -> list[Any]:
+def _add_moments(x: Sequence[Moment], y: Sequence[Moment]) -> list[Moment]:
     """The moments of a sum of two independent variables."""
     return [sum(math.comb(j, i) * x[i] * y[j - i] for i in range(j + 1)) for j in range(len(x))]

@@ -1,7 +1,6 @@
 """A benchmark in two dimensions whose axes interact."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +59,7 @@ class Vortex(Env):
         return coin, jnp.stack([STRIDE * (draws[i] - draws[i + 2]) for i in range(2)])
 
     def step(
-        self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
+        self, noise: tuple[jax.Array, jax.Array], state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
