@@ -126,6 +126,8 @@ def test_far_from_the_data_the_nearest_sample_decides_and_untried_actions_lose()
         ({"rewards": [0, np.nan]}, r"rewards\[1\] is NaN"),
         ({"next_states": [[0.0]]}, "next_states must have shape"),
         ({"bandwidth": 0}, "bandwidth"),
+        ({"metric": jnp.subtract}, r"metric must return one number, got float32\[1\]"),
+        ({"profile": lambda z: (z, z)}, r"profile must return one number, got float32\[2\]"),
         (
             dict.fromkeys(["states", "next_states"], np.zeros((20_000, 1)))
             | dict.fromkeys(["actions", "rewards"], np.zeros(20_000)),
