@@ -7,11 +7,14 @@ import re
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 
 from uccrl_jax.core import checks
+
+if TYPE_CHECKING:
+    import submitit
 
 CLUSTERS = ("slurm", "local")
 REQUEUES = 100
@@ -23,8 +26,8 @@ _CLOCK = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
 
 
 def submit(
-    task: Callable[[int], None], jobs: int, logs: Path, cluster: str, options: Mapping[str, Any]
-) -> list[Any]:
+    task: Callable[[int], None], jobs: int, logs: Path, cluster: str, options: Mapping[str, object]
+) -> "list[submitit.Job[None]]":
     """Queue `task(1)` to `task(jobs)`. A job that times out or is pre-empted is queued again."""
     try:
         import submitit
@@ -71,7 +74,7 @@ def outlast_sigterm(task: Callable[[int], None], index: int) -> None:
                 raise
 
 
-def share_gpus(jobs: int, each: int | None) -> list[Any]:
+def share_gpus(jobs: int, each: object) -> list[str]:
     """CUDA_VISIBLE_DEVICES for each local job. submitit would give all none, or the same."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         gpus = [name for name in visible.split(",") if name.strip()]
@@ -79,15 +82,16 @@ def share_gpus(jobs: int, each: int | None) -> list[Any]:
         gpus = [str(i) for i, x in enumerate(jax.local_devices()) if x.platform == "gpu"]
     if each is None:
         each = min(len(gpus), max(1, len(gpus) // jobs))
-    checks.integer("gpus_per_node, with this machine's GPUs,", each, 0, len(gpus))
+    each = checks.integer("gpus_per_node, with this machine's GPUs,", each, 0, len(gpus))
     return [
         ",".join(gpus[(job * each + i) % len(gpus)] for i in range(each)) for job in range(jobs)
     ]
 
 
-def _parameters(cluster: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-    """Those for `update_parameters`, and how often to queue a job again."""
-    parameters, requeues = {"name": "uccrl", "timeout_min": _MINUTES[cluster]}, REQUEUES
+def _parameters(cluster: str, options: Mapping[str, object]) -> tuple[dict[str, object], int]:
+    """The arguments of `update_parameters`, and how often to queue a job again."""
+    parameters: dict[str, object] = {"name": "uccrl", "timeout_min": _MINUTES[cluster]}
+    requeues = REQUEUES
     for key, value in options.items():
         name = key.removeprefix("slurm_")
         if name == "max_num_timeout":
@@ -109,7 +113,7 @@ def _parameters(cluster: str, options: Mapping[str, Any]) -> tuple[dict[str, Any
     return parameters, requeues
 
 
-def _minutes(key: str, value: Any) -> int:
+def _minutes(key: str, value: object) -> int:
     """From any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not (clock := _CLOCK.fullmatch(str(value))):
         raise ValueError(

@@ -5,8 +5,9 @@ import math
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from uccrl_jax.core.compiler import modes
@@ -16,6 +17,7 @@ from uccrl_jax.sweeps.batches import Batch, Pace, Recipe
 from uccrl_jax.sweeps.store import storage
 from uccrl_jax.sweeps.store.checkpoints import Checkpoints, Throttle
 from uccrl_jax.sweeps.store.manifest import provenance
+from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import Part, Table, with_others
 
 
@@ -32,11 +34,11 @@ class _Task(NamedTuple):
 
 
 class Execution:
-    """Its table has room for the seeds asked for, and for any others that the folder holds."""
+    """Runs a sweep into a table, with room for the seeds asked for and the folder's others."""
 
     def __init__(
         self,
-        manifest: dict[str, Any],
+        manifest: Manifest,
         recipes: dict[str, Recipe],
         seeds: np.ndarray,
         folder: Path | None,
@@ -61,7 +63,7 @@ class Execution:
         has_many = len({recipe.program for recipe in self.recipes.values()}) > FEWEST_KEPT
         on = self.devices[: max(1, min(len(tasks), FEWEST_KEPT) if has_many else len(tasks))]
 
-        def work(task: _Task, device: Any, stop: threading.Event) -> None:
+        def work(task: _Task, device: jax.Device, stop: threading.Event) -> None:
             nonlocal done
             batch, throttle = Batch(task.recipe, task.seeds, device, task.saved), Throttle()
             for taken in batch.chunks(self._pace):

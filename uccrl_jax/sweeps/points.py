@@ -5,8 +5,8 @@ import functools
 import inspect
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from uccrl_jax.engine.run import check_pair
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
 
+Label: TypeAlias = int | float | str
+"""A coordinate along one dimension of a sweep."""
+
+Setting: TypeAlias = Label | None
+"""A setting as JSON and netCDF can hold it."""
+
+Item = TypeVar("Item")
+
 MAX_SEEDS = 2**22
 MAX_POINTS = 10_000
 
@@ -32,12 +40,17 @@ class Point(NamedTuple):
 
 
 class Points(NamedTuple):
-    axes: dict[str, list[Any]]  # each dimension's labels
+    axes: dict[str, list[Label]]  # each dimension's labels
     points: list[Point]  # in row-major order
 
 
 def expand(
-    agents: Any, env: Any, steps: Any, episodes: Any, grid: Mapping[str, Any] | None, record: Record
+    agents: object,
+    env: object,
+    steps: object,
+    episodes: object,
+    grid: Mapping[str, object] | None,
+    record: Record,
 ) -> Points:
     if grid is not None:
         checks.instance("grid", grid, Mapping, '{"agent.scale": [0.5, 1]}')
@@ -56,9 +69,9 @@ def expand(
     if (count := len(envs) * len(by_label) * math.prod(map(len, varied.values()))) > MAX_POINTS:
         raise ValueError(f"the grid has {count:,} points, over the limit of {MAX_POINTS:,}")
 
-    made: dict[Any, Any] = {}
+    made: dict[Hashable, tuple[Agent | Env, str]] = {}
 
-    def vary(kind: str, label: str, original: Any, chosen: Mapping[str, int]) -> tuple[Any, str]:
+    def vary(kind: str, label: str, original: object, chosen: Mapping[str, int]) -> tuple[Any, str]:
         """One that lacks a setting stays as it is. Each is made once, so that it compiles once."""
         own = {name: key for name in settings_of(original) if (key := f"{kind}.{name}") in chosen}
         index = kind, label, *(chosen[key] for key in own.values())
@@ -88,7 +101,7 @@ def expand(
         record_steps = recording.record_steps(wanted, 0, end, horizon)
         points.append(Point(agent, problem, record_steps, (agent_origin, env_origin)))
 
-    axes = {"env": list(envs)} if isinstance(env, Mapping) else {}
+    axes: dict[str, list[Label]] = {"env": list(envs)} if isinstance(env, Mapping) else {}
     axes["agent"] = list(by_label)
     # A Dataset has a variable `episodes` already.
     axes |= {
@@ -97,14 +110,14 @@ def expand(
     return Points(axes, points)
 
 
-def first_env(env: Any, grid: Mapping[str, Any]) -> Any:
-    """That of the first point. A function may need the grid's values to make it."""
+def first_env(env: object, grid: Mapping[str, object]) -> object:
+    """The first point's environment. A function may need the grid's values to make it."""
     first = next(iter(env.values()), None) if isinstance(env, Mapping) else env
     keys = {name: key for name in settings_of(first) if (key := f"env.{name}") in grid}
     return changed(first, {name: _values(key, grid[key])[0] for name, key in keys.items()})
 
 
-def seed_numbers(seeds: Any) -> np.ndarray:
+def seed_numbers(seeds: object) -> np.ndarray:
     if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
         return np.arange(checks.integer("seeds", seeds, high=MAX_SEEDS), dtype=np.uint32)
     listed = list(itertools.islice(seeds, MAX_SEEDS + 1))
@@ -116,7 +129,7 @@ def seed_numbers(seeds: Any) -> np.ndarray:
     return numbers
 
 
-def settings_of(thing: Any) -> list[str]:
+def settings_of(thing: object) -> list[str]:
     """The keywords of a learner, an environment, or a class or function that makes one."""
     if isinstance(thing, Env) and not thing.has_settings:
         return []
@@ -126,38 +139,38 @@ def settings_of(thing: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Setting:
     """A setting as a number, as text, or as None."""
     if isinstance(value, tuple | list):
         return plain(value[0]) if len(value) == 1 else "×".join(str(plain(x)) for x in value)
-    if hasattr(value, "dtype") and value.ndim == 0:
-        value = np.asarray(value)[()]
+    if hasattr(value, "dtype") and getattr(value, "ndim", None) == 0:
+        number = np.asarray(value)[()]
         # 0.05, and not float32's 0.05000000074505806.
-        return float(str(value)) if value.dtype.kind == "f" else value.item()
+        return float(str(number)) if number.dtype.kind == "f" else number.item()
     if callable(value) and not isinstance(value, Kernel):
         return name_of(value)
     return value if value is None or isinstance(value, int | float | str) else repr(value)
 
 
-def changed(original: Any, changes: dict[str, Any]) -> Any:
+def changed(original: object, changes: Mapping[str, object]) -> Any:
     """A learner or environment with other settings, or what a function makes of them."""
     if isinstance(original, Agent | Env):
         return dataclasses.replace(original, **changes) if changes else original
     return original(**changes) if callable(original) else original
 
 
-def _labelled(agents: Any) -> dict[str, Agent]:
+def _labelled(agents: object) -> dict[str, Agent]:
     if isinstance(agents, Mapping):
         return _by_label("agents", agents.items())
     names = {kind: name for name, kind in learners.BY_NAME.items()}
-    listed = agents if isinstance(agents, list | tuple) else [agents]
+    listed: Iterable[Any] = agents if isinstance(agents, list | tuple) else [agents]
     for agent in listed:
         checks.instance("agent", agent, Agent, "UCCRLKD()")
     return _by_label("agents", ((names.get(type(a), type(a).__name__), a) for a in listed))
 
 
-def _by_label(name: str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _by_label(name: str, pairs: Iterable[tuple[object, Item]]) -> dict[str, Item]:
+    found: dict[str, Item] = {}
     for label, item in pairs:
         if str(label) in found:
             raise ValueError(f"{name} has two labelled {label!r}: give each a label of its own")
@@ -167,11 +180,11 @@ def _by_label(name: str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return found
 
 
-def _values(key: str, values: Any) -> list[Any]:
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+def _values(key: str, values: object) -> list[object]:
+    is_one = isinstance(values, str | Mapping) or getattr(values, "shape", None) == ()
     listed = (
         list(itertools.islice(values, MAX_POINTS + 1))
-        if is_list and getattr(values, "shape", None) != ()
+        if isinstance(values, Iterable) and not is_one
         else []
     )
     if not listed:
@@ -179,16 +192,17 @@ def _values(key: str, values: Any) -> list[Any]:
     return [checks.integer(key, x) for x in listed] if key in ("steps", "episodes") else listed
 
 
-def _labels(key: str, values: list[Any]) -> list[Any]:
-    labels = [plain(value) for value in values]
-    if not all(isinstance(label, int | float) for label in labels):
-        labels = [str(label) for label in labels]
+def _labels(key: str, values: list[object]) -> list[Label]:
+    settings = [plain(value) for value in values]
+    labels: list[Label] = [x for x in settings if isinstance(x, int | float)]
+    if len(labels) < len(settings):
+        labels = [str(x) for x in settings]
     if len(set(labels)) < len(labels):
         raise ValueError(f"grid key {key!r} has two values that read the same: {labels}")
     return labels
 
 
-def _steps(steps: Any, episodes: Any, horizon: int | None) -> int:
+def _steps(steps: object, episodes: object, horizon: int | None) -> int:
     if episodes is None:
         return checks.integer("steps", steps)
     if horizon is None:

@@ -18,6 +18,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps import batches, points
 from uccrl_jax.sweeps.execution import Execution
 from uccrl_jax.sweeps.store import manifest, shards, storage
+from uccrl_jax.sweeps.store.schema import Manifest
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +45,7 @@ def sweep(
     steps: int | None = None,
     *,
     episodes: int | None = None,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Mapping[str, Iterable[object]] | None = None,
     record: Record = 200,
     out: storage.PathLike | None = None,
     shard: tuple[int, int] | None = None,
@@ -113,16 +114,16 @@ def sweep(
 
 @modes.without_debugging()
 def prepare(
-    agents: Any,
-    env: Any,
-    steps: Any = None,
-    episodes: Any = None,
-    grid: Any = None,
+    agents: object,
+    env: object,
+    steps: object = None,
+    episodes: object = None,
+    grid: Mapping[str, object] | None = None,
     record: Record = 200,
     diagnostics: bool = False,
     version: str | None = None,
     is_stored: bool = True,
-) -> tuple[dict[str, Any], dict[str, batches.Recipe]]:
+) -> tuple[Manifest, dict[str, batches.Recipe]]:
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
     if version is not None:
         checks.instance("version", version, str, '"1", in quotes')

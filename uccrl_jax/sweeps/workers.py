@@ -6,7 +6,8 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from types import FrameType
+from typing import TypeVar
 
 import jax
 
@@ -15,7 +16,7 @@ from uccrl_jax.core.compiler import modes
 Task = TypeVar("Task")
 
 
-def devices() -> list[Any]:
+def devices() -> list[jax.Device]:
     """The device of each worker. A single CPU device gets one worker for each usable core."""
     found = jax.local_devices()
     if len(found) > 1 or found[0].platform != "cpu":
@@ -26,8 +27,8 @@ def devices() -> list[Any]:
 
 def run_all(
     tasks: Sequence[Task],
-    work: Callable[[Task, Any, threading.Event], None],
-    on: list[Any],
+    work: Callable[[Task, jax.Device, threading.Event], None],
+    on: list[jax.Device],
     finish: Callable[[], None],
 ) -> None:
     """Call `work(task, device, stop)` for each task, on one thread a device.
@@ -39,7 +40,7 @@ def run_all(
 
     in_callers_modes = modes.of_this_thread()
 
-    def worker(device: Any) -> None:
+    def worker(device: jax.Device) -> None:
         while not stop.is_set():
             with lock:
                 task = next(remaining, None)
@@ -66,7 +67,7 @@ def run_all(
 def _signals_set(stop: threading.Event) -> Iterator[None]:
     received: list[int] = []
 
-    def note(number: int, frame: Any) -> None:
+    def note(number: int, frame: FrameType | None) -> None:
         received.append(number)
         stop.set()
 

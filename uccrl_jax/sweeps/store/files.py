@@ -51,6 +51,6 @@ def _recorded(path: Path) -> list[str]:
 
 
 def remove_unfinished(folder: Path) -> None:
-    """What a process left when it was killed in `whole_file`."""
+    """Delete the leftovers of a process killed in `whole_file`."""
     for leftover in folder.glob(f"*.{'[0-9a-f]' * 8}{_UNFINISHED}"):
         leftover.unlink()

@@ -5,7 +5,10 @@ import errno
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import filelock
 
 LEASE_SECONDS = 60.0
 _NO_FLOCK = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524  # the last is Linux's own ENOTSUPP
@@ -17,7 +20,8 @@ def locked(folder: Path) -> Iterator[None]:
     import filelock
 
     # The operating system drops this lock when its holder dies, however that happens.
-    lock: Any = filelock.FileLock(folder / ".lock", timeout=0, fallback_to_soft=False)
+    lock: filelock.BaseFileLock
+    lock = filelock.FileLock(folder / ".lock", timeout=0, fallback_to_soft=False)
     try:
         try:
             lock.acquire()
@@ -36,7 +40,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _lease(path: Path) -> Any:
+def _lease(path: Path) -> "filelock.BaseFileLock":
     """For NFS or Lustre without `flock`: a file that its holder keeps renewing."""
     import filelock
 

@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from uccrl_jax.sweeps.store.files import is_as_written
 from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION
+from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import Part
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class UnreadableError(ValueError):
     """The file is not netCDF, or is not as it was written."""
 
 
-def encoded(data: "xr.Dataset", manifest: dict[str, Any]) -> bytes:
+def encoded(data: "xr.Dataset", manifest: Manifest) -> bytes:
     stamps = {"format_version": FORMAT_VERSION, "experiment": _identity(manifest)}
     data = data.drop_vars("state", errors="ignore").assign_attrs(stamps)
     # Built in memory, since HDF5 does not survive a write that fails.
@@ -39,7 +40,7 @@ def check_version(path: Path, version: int) -> None:
         raise ValueError(f"{path} has format {version}: upgrade uccrl-jax to read it")
 
 
-def other_seeds(path: Path, manifest: dict[str, Any], held: dict[str, list[Any]]) -> list[Part]:
+def other_seeds(path: Path, manifest: Manifest, held: dict[str, list[np.ndarray]]) -> list[Part]:
     """The results in the file, for the seeds that are not in the arrays `held` for each key."""
     if is_as_written(path) is False:  # HDF5 has no checksums, and can hang on a damaged file
         raise UnreadableError
@@ -86,7 +87,7 @@ def _opened(path: Path) -> Iterator["xr.Dataset"]:
             yield data
 
 
-def _identity(manifest: dict[str, Any]) -> str:
+def _identity(manifest: Manifest) -> str:
     parts = (
         manifest["seeding"],
         [(point["key"], point["revisions"]) for point in manifest["points"]],
@@ -94,7 +95,7 @@ def _identity(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _has_layout(data: "xr.Dataset", manifest: dict[str, Any]) -> bool:
+def _has_layout(data: "xr.Dataset", manifest: Manifest) -> bool:
     """All that a file of format 1 can show of its experiment."""
     axes, ends = manifest["axes"], {point["marks"][-1] for point in manifest["points"]}
     return (

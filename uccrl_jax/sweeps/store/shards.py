@@ -5,13 +5,14 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.sweeps.store import storage
 from uccrl_jax.sweeps.store.manifest import check_size, difference
+from uccrl_jax.sweeps.store.schema import Manifest, Shard
 from uccrl_jax.sweeps.store.storage import PathLike
 from uccrl_jax.sweeps.store.table import Part, Table, with_others
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def take(seeds: np.ndarray, shard: Any) -> tuple[np.ndarray, str, dict[str, Any]]:
+def take(seeds: np.ndarray, shard: Sequence[int]) -> tuple[np.ndarray, str, Shard]:
     """Shard i of n: its seeds, its folder's name and its description. Shard 0 is shard n."""
     if np.shape(shard) != (2,):
         raise ValueError(f"shard must be a pair (i, n), got {shard!r}")
@@ -65,7 +66,8 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     seeds = np.zeros(sum(len(m["shard"]["seeds"]) for m in shards.values()), np.uint32)
     for manifest in shards.values():
         seeds[manifest["shard"]["index"] - 1 :: len(shards)] = manifest["shard"]["seeds"]
-    manifest = {name: value for name, value in manifest.items() if name != "shard"}
+    manifest = manifest.copy()
+    del manifest["shard"]
     check_size(manifest, len(seeds))
     parts = {
         path: part for shard, own in shards.items() for path, part in _finished(shard, own).items()
@@ -90,7 +92,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
     return data
 
 
-def _finished(shard: Path, manifest: dict[str, Any]) -> dict[Path, Part]:
+def _finished(shard: Path, manifest: Manifest) -> dict[Path, Part]:
     parts = dict(storage.read_finished(shard, manifest, "values"))
     left = {point["key"]: np.array(manifest["shard"]["seeds"]) for point in manifest["points"]}
     for part in parts.values():
@@ -107,14 +109,15 @@ def _shards_in(root: Path) -> list[Path]:
     return found or [root]
 
 
-def _complete_set(folders: list[Path]) -> dict[Path, dict[str, Any]]:
+def _complete_set(folders: list[Path]) -> dict[Path, Manifest]:
     manifests = [storage.read_manifest(folder) for folder in folders]
     first, seen = manifests[0], dict[int, Path]()
     for folder, manifest in zip(folders, manifests, strict=True):
         if "shard" not in manifest:
             raise ValueError(f"{folder} is a whole sweep, not a shard")
         reason = difference(manifest, first)
-        if any(manifest["shard"][name] != first["shard"][name] for name in ("count", "all_seeds")):
+        own, other = manifest["shard"], first["shard"]
+        if (own["count"], own["all_seeds"]) != (other["count"], other["all_seeds"]):
             reason = reason or "it has other seeds, or another number of shards"
         if reason:
             raise ValueError(f"{folder} is foreign to {folders[0]}: {reason}")

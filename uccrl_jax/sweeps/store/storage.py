@@ -10,7 +10,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from uccrl_jax.sweeps.store import locks, results
 from uccrl_jax.sweeps.store.encoding import from_json, to_json
 from uccrl_jax.sweeps.store.files import record, remove_unfinished, whole_file
 from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION, difference, upgraded
+from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import Part
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ saved_file = functools.partial(
 
 
 @contextlib.contextmanager
-def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
+def open_folder(folder: Path, manifest: Manifest) -> Iterator[None]:
     """Hold a folder for one experiment. One that is another's, or is in use, is left untouched."""
     check_same(folder, manifest)
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,21 +48,21 @@ def open_folder(folder: Path, manifest: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> Manifest:
     try:
-        manifest: dict[str, Any] = from_json((folder / MANIFEST).read_bytes())
+        manifest = from_json((folder / MANIFEST).read_bytes())
         version = int(manifest["format_version"])
     except (ValueError, KeyError, TypeError, zlib.error):
-        manifest, version = {}, FORMAT_VERSION
+        manifest, version = None, FORMAT_VERSION
     results.check_version(folder, version)
-    if not manifest.keys() >= {"axes", "diagnostics", "points"}:
+    if manifest is None or not manifest.keys() >= {"axes", "diagnostics", "points"}:
         raise ValueError(f"{folder / MANIFEST} is damaged, or is not a sweep's")
     return upgraded(manifest)
 
 
 def write_part(folder: Path, part: Part, name: str | None = None) -> Path:
     path = folder / (name or f"{part.key}-{uuid.uuid4().hex[:12]}.npz")
-    arrays: dict[str, Any] = {
+    arrays = {
         f"{group}/{k}": v for group in ("values", "state") for k, v in getattr(part, group).items()
     }
     with saved_file(path) as file:
@@ -93,9 +94,7 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
             yield path, part
 
 
-def read_finished(
-    folder: Path, manifest: dict[str, Any], *groups: str
-) -> Iterator[tuple[Path, Part]]:
+def read_finished(folder: Path, manifest: Manifest, *groups: str) -> Iterator[tuple[Path, Part]]:
     """The finished parts of a sweep. One that was copied in from another is refused.
 
     Seeds that only `results.nc` still has become parts again.
@@ -144,7 +143,7 @@ def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
         return Part(str(arrays["key"]), arrays["seeds"], values, state, about)
 
 
-def save(data: "xr.Dataset", manifest: dict[str, Any], folder: Path) -> None:
+def save(data: "xr.Dataset", manifest: Manifest, folder: Path) -> None:
     with saved_file(folder / RESULTS) as file:
         file.write(contents := results.encoded(data, manifest))
         record(folder / RESULTS, contents)
@@ -167,7 +166,7 @@ def load(path: PathLike) -> "xr.Dataset":
     return results.read(file)
 
 
-def check_same(folder: Path, manifest: dict[str, Any], functions: bool = True) -> None:
+def check_same(folder: Path, manifest: Manifest, functions: bool = True) -> None:
     """Refuse a folder that holds another experiment, or its shards."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, but out must be a folder")

@@ -1,0 +1,54 @@
+"""The contents of `experiment.json`. docs/sweeps.md describes the format."""
+
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from uccrl_jax.sweeps.points import Label, Setting
+
+
+class Code(TypedDict):
+    """A summary of the package's own learner and environment, to notice edits to them."""
+
+    operations: str  # a digest
+    tables: list[float]  # a checksum of each
+
+
+class PointEntry(TypedDict):
+    """One learner, environment and length of run."""
+
+    key: str  # the fingerprint
+    calls_out: bool  # whether the results depend on a callback
+    revisions: dict[str, int]  # of the "learner" and the "environment"
+    own: list[str]  # the settings whose text is only a name of the user's
+    environment: str
+    optimal_gain: float  # NaN if it is unknown
+    gain_error: float
+    is_error_estimated: bool
+    reward_span: float
+    horizon: int | None
+    settings: dict[str, Setting]  # as resolved, with "learner" and "notes"
+    marks: np.ndarray  # int64, the recorded steps
+    code: NotRequired[Code]  # only in a sweep that is stored
+
+
+class Shard(TypedDict):
+    """One of the parts into which a sweep's seeds are split."""
+
+    index: int  # from 1 to `count`
+    count: int
+    all_seeds: str  # a digest of the whole sweep's seeds
+    seeds: list[int]
+
+
+class Manifest(TypedDict):
+    """A sweep's description: all that is needed to lay out its results."""
+
+    format_version: int
+    axes: dict[str, list[Label]]
+    diagnostics: bool
+    version: str | None  # the user's name for the code behind callbacks
+    seeding: dict[str, object]  # the options of JAX that decide what a seed means
+    traced_by: list[str] | None  # versions and options; None in format 1
+    points: list[PointEntry]  # in row-major order
+    shard: NotRequired[Shard]
