@@ -1,12 +1,13 @@
-"""What tables and pictures both need to know of a sweep's Dataset."""
+"""Facts about a sweep's Dataset that tables and pictures both need."""
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from uccrl_jax.core import checks
+from uccrl_jax.sweeps.points import Label
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -15,14 +16,14 @@ MEASURES = ("regret", "pseudo_regret", "reward")
 LENGTH_DIMS = ("steps", "total_episodes")
 
 
-def check_results(data: Any) -> None:
+def check_results(data: object) -> None:
     import xarray as xr
 
     checks.instance("data", data, xr.Dataset, "sweep(...) or load(folder)")
 
 
 def measure(data: "xr.Dataset") -> str:
-    """What results are shown as: regret if every point knows it, else reward."""
+    """The measure to show: regret if every point knows it, else reward."""
     return "regret" if data.optimal_gain.notnull().all() else "reward"
 
 
@@ -34,13 +35,15 @@ def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
     return rounding if of == "reward" else rounding + _of_gain(data)
 
 
-def _of_gain(data: "xr.Dataset") -> Any:
+def _of_gain(data: "xr.Dataset") -> "xr.DataArray | int":
     error = data.get("regret_error")
     return 0 if error is None else error.isel(seed=0, drop=True, missing_dims="ignore")
 
 
-def points(array: Any, but: tuple[str, ...] = ("seed", "step")) -> Iterator[dict[str, Any]]:
+def points(
+    array: "xr.DataArray", but: tuple[str, ...] = ("seed", "step")
+) -> Iterator[dict[str, Label]]:
     """The labels of each point, in order, for `sel`."""
-    dims = [dim for dim in array.dims if dim not in but]
+    dims = [str(dim) for dim in array.dims if dim not in but]
     for labels in itertools.product(*(array[dim].values.tolist() for dim in dims)):
         yield dict(zip(dims, labels, strict=True))

@@ -1,11 +1,12 @@
 """Pictures of a sweep."""
 
+import functools
 import io
 import itertools
 import math
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from uccrl_jax.analysis.datasets import LENGTH_DIMS, check_results, measure, poi
 from uccrl_jax.analysis.outputs import write_outputs
 from uccrl_jax.analysis.statistics import LEVEL, mean_interval
 from uccrl_jax.engine.recording import spaced
+from uccrl_jax.sweeps.points import Label
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -72,10 +74,11 @@ def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> 
         labels.append("± the error of the optimal gain, times the step")
 
     # Many entries would hide the curves, so they go underneath.
-    place: dict[str, Any] = (
-        {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15)} if len(lines) > 4 else {}
-    )
-    ax.legend(lines, labels, frameon=False, fontsize="small", **place)
+    legend = functools.partial(ax.legend, lines, labels, frameon=False, fontsize="small")
+    if len(lines) > 4:
+        legend(loc="upper center", bbox_to_anchor=(0.5, -0.15))
+    else:
+        legend()
     seeds, names = data.sizes["seed"], np.unique(data.environment)
     title = textwrap.wrap(as_text(names[0]), 70) if len(names) == 1 else []
     title.append(
@@ -130,7 +133,7 @@ def new_figure(size: tuple[float, float]) -> "Figure":
     return plt.figure(figsize=size, layout="constrained")
 
 
-def label(point: dict[str, Any]) -> str:
+def label(point: dict[str, Label]) -> str:
     return ", ".join(
         str(x) if dim in ("env", "agent") else f"{dim.split('.')[-1]} = {x}"
         for dim, x in point.items()

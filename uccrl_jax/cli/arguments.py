@@ -3,12 +3,11 @@
 import decimal
 import tomllib
 from collections.abc import Iterable
-from typing import Any
 
 from uccrl_jax.core import checks
 
 
-def count(name: str, given: Any, low: int = 1, high: int = checks.MAX_STEPS) -> int:
+def count(name: str, given: object, low: int = 1, high: int = checks.MAX_STEPS) -> int:
     """A whole number written as 1000000, 1_000_000 or 1e6."""
     try:
         if (
@@ -22,7 +21,7 @@ def count(name: str, given: Any, low: int = 1, high: int = checks.MAX_STEPS) -> 
     return checks.integer(name, given, low, high)
 
 
-def match(kind: str, text: Any, names: Iterable[str]) -> str:
+def match(kind: str, text: object, names: Iterable[str]) -> str:
     """The name that was meant, in any letter case and with - or _."""
     known = list(dict.fromkeys(names))
     alike = [name for name in known if _loose(name) == _loose(str(text))]
@@ -37,7 +36,7 @@ def shard(text: str) -> tuple[int, int]:
     return count("i in --shard i/n", index, low=0), count("n in --shard i/n", total)
 
 
-def option(text: str) -> tuple[str, Any]:
+def option(text: str) -> tuple[str, object]:
     """KEY=VALUE, with the value read as in TOML if that changes nothing that Slurm will see."""
     key, equals, typed = text.partition("=")
     if not equals:

@@ -8,9 +8,9 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -38,7 +38,7 @@ app = typer.Typer(
 )
 
 
-def _option(metavar: str, text: str) -> Any:
+def _option(metavar: str, text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=text)
 
 
@@ -201,7 +201,7 @@ def figures(
 @app.command("list")
 def list_names() -> None:
     """List the environments, learners and figures."""
-    tables: dict[str, dict[str, Any]] = {
+    tables: dict[str, Mapping[str, object]] = {
         "Environments": envs.BY_NAME,
         "Learners": agents.BY_NAME,
         "Figures": FIGURES,
@@ -231,7 +231,7 @@ def main(args: list[str] | None = None) -> None:
 def _warnings_as_lines() -> Iterator[None]:
     once = functools.cache(lambda text: typer.echo(f"Warning: {text}", err=True))
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         if not cache.repair(str(message)):
             once(str(message))
 

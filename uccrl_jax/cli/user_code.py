@@ -9,7 +9,7 @@ import sysconfig
 import traceback
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from types import FrameType
 
 import uccrl_jax
 
@@ -18,8 +18,8 @@ _NOT_USERS = Path(sysconfig.get_path("stdlib")), Path(uccrl_jax.__file__).parent
 _named: set[str] = set()
 
 
-def find(name: str, folder: Path | None) -> Any:
-    """What "module:name" means. A module in `folder`, or else in the present one, comes first."""
+def find(name: str, folder: Path | None) -> object:
+    """Import "module:name". A module in `folder`, or else in the present one, comes first."""
     module, _, attribute = (part.strip() for part in name.partition(":"))
     top, dot, rest = module.removesuffix(".py").partition(".")
     places = [str(place.resolve()) for place in (folder, Path.cwd()) if place is not None]
@@ -48,7 +48,7 @@ def traceback_in(error: BaseException) -> str:
     return ""
 
 
-def _is_users(frame: Any) -> bool:
+def _is_users(frame: FrameType) -> bool:
     if str(frame.f_globals.get("__name__")).partition(".")[0] in _named - {"uccrl_jax"}:
         return True
     path = Path(frame.f_code.co_filename)
@@ -74,7 +74,9 @@ def _name_for(own: ModuleSpec) -> str:
         return own.name
     alias = f"{own.name}_{hashlib.sha256(str(own.origin).encode()).hexdigest()[:8]}"
     if alias not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(alias, own.origin)
+        spec = importlib.util.spec_from_file_location(alias, own.origin)
+        assert spec is not None
+        assert spec.loader is not None
         _named.add(alias)
         sys.modules[alias] = importlib.util.module_from_spec(spec)
         try:

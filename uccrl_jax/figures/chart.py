@@ -1,8 +1,9 @@
 """A figure as numbers, from which both its picture and its table are made."""
 
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,13 +16,16 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.typing import RcKeyType
+
+Column: TypeAlias = np.ndarray | Sequence[float]
 
 WIDTH = 3.5
 """Inches: one column of a paper."""
 
 QUICK_NOTICE = "Small version (--quick). Do not cite its numbers."
 _MARKERS = "osD^vPX"
-_STYLE: Any = {
+_STYLE: "dict[RcKeyType, object]" = {
     "font.size": 7,
     "axes.titlesize": 7.5,
     "axes.spines.top": False,
@@ -35,17 +39,17 @@ _STYLE: Any = {
 
 class Curve(NamedTuple):
     label: str
-    x: Any
-    y: Any  # an array, or an `Interval`
+    x: Column
+    y: Column | Interval
     style: int  # picks the colour, and a marker that says the same without colour
     dashes: str = "-"
 
 
 class Map(NamedTuple):
     label: str
-    x: Any
-    y: Any
-    value: Any
+    x: Column
+    y: Column
+    value: Column
 
 
 class Panel(NamedTuple):
@@ -85,15 +89,12 @@ def save(chart: Chart, stem: Path, quick: bool) -> list[Path]:
 def table(chart: Chart) -> "pd.DataFrame":
     import pandas as pd
 
-    def columns(series: Curve | Map) -> dict[str, Any]:
+    def columns(series: Curve | Map) -> dict[str, Column]:
         if isinstance(series, Map):
             return {"y": series.y, "value": series.value}
-        is_interval = isinstance(series.y, Interval)
-        return (
-            dict(zip(("y", "low", "high"), series.y, strict=True))
-            if is_interval
-            else {"y": series.y}
-        )
+        if isinstance(series.y, Interval):
+            return dict(zip(("y", "low", "high"), series.y, strict=True))
+        return {"y": series.y}
 
     return pd.concat(
         pd.DataFrame(
@@ -134,10 +135,10 @@ def _draw_panel(ax: "Axes", panel: Panel) -> None:
             bar.minorticks_off()
             ax.set_aspect("equal")
             return
-        colour, is_interval = COLOURS[series.style], isinstance(series.y, Interval)
+        colour = COLOURS[series.style]
         ax.plot(
             series.x,
-            series.y.estimate if is_interval else series.y,
+            series.y.estimate if isinstance(series.y, Interval) else series.y,
             series.dashes,
             color=colour,
             marker="" if series.dashes == ":" else _MARKERS[series.style],
@@ -145,7 +146,7 @@ def _draw_panel(ax: "Axes", panel: Panel) -> None:
             markerfacecolor=colour if series.dashes == "-" else "white",
             label=series.label,
         )
-        if is_interval:
+        if isinstance(series.y, Interval):
             # Only lines set the limits: a band may reach 0, or far past one outlying seed.
             limits = ax.dataLim.frozen()
             ax.fill_between(

@@ -1,6 +1,6 @@
 """How regret grows with the horizon T: as measured, and as the theorems have it."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from uccrl_jax.analysis.datasets import shared_error
 from uccrl_jax.analysis.statistics import mean_interval, slope_interval
 from uccrl_jax.core import theory
 from uccrl_jax.envs import Bumps, CosineTilt
-from uccrl_jax.figures.chart import Chart, Curve, Panel
+from uccrl_jax.figures.chart import Chart, Column, Curve, Panel
 from uccrl_jax.figures.job import Job
 
-_LEARNERS: dict[str, Any] = {
+_LEARNERS: dict[str, tuple[type[UCCRL | UCCRLKD], Callable[[int], int], Callable[[], float]]] = {
     "UCCRL-KD": (UCCRLKD, theory.uccrl_kd_cells, theory.uccrl_kd_exponent),
     "UCCRL": (UCCRL, theory.uccrl_cells, theory.uccrl_exponent),
 }
@@ -39,15 +39,17 @@ def measured(job: Job) -> Chart:
     def panel(family: str, title: str, modes: list[str]) -> Panel:
         curves = []
         for style, name in enumerate(learners):
+            firsts = []
             for mode, values, error in zip(modes, *finals(family, name, modes), strict=True):
                 fit = slope_interval(
                     np.array(lengths[-_FITTED:]), values[:, -_FITTED:], error[-_FITTED:]
                 )
                 label = f"{name}, {mode}: {fit.estimate:.2f} ± {(fit.high - fit.low) / 2:.2f}"
                 regret = mean_interval(values).widened(error)
+                firsts.append(regret.estimate[0])
                 curves.append(Curve(label, lengths, regret, style, _MODES[mode]))
             # The bound's constant is unknown, so its line starts from the first point of `tight`.
-            exponent, start = _LEARNERS[name][2](), curves[-len(modes)].y.estimate[0]
+            exponent, start = _LEARNERS[name][2](), firsts[0]
             line = start * (np.array(lengths) / lengths[0]) ** exponent
             curves.append(Curve(f"its bound's slope: {exponent:.2f}", lengths, line, style, ":"))
         return Panel(title, "Horizon T", "Final pseudo-regret", curves, log="xy")
@@ -66,7 +68,7 @@ def measured(job: Job) -> Chart:
 def in_theory(job: Job) -> Chart:
     """The exponents of the regret bounds, as printed and as corrected."""
 
-    def panel(title: str, xlabel: str, name: str, values: Any, **fixed: Any) -> Panel:
+    def panel(title: str, xlabel: str, name: str, values: Column, **fixed: int) -> Panel:
         points = [fixed | {name: value} for value in np.asarray(values).tolist()]
         plain = [theory.uccrl_exponent(alpha=p["alpha"], dim=p["dim"]) for p in points]
         corrected, printed = (

@@ -1,4 +1,4 @@
-"""What a figure's experiments are given: their size, and a place for their work."""
+"""The size of a figure's experiments, and a place for their work."""
 
 from collections.abc import Callable
 from pathlib import Path
