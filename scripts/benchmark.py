@@ -8,6 +8,7 @@ import collections
 import json
 import multiprocessing
 import os
+import re
 import resource
 import statistics
 import subprocess
@@ -78,6 +79,13 @@ def riverswim() -> uj.envs.Env:
     return uj.envs.Tabular(tables["P"], tables["R"])
 
 
+def q_learning() -> uj.Agent:
+    """The learner in the manual, as it stands there."""
+    page, names = (ROOT / "docs" / "own-learners.md").read_text(encoding="utf-8"), {}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]), names)
+    return names["QLearning"]()
+
+
 def floor() -> float:
     if not (TOOLS / "floor").exists():
         source = Path(__file__).with_name("floor.c")
@@ -98,7 +106,7 @@ class Work(NamedTuple):
     name: str
     seeds: int
     steps: int
-    agent: Any = uj.UCCRLKD(cells=32)
+    agent: uj.Agent | Callable[[], uj.Agent] = uj.UCCRLKD(cells=32)
     env: Callable[[], uj.envs.Env] = uj.envs.CosineTilt
     schedule: str = "auto"
     yardstick: Callable[[], float] = floor
@@ -111,6 +119,8 @@ ENGINE = [
     Work("The tilt", 256, 10**5),
     Work("The tilt, 152 cells", 4, 10**8, uj.UCCRLKD(cells=152), repeats=3),
     Work("The tilt, KernelUCRL", 16, 10**7, uj.KernelUCRL(cells=32), repeats=3),
+    Work("The tilt, the manual's Q-learning", 8, 10**6, q_learning),
+    Work("The tilt, OptimisticQ", 8, 10**6, uj.OptimisticQ()),
     *(
         Work(
             name + ", lanes" * (schedule == "lanes"),
@@ -152,10 +162,9 @@ def keys(count: int) -> jax.Array:
 
 def measure(work: Work) -> str:
     """A row of the table. Compilation includes tracing, and building the smoothing matrices."""
+    agent = work.agent() if callable(work.agent) else work.agent
     env, batch = work.env(), keys(work.seeds)
-    run = jax.jit(
-        jax.vmap(lambda k: uj.run(work.agent, env, k, work.steps, schedule=work.schedule))
-    )
+    run = jax.jit(jax.vmap(lambda k: uj.run(agent, env, k, work.steps, schedule=work.schedule)))
     began = time.perf_counter()
     compiled = run.lower(batch).compile()
     compiling, size = time.perf_counter() - began, compiled.memory_analysis()

@@ -16,7 +16,7 @@ from uccrl_jax.agents import (
 )
 from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import Agent, Transition
-from uccrl_jax.agents.offline.kbrl import fit_kbrl, fit_kbsf
+from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
 from uccrl_jax.analysis.inspection import plot_density, plot_policy
 from uccrl_jax.analysis.plots import plot

@@ -1,6 +1,6 @@
 """Pictures of what one learner believes."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -48,7 +48,7 @@ def plot_density(
     axis = checks.integer("axis", axis, 0, spec.dim - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
 
-    def draw(masses: np.ndarray, cells: tuple[int, ...], **style: object) -> None:
+    def draw(masses: np.ndarray, cells: tuple[int, ...], **style: Any) -> None:
         others = tuple(i for i in range(spec.dim) if i != axis)
         edges = np.asarray(exact_model.edges(spec, cells)[axis])
         ax.stairs(np.reshape(masses, cells).sum(others) / np.diff(edges), edges, **style)

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, user_code
@@ -13,6 +13,8 @@ from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
 from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, settings_of
+
+Value = TypeVar("Value")
 
 KEYS = (
     "env",
@@ -33,7 +35,7 @@ _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre")
 
 
 def experiment(
-    file: Path | None, out: Path | None, flags: Mapping[str, Any]
+    file: Path | None, out: Path | None, flags: Mapping[str, object]
 ) -> tuple[dict[str, Any], Path]:
     """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
     entries = {} if file is None else read(file)
@@ -114,13 +116,15 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | length | {"agents": learners}
 
 
-def _group(kind: str, given: Any, table: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
+def _group(
+    kind: str, given: object, table: Mapping[str, object], folder: Path | None
+) -> dict[str, object]:
     """Each environment or learner, or a function that makes it, by label."""
     if isinstance(given, dict) and given and all(isinstance(x, dict) for x in given.values()):
         pairs = list(given.items())
     else:
         pairs = [(None, item) for item in (given if isinstance(given, list) else [given])]
-    made: dict[str, Any] = {}
+    made: dict[str, object] = {}
     for heading, item in pairs:
         settings = dict(item) if isinstance(item, dict) else {"name": item}
         own = {
@@ -153,7 +157,7 @@ def _group(kind: str, given: Any, table: Mapping[str, Any], folder: Path | None)
     return made
 
 
-def _refuse_lists(prefix: str, settings: Mapping[str, Any]) -> None:
+def _refuse_lists(prefix: str, settings: Mapping[str, object]) -> None:
     for key, value in settings.items():
         if isinstance(value, list) and key not in _PER_AXIS:
             raise ValueError(f"{key} is a list: to try each, put {prefix}.{key} under [grid]")
@@ -178,12 +182,12 @@ def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> o
     return value.strip().lower() if is_choice else value
 
 
-def _flatten(table: Any, prefix: str = "") -> dict[str, Any]:
+def _flatten(table: object, prefix: str = "") -> dict[str, object]:
     """TOML reads an unquoted agent.scale as a table inside a table."""
     if not isinstance(table, dict):
         raise ValueError(f"grid must be a table, such as [grid], got {table!r}")
 
-    def items() -> Iterator[tuple[str, Any]]:
+    def items() -> Iterator[tuple[str, object]]:
         for key, value in table.items():
             yield from (
                 _flatten(value, f"{prefix}{key}.").items()
@@ -194,7 +198,7 @@ def _flatten(table: Any, prefix: str = "") -> dict[str, Any]:
     return dict(items())
 
 
-def _with_keys(kind: str, table: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+def _with_keys(kind: str, table: Mapping[str, Value], known: Iterable[str]) -> dict[str, Value]:
     names = list(known)
     found = {arguments.match(kind, key, names): value for key, value in table.items()}
     if len(found) < len(table):

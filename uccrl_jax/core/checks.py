@@ -127,13 +127,6 @@ def for_each_axis(name: str, value: Any, dim: int) -> tuple[Any, ...]:
     return tuple(value)
 
 
-def unbatched(settings: object, *names: str) -> None:
-    """Refuse settings that `vmap` has stacked, used outside `vmap`."""
-    for name in names:
-        if shape := np.shape(getattr(settings, name)):
-            raise ValueError(f"{name} holds a batch of shape {shape}: use jax.vmap over it")
-
-
 def memory(size: int, what: str, remedy: str, limit: int = MAX_BYTES) -> None:
     """Sizes are in bytes, for one seed."""
     if size > limit:

@@ -30,7 +30,7 @@ def flag(status: Status, raised: jax.Array) -> jax.Array:
 FATAL = int(~(Status.NOT_CONVERGED | Status.OUT_OF_ROOM))
 
 _MEANINGS = {
-    Status.BAD_STATE: "the state was NaN or outside the box",
+    Status.BAD_STATE: "the state was NaN, outside the box, or not whole on a discrete axis",
     Status.BAD_REWARD: "the reward or its mean was NaN or outside reward_range",
     Status.BAD_SETTING: "a traced setting was out of range",
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",

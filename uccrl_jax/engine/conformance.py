@@ -174,8 +174,8 @@ def _suits_own_loops(trial: _Trial) -> None:
     env = trial.env
 
     def step(
-        carry: tuple[LearnerState, chex.ArrayTree], _: None
-    ) -> tuple[tuple[LearnerState, chex.ArrayTree], jax.Array]:
+        carry: tuple[LearnerState, object], _: None
+    ) -> tuple[tuple[LearnerState, object], jax.Array]:
         state, source = carry
         action, state = stepwise.act(state, obs := env.observe(source))
         arrived, reward = env.step(env.noise(state.noise_key), source, action, state.t)
@@ -188,7 +188,7 @@ def _suits_own_loops(trial: _Trial) -> None:
 
     def total(key: chex.PRNGKey) -> jax.Array:
         state = stepwise.init(trial.agent, env, key, trial.steps)
-        start = advance.start(trial.agent, env, key, trial.steps, False).env_state
+        start: object = advance.start(trial.agent, env, key, trial.steps, False).env_state
         return lax.scan(step, (state, start), length=trial.early)[1].sum()
 
     _check_near(trial, jax.jit(lambda keys: lax.map(total, keys))(trial.keys))

@@ -33,6 +33,7 @@ def advance_in_mode(
     if (failed_at := int(result.failed_at)) > int(state.t):
         # The step that failed is taken again in Python, where JAX can point to the line.
         before = advance(state, env, record_steps, np.int32(failed_at - 1), schedule).state
+        assert isinstance(before, State)
         _step_by_step(before, env, record_steps, np.int32(failed_at))
     return result
 

@@ -77,7 +77,7 @@ def run_gymnasium(
         following = sides.observe(env.reset()[0]) if terminated or truncated else final
         reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
         message = np.concatenate(
-            [obs, arrival, following, [action, reward, t < steps, terminated, truncated]],
+            [obs, arrival, following, np.array([action, reward, t < steps, terminated, truncated])],
             dtype=np.float32,
         )
         learn_and_act = learn_and_act or _learn_and_act.jitted(outline, leaves, message)
@@ -103,7 +103,7 @@ def run_gymnasium(
         regret_error=regret_error,
         episodes=jnp.asarray(episodes),
         diagnostics=None,
-        state=outline.unflatten(leaves),
+        state=jax.tree.unflatten(outline, leaves),
     )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Generic, Self
+from typing import Self
 
 import chex
 import jax
@@ -19,14 +19,14 @@ from uccrl_jax.estimation.partitions import Grid
 
 
 @dataclasses.dataclass(frozen=True)
-class Learner(Generic[Memory, Statistics]):
+class Learner:
     """A prepared `Agent` with its problem's spec. One that does not plan is never due."""
 
-    agent: Agent[Memory]
+    agent: Agent
     spec: Spec
 
     @classmethod
-    def of(cls, resolved: Agent[Memory], spec: Spec) -> Self:
+    def of(cls, resolved: Agent, spec: Spec) -> Self:
         return cls(resolved.prepare(spec), spec)
 
     @property
@@ -34,7 +34,7 @@ class Learner(Generic[Memory, Statistics]):
         return isinstance(self.agent, PlanningAgent)
 
     @property
-    def planner(self) -> PlanningAgent[Memory, Statistics]:
+    def planner(self) -> PlanningAgent:
         if not isinstance(self.agent, PlanningAgent):
             raise ValueError(
                 f"{type(self.agent).__name__} has no confidence_set, which diagnostics and "
@@ -42,7 +42,7 @@ class Learner(Generic[Memory, Statistics]):
             )
         return self.agent
 
-    def init(self, key: chex.PRNGKey) -> tuple[Memory, Statistics | None]:
+    def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
             memory = _arrays("init", self.agent.init(self.spec, key))
         if any(x.weak_type for x in jax.tree.leaves(jax.eval_shape(lambda x: x, memory))):
@@ -53,15 +53,15 @@ class Learner(Generic[Memory, Statistics]):
             stats = _arrays("init_stats", self.planner.init_stats(self.spec))
         return memory, _like("init_stats", stats, stats)
 
-    def perceive(self, memory: Memory, obs: jax.Array) -> Seen:
+    def perceive(self, memory: object, obs: jax.Array) -> Seen:
         with self._tracing("perceive"):
             return _arrays("perceive", self.agent.perceive(self.spec, memory, obs))
 
-    def act(self, memory: Memory, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
+    def act(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
         with self._tracing("act"):
             return self.spec.actions.checked("act", self.agent.act(self.spec, memory, seen, t, key))
 
-    def greedy(self, memory: Memory, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
+    def greedy(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
         with self._tracing("greedy"):
             action = self.agent.greedy(self.spec, memory, seen, t, key)
             return self.spec.actions.checked("greedy", action)
@@ -69,11 +69,11 @@ class Learner(Generic[Memory, Statistics]):
     def update(self, memory: Memory, transition: Transition) -> Memory:
         return _like("update", self._updated(memory, transition), memory)
 
-    def out_of_room(self, memory: Memory) -> jax.Array:
+    def out_of_room(self, memory: object) -> jax.Array:
         with self._tracing("out_of_room"):
             return _truth_value("out_of_room", self.agent.out_of_room(self.spec, memory))
 
-    def due(self, memory: Memory, seen: Seen, t: jax.Array) -> jax.Array:
+    def due(self, memory: object, seen: Seen, t: jax.Array) -> jax.Array:
         if not self.plans:
             return jnp.array(False)
         with self._tracing("due"):
@@ -99,7 +99,7 @@ class Learner(Generic[Memory, Statistics]):
             added = self.planner.absorb(self.spec, _copy(stats), transitions, valid)
         return _like("absorb", added, stats)
 
-    def exploit(self, memory: Memory, stats: Statistics, t: jax.Array) -> Memory:
+    def exploit(self, memory: Memory, stats: object, t: jax.Array) -> Memory:
         if not self.plans:
             return memory
         with self._tracing("exploit"):
@@ -108,7 +108,7 @@ class Learner(Generic[Memory, Statistics]):
     def partition(self) -> Grid:
         return self.planner.partition(self.spec)
 
-    def confidence_set(self, stats: Statistics, t: jax.Array) -> ConfidenceSet:
+    def confidence_set(self, stats: object, t: jax.Array) -> ConfidenceSet:
         with self._tracing("confidence_set"):
             sets = self.planner.confidence_set(self.spec, stats, t)
         pairs = size, _ = self.partition().size, self.spec.num_actions
@@ -117,7 +117,7 @@ class Learner(Generic[Memory, Statistics]):
             chex.assert_shape([sets.masses, sets.stands_for], [(*pairs, size), (size,)])
         return sets
 
-    def some_transition(self, memory: Memory) -> Transition:
+    def some_transition(self, memory: object) -> Transition:
         """A scaled transition, for its shapes and types."""
         obs, no = jnp.zeros(self.spec.dim, jnp.float32), jnp.array(False)
         seen = self.perceive(memory, self.spec.states.from_unit(obs))

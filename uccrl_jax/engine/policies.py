@@ -48,7 +48,7 @@ class Policy(Pytree):
         x, horizon = checks.array("obs", obs), self.spec.horizon
         if x.shape[-1:] != (self.spec.dim,):
             raise ValueError(f"obs must have shape [..., {self.spec.dim}], got {x.shape}")
-        if np.shape(stage):
+        if stage is not None and np.shape(stage):
             raise ValueError("stage must be one number: use jax.vmap for several")
         if not checks.is_traced(x) and np.isnan(x).any():
             raise ValueError("obs is NaN")
@@ -58,7 +58,11 @@ class Policy(Pytree):
 
 @compiled()
 def _act(
-    policy: Policy, obs: jax.Array, stage: jax.Array, is_stage: jax.Array, key: chex.PRNGKey | None
+    policy: Policy,
+    obs: chex.Array,
+    stage: chex.Array,
+    is_stage: chex.Array,
+    key: chex.PRNGKey | None,
 ) -> jax.Array:
     learner, spec = Learner.of(policy.agent, policy.spec), policy.spec
     choose = learner.greedy if policy.is_greedy else learner.act
@@ -68,12 +72,12 @@ def _act(
         action = choose(policy.memory, learner.perceive(policy.memory, x), t, key)
         return jnp.where(is_stage & ~jnp.isnan(x).any(), action, spec.actions.invalid())
 
-    states = obs.reshape(-1, spec.dim)
+    states = jnp.reshape(obs, (-1, spec.dim))
     if key is None or policy.agent.draws_only_for_ties:
         some_state = jnp.zeros(spec.dim, jnp.float32)
         if (
             not policy.agent.draws_only_for_ties
-            and split_off_draws(one, fixed_key(), some_state).count
+            and split_off_draws(one, fixed_key(), some_state).num_drawn
         ):
             raise ValueError(
                 f"this policy of {type(policy.agent).__name__} draws at random: give it a key, as "
@@ -83,7 +87,7 @@ def _act(
     else:
         keys = key[None] if obs.ndim == 1 else jax.random.split(key, len(states))
         actions = jax.vmap(one)(keys, states)
-    return actions.reshape(obs.shape[:-1] + actions.shape[1:])
+    return actions.reshape((*obs.shape[:-1], *actions.shape[1:]))
 
 
 def policy(state: LearnerState, optimistic: bool = False) -> Policy:

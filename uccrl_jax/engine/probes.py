@@ -48,7 +48,7 @@ def plan_and_step(state: LearnerState) -> list[jax.Array]:
     Stored folders are keyed by these very operations, so they must stay as they are.
     """
     fitted, agent = Learner.of(state.agent, state.spec), state.agent
-    obs, unread = jnp.zeros(state.spec.dim, jnp.float32), [state.t] * 3
+    obs, t = jnp.zeros(state.spec.dim, jnp.float32), state.t
 
     def seen() -> jax.Array:
         is_on_cells = isinstance(agent, CellAgent)
@@ -56,11 +56,11 @@ def plan_and_step(state: LearnerState) -> list[jax.Array]:
 
     state = learning.replan(fitted, state)[0]
     action = fitted.act(state.memory, seen(), state.t, state.noise_key)
-    read = seen(), action, obs[0], obs
-    step = Transition(obs, *read[1:], *unread, read[0])
-    state = state._replace(live=fitted.update(state.memory, step))
-    cells, *rest = (x[None] for x in read)
-    batch = Transition(obs, *rest, *unread, cells)
+    # None of them reads the other fields.
+    read = {"seen": seen(), "action": action, "reward": obs[0], "next_obs": obs}
+    unread = dict.fromkeys(("obs", "t", "terminated", "truncated"), t)
+    state = state._replace(live=fitted.update(state.memory, Transition(**read, **unread)))
+    batch = Transition(**{name: x[None] for name, x in read.items()}, **unread)
     return jax.tree.leaves(learning.absorb(fitted, state, batch, state.ok[None]))
 
 

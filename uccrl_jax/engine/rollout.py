@@ -27,7 +27,7 @@ class Carry(NamedTuple):
 
     taken: jax.Array  # [] uint32, steps in this block
     room: jax.Array  # [] uint32, the most that it may take
-    env_state: chex.ArrayTree
+    env_state: chex.ArrayTree | None
     seen: Seen  # what the learner perceives of `env_state`
     memory: chex.ArrayTree
     may_step: jax.Array  # [] bool: there is room, no plan is due, and the state is in its box
@@ -37,7 +37,7 @@ class Draws(NamedTuple):
     """The time and the randomness of one step or, with a first axis, of a block."""
 
     t: jax.Array
-    start: chex.ArrayTree  # where the next episode begins, should this step end one
+    start: chex.ArrayTree | None  # where the next episode begins, should this step end one
     noise: list[jax.Array]  # what `Env.step` draws, followed by what `Agent.act` does
 
 
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 
     step: Transition  # in the environment's units
     mean_reward: jax.Array | None  # for pseudo-regret; no learner sees it
-    env_state: chex.ArrayTree  # before any reset at the horizon
+    env_state: chex.ArrayTree | None  # before any reset at the horizon
 
 
 class Progress(NamedTuple):
@@ -99,7 +99,13 @@ def stage(learner: Learner, env: Env, state: State) -> tuple[Staged[Outcome], St
         split_off_draws(
             functools.partial(move, env), noise, state.env_state, seen, action, state.t
         ),
-        split_off_draws(lambda key, *xs: learner.act(*xs, key), key, state.memory, seen, state.t),
+        split_off_draws(
+            lambda key, memory, seen, t: learner.act(memory, seen, t, key),
+            key,
+            state.memory,
+            seen,
+            state.t,
+        ),
     )
 
 
@@ -161,12 +167,14 @@ class Rollout:
         return jax.vmap(noise_at)(state.t + jnp.arange(size, dtype=jnp.int32))
 
     def act(self, draws: Draws, carry: Carry) -> jax.Array:
-        return self.choose.finish(draws.noise[self.move.count :], carry.memory, carry.seen, draws.t)
+        return self.choose.finish(
+            draws.noise[self.move.num_drawn :], carry.memory, carry.seen, draws.t
+        )
 
-    def outcome(
-        self, draws: Draws, env_state: chex.ArrayTree, seen: Seen, action: jax.Array
-    ) -> Outcome:
-        return self.move.finish(draws.noise[: self.move.count], env_state, seen, action, draws.t)
+    def outcome(self, draws: Draws, env_state: object, seen: Seen, action: jax.Array) -> Outcome:
+        return self.move.finish(
+            draws.noise[: self.move.num_drawn], env_state, seen, action, draws.t
+        )
 
     def step(self, draws: Draws, carry: Carry) -> Outcome:
         return self.outcome(draws, carry.env_state, carry.seen, self.act(draws, carry))

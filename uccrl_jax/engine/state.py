@@ -72,7 +72,7 @@ class State(LearnerState):
     """Everything needed to go on with a run."""
 
     env_type: type = static()
-    env_state: chex.ArrayTree
+    env_state: chex.ArrayTree | None
     totals: Sum  # [3]: reward, regret and pseudo-regret
     diagnostics: Diagnostics | None
 

@@ -4,6 +4,7 @@ Given the same key and noise, they take the actions that `run` does, far more sl
 """
 
 import dataclasses
+from typing import cast
 
 import chex
 import jax
@@ -99,7 +100,7 @@ def checked_state(name: str, value: ArrayLike, spec: Spec) -> jax.Array:
 
 
 def _checked(name: str, value: ArrayLike, box: Box) -> jax.Array:
-    x = checks.array(name, value)
+    x = cast(jax.Array, checks.array(name, value))  # on the host, NumPy's arrays are quicker
     if x.shape != np.shape(box.low):
         raise ValueError(f"{name} must have shape {np.shape(box.low)}, got {x.shape}")
     if not checks.is_traced(x) and not box.contains(x):

@@ -1,7 +1,5 @@
 """How good the density estimates are, and how honest their confidence radii."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,7 +32,7 @@ def density(job: Job) -> Chart:
         )
         return np.fft.irfft(np.fft.rfft(seen) * np.fft.rfft(weights), _BINS)
 
-    def curves(style: int, name: str, order: int, estimates: Any) -> list[Curve]:
+    def curves(style: int, name: str, order: int, estimates: np.ndarray) -> list[Curve]:
         errors = np.array([abs(estimate - exact).sum(axis=-1) for estimate in estimates])
         best = errors[errors.mean(axis=1).argmin(axis=0), :, np.arange(len(sizes))].T
         slope, predicted = (
@@ -99,7 +97,9 @@ def confidence(job: Job) -> Chart:
     )
 
 
-def _radius_and_error(agent: UCCRLKD, sizes: np.ndarray, seeds: int) -> tuple[Any, Any]:
+def _radius_and_error(
+    agent: UCCRLKD, sizes: np.ndarray, seeds: int
+) -> tuple[np.ndarray, np.ndarray]:
     """[seeds, sizes], after that many visits to one pair, from states uniform in its cell."""
     env = CosineTilt()
     spec = jax.jit(lambda env: env.spec)(env)

@@ -6,7 +6,7 @@ import operator
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -21,7 +21,7 @@ from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, ready, schedule_for, start
 from uccrl_jax.engine.debugging import advance_in_mode
-from uccrl_jax.engine.state import Curves, LearnerState, Result, State
+from uccrl_jax.engine.state import Curves, Result, State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps.points import Point
 from uccrl_jax.sweeps.store.states import restored, stored
@@ -160,7 +160,7 @@ class Batch:
     def _is_alive(self) -> bool:
         return bool(np.any(self.values.get("ok", True)))
 
-    def part(self, keep_state: bool, about: dict[str, object]) -> Part:
+    def part(self, keep_state: bool, about: Mapping[str, object]) -> Part:
         """A finished batch drops its padding. One that is to go on keeps it."""
         rows = slice(len(self.seeds) if self.t == self.end else None)
         state = (
@@ -168,7 +168,8 @@ class Batch:
             if keep_state
             else {}
         )
-        about = about | {
+        about = {
+            **about,
             "t": self.t,
             "seconds": self.seconds,
             "batch": self.recipe.size,
@@ -197,7 +198,7 @@ def _probe(state: State, env: Env, *_: object) -> list[jax.Array]:
 @compiled("schedule", probe=_probe)
 def _advance(
     state: State, env: Env, record_steps: jax.Array, stop: jax.Array, schedule: str
-) -> tuple[LearnerState, dict[str, jax.Array]]:
+) -> tuple[State, dict[str, jax.Array]]:
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
     result = jax.vmap(lambda s: advance(s._replace(**shared), env, record_steps, stop, schedule))(
@@ -208,7 +209,7 @@ def _advance(
 
 def _advance_each(
     state: State, env: Env, record_steps: np.ndarray, stop: np.int32, schedule: str
-) -> tuple[LearnerState, dict[str, jax.Array]]:
+) -> tuple[State, dict[str, jax.Array]]:
     """`_advance` for a debugger, with the seeds one after another."""
     state = jax.device_get(state)
     seeds = (jax.tree.map(operator.itemgetter(i), state) for i in range(len(state.t)))
@@ -218,8 +219,9 @@ def _advance_each(
     return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
 
 
-def _state_and_values(result: Result) -> tuple[LearnerState, dict[str, jax.Array]]:
+def _state_and_values(result: Result) -> tuple[State, dict[str, jax.Array]]:
     values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
     if result.diagnostics is not None:
         values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
+    assert isinstance(result.state, State)
     return result.state, values

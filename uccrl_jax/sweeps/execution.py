@@ -14,7 +14,7 @@ from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import FEWEST_KEPT
 from uccrl_jax.sweeps import batches, workers
 from uccrl_jax.sweeps.batches import Batch, Pace, Recipe
-from uccrl_jax.sweeps.store import storage
+from uccrl_jax.sweeps.store import states, storage
 from uccrl_jax.sweeps.store.checkpoints import Checkpoints, Throttle
 from uccrl_jax.sweeps.store.manifest import provenance
 from uccrl_jax.sweeps.store.schema import Manifest
@@ -117,12 +117,12 @@ class Execution:
     def _add(self, part: Part) -> None:
         """A seed that was saved without a state that fits is run again, if one is wanted now."""
         outline = self.recipes[part.key].outline
-        has_state = bool(part.state) and batches.fits(outline, part.state)
+        has_state = bool(part.state) and states.fits(outline, part.state)
         rows = range(len(part.seeds) if has_state else 0)
         self.table.add(
             part,
             [
-                batches.state_from(outline, {name: x[i] for name, x in part.state.items()})
+                states.restored(outline, {name: x[i] for name, x in part.state.items()})
                 for i in rows
             ],
         )

@@ -119,7 +119,8 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
             return super().confidence_set(spec, stats, t)
         played = stats.visits > 0
         masses = jnp.where(played[..., None], estimate.masses, 0)
-        masses, radius = radii.onto_simplex(masses, self.scale * estimate.transition_radius)
+        radius = jnp.asarray(self.scale * estimate.transition_radius)
+        masses, radius = radii.onto_simplex(masses, radius)
         reward_radius = jnp.where(played, self.scale * estimate.reward_radius, 1)
         sets = super().confidence_set(spec, stats, t)
         return sets._replace(reward_radius=reward_radius, masses=masses, transition_radius=radius)

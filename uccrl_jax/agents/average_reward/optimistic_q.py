@@ -27,8 +27,8 @@ class Entry(NamedTuple):
 
 def _unpacked(words: jax.Array) -> Entry:
     """From [..., 4] int32. With one table for all four, a CPU takes a step many times faster."""
-    values = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(3))
-    return Entry(*values, words[..., 3])
+    q, lost, least = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(3))
+    return Entry(q, lost, least, words[..., 3])
 
 
 def _row(table: jax.Array, cell: jax.Array) -> Entry:
@@ -120,7 +120,7 @@ class OptimisticQ(Agent[jax.Array], kw_only=True):
         return self.discount / (1 - self.discount)
 
     def _bonus(self, visits: jax.Array) -> jax.Array:
-        return self.scale * jnp.sqrt(self._horizon / visits)
+        return jnp.sqrt(self._horizon / visits) * self.scale
 
     def _cell(self, spec: Spec, obs: jax.Array) -> jax.Array:
         return spec.grid(self.cells or 1).cell(obs).astype(jnp.uint32)

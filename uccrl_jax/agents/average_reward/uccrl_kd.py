@@ -139,7 +139,7 @@ class UCCRLKD(DoublingAgent, kw_only=True):
             return fresh.reshape(last.masses.shape)
 
         masses = smooth(level)
-        if published is None:
+        if published is None or constant is None:
             radius = jnp.take_along_axis(choices, level[..., None], axis=2, mode="clip")[..., 0]
         else:
             radius = radii.smoothed_as_published(context, published, constant)

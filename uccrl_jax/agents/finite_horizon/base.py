@@ -188,7 +188,11 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
             table = table.at[stage, source].min(best)
         places, arrival = self.settle(spec, places, transition.next_obs)
         entry = Logged(
-            source, transition.action, transition.reward, arrival, self.count(spec, places)
+            source,
+            transition.action,
+            transition.reward,
+            arrival,
+            cast(jax.Array, self.count(spec, places)),
         )
         log = jax.tree.map(lambda column, x: column.at[stage].set(x), memory.log, entry)
         return memory._replace(stage=stage + 1, places=places, log=log, table=table)

@@ -173,7 +173,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
 
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         c = self.beta + weight
-        return self.scale / jnp.sqrt(c) + (1 + self.beta) * most / c
+        return jnp.asarray(self.scale / jnp.sqrt(c) + (1 + self.beta) * most / c)
 
     def _distances(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
         in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used

@@ -10,7 +10,6 @@
 
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.offline.kbsf import fit_kbsf as fit_kbsf
 from uccrl_jax.agents.offline.model import Model, Samples, check_size, checked_samples
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar

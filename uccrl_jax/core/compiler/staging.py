@@ -19,7 +19,7 @@ class Staged(NamedTuple, Generic[Output]):
 
     draw: Callable[[object], list[jax.Array]]  # all that depends only on the keys in `noise`
     finish: Callable[..., Output]
-    count: int  # of the arrays that `draw` returns
+    num_drawn: int  # of the arrays that `draw` returns
     is_arithmetic: bool  # `finish` has no effects, host calls, branches or loops of unknown length
     widest: int  # the most numbers in a value that `finish` works out from its arguments
 
@@ -45,7 +45,7 @@ def split_off_draws(
             fixed.update(equation.outvars)
             early.append(equation)
             late.append(equation)
-        elif all(v.aval.size <= MOST_NUMBERS for v in equation.outvars):
+        elif all(_size(v) <= MOST_NUMBERS for v in equation.outvars):
             random.update(equation.outvars)
             early.append(equation)
         else:
@@ -62,8 +62,12 @@ def split_off_draws(
         outputs = _evaluate(late, constants | dict(inputs), jaxpr.outvars)
         return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
 
-    sizes = [v.aval.size for equation in late for v in equation.outvars if v not in fixed]
+    sizes = [_size(v) for equation in late for v in equation.outvars if v not in fixed]
     return Staged(draw, finish, len(handed_over), _is_arithmetic(late), max(sizes, default=0))
+
+
+def _size(variable: Var) -> int:
+    return getattr(variable.aval, "size", 0)  # a token has none
 
 
 def _is_arithmetic(equations: Iterable[JaxprEqn]) -> bool:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from uccrl_jax.sweeps.batches import Recipe, fits
+from uccrl_jax.sweeps.batches import Recipe
 from uccrl_jax.sweeps.store import storage
+from uccrl_jax.sweeps.store.states import fits
 from uccrl_jax.sweeps.store.table import Part
 
 WAIT_FACTOR = 25

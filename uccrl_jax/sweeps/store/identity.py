@@ -5,11 +5,12 @@ the program that JAX makes of them, with its constants and without its names. No
 what a callback does, so a point that has one counts by the user's version and by its place too.
 """
 
-import dataclasses
 import hashlib
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +25,7 @@ from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.sweeps.points import Point
+from uccrl_jax.sweeps.store.schema import Code
 
 _STOCK = (*agents.BY_NAME.values(), *envs.BY_NAME.values(), envs.Tabular)
 
@@ -34,7 +36,7 @@ class Fingerprint(NamedTuple):
 
 
 class _Program(NamedTuple):
-    pieces: list[Any]
+    pieces: list[object]
     calls_out: bool
 
 
@@ -62,15 +64,17 @@ def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
     return Fingerprint(_hash(pieces), calls_out)
 
 
-def stock_code(points: list[Point]) -> list[dict[str, Any]]:
+def stock_code(points: list[Point]) -> list[Code]:
     """For each point, what the package's own learner and environment compute.
 
     That is a digest of their operations, and a checksum of each of their tables. The checksums
     are numbers, to be compared loosely, since another device may round a table otherwise.
     """
-    found: dict[Any, tuple[str, list[float]]] = {}
+    found: dict[Hashable, tuple[str, list[float]]] = {}
 
-    def of(probe: Any, trees: tuple[Any, ...], *settings: Any) -> tuple[str, list[float]]:
+    def of(
+        probe: Callable[..., object], trees: tuple[Agent | Env, ...], *settings: int
+    ) -> tuple[str, list[float]]:
         if _has_own_parts(trees[0]):
             return "", []  # its fingerprint has that
         shapes = tuple(map(np.shape, jax.tree.leaves(trees)))
@@ -79,7 +83,7 @@ def stock_code(points: list[Point]) -> list[dict[str, Any]]:
             found[outline] = signature(program).text, list(map(_checksum, program.consts))
         return found[outline]
 
-    def code(agent: Agent, env: Env, steps: int) -> dict[str, Any]:
+    def code(agent: Agent, env: Env, steps: int) -> Code:
         learner = of(_stock_agent, (agent, env), steps)
         problem = of(_stock_env, (env,))
         return {"operations": _hash([learner[0], problem[0]]), "tables": learner[1] + problem[1]}
@@ -87,21 +91,21 @@ def stock_code(points: list[Point]) -> list[dict[str, Any]]:
     return [code(point.agent, point.env, int(point.record_steps[-1])) for point in points]
 
 
-def _checksum(table: Any) -> float:
+def _checksum(table: chex.Array) -> float:
     entries = np.nan_to_num(np.ravel(table).astype(np.float64), posinf=1, neginf=1)
     weights = 1 + np.arange(len(entries)) * 0.6180339887 % 1  # so that their order counts
     return float((abs(entries) + entries / 2) @ weights)
 
 
-def _hash(pieces: list[Any]) -> str:
+def _hash(pieces: list[object]) -> str:
     return hashlib.sha256(repr(pieces).encode()).hexdigest()[:20]
 
 
-def _fields(thing: Any) -> dict[str, Any]:
-    return {f.name: getattr(thing, f.name) for f in dataclasses.fields(thing) if f.init}
+def _fields(thing: Agent | Env) -> dict[str, object]:
+    return {f.name: getattr(thing, f.name) for f in thing.settings()}
 
 
-def _is_own(value: Any) -> bool:
+def _is_own(value: object) -> bool:
     return callable(value) and not (isinstance(value, Kernel) and value.is_constant)
 
 
@@ -116,12 +120,12 @@ def counted_by_program(point: Point) -> list[str]:
     return own + ["learner"] * (type(agent) not in _STOCK) + ["environment"] * _has_own_parts(env)
 
 
-def _settings(thing: Agent | Env) -> list[Any]:
+def _settings(thing: Agent | Env) -> list[object]:
     """Those left at their defaults are not listed, so that a later version may add more."""
     if type(thing) not in _STOCK:
         return _digests(thing) + _static_settings(thing)
-    found: list[Any] = [type(thing).__name__]
-    for field in (field for field in dataclasses.fields(thing) if field.init):
+    found: list[object] = [type(thing).__name__]
+    for field in thing.settings():
         value = getattr(thing, field.name)
         if _is_own(value) or np.ndim(value) or bool(value != field.default):
             is_text = field.metadata.get("static") or (callable(value) and not _is_own(value))
@@ -129,19 +133,19 @@ def _settings(thing: Agent | Env) -> list[Any]:
     return found
 
 
-def _static_settings(thing: Agent | Env) -> list[Any]:
+def _static_settings(thing: Agent | Env) -> list[object]:
     """The plain ones of a user's subclass, even if no method that is traced reads them."""
     if type(thing).__module__.startswith("uccrl_jax."):
         return []
-    values = [getattr(thing, f.name) for f in dataclasses.fields(thing) if f.metadata.get("static")]
+    values = [getattr(thing, f.name) for f in thing.settings() if f.metadata.get("static")]
     return [x for x in jax.tree.leaves(values) if isinstance(x, int | float | str)]
 
 
-def _digests(tree: Any) -> list[Any]:
+def _digests(tree: object) -> list[object]:
     return [digest(leaf) for leaf in jax.tree.leaves(tree)]
 
 
-def _program(function: Compiled, *args: Any) -> _Program:
+def _program(function: Compiled, *args: object) -> _Program:
     traced, names = function.jitted(*args).trace(*args), dict[str, int]()
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     text = re.sub(
@@ -155,7 +159,7 @@ _env_step = compiled(keep_unused=True)(probes.environment)
 
 
 @compiled("steps", "diagnostics", keep_unused=True)
-def _agent_step(agent: Agent, env: Env, steps: int, diagnostics: bool) -> list[Any]:
+def _agent_step(agent: Agent, env: Env, steps: int, diagnostics: bool) -> list[jax.Array]:
     state = probes.first_state(agent, env, steps)
     if type(agent) in _STOCK and isinstance(agent, PlanningAgent):
         return probes.plan_and_step(state)
@@ -166,5 +170,5 @@ def _stock_env(env: Env) -> list[jax.Array]:
     return probes.environment(env, env.spec.actions.blank(), jnp.int32(0))
 
 
-def _stock_agent(agent: Agent, env: Env, steps: int) -> list[Any]:
+def _stock_agent(agent: Agent, env: Env, steps: int) -> list[jax.Array]:
     return probes.learner(probes.first_state(agent, env, steps), diagnostics=False)

@@ -4,7 +4,6 @@ import importlib.metadata
 import math
 import platform
 import uuid
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from uccrl_jax.core.version import __version__
 from uccrl_jax.envs.gain import rounding_error
 from uccrl_jax.sweeps.points import Point, Points, plain
 from uccrl_jax.sweeps.store.identity import counted_by_program, fingerprint, stock_code
+from uccrl_jax.sweeps.store.schema import Code, Manifest, PointEntry
 
 FORMAT_VERSION = 2
 MAX_VALUES = 2**28
@@ -30,9 +30,7 @@ _SEEDING = {
 _TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_promotion"
 
 
-def describe(
-    planned: Points, diagnostics: bool, version: str | None, is_stored: bool
-) -> dict[str, Any]:
+def describe(planned: Points, diagnostics: bool, version: str | None, is_stored: bool) -> Manifest:
     """Callbacks with no `version` get one of their own, which is equal to no other."""
     name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
     points = [_point(point, diagnostics, name) for point in planned.points]
@@ -51,7 +49,7 @@ def describe(
     }
 
 
-def check_named(manifest: dict[str, Any], version: str | None) -> None:
+def check_named(manifest: Manifest, version: str | None) -> None:
     """Shards are made by separate calls, so only a name can say that they belong together."""
     if manifest["version"] != version:
         raise ValueError(
@@ -60,18 +58,21 @@ def check_named(manifest: dict[str, Any], version: str | None) -> None:
         )
 
 
-def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+def upgraded(stored: Manifest) -> Manifest:
     """In the present format. Format 1 did not record seeding, so JAX's defaults are assumed."""
-    manifest: dict[str, Any] = {"version": None, "seeding": _SEEDING, "traced_by": None} | stored
-    for point in manifest["points"]:
+    stored.setdefault("version", None)
+    stored.setdefault("seeding", dict(_SEEDING))
+    stored.setdefault("traced_by", None)
+    for point in stored["points"]:
         point["marks"] = np.asarray(point["marks"], np.int64)
         point.setdefault("is_error_estimated", False)
         point.setdefault("revisions", {"learner": 1, "environment": 1})
-        point |= {name: math.nan for name in ("optimal_gain", "gain_error") if point[name] is None}
-    return manifest | {"format_version": FORMAT_VERSION}
+        for name in ("optimal_gain", "gain_error"):
+            point[name] = math.nan if point[name] is None else point[name]
+    return {**stored, "format_version": FORMAT_VERSION}
 
 
-def difference(old: dict[str, Any], new: dict[str, Any], functions: bool = True) -> str | None:
+def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | None:
     """In words, the first thing that makes them two experiments, with or without `functions`."""
     if list(old["axes"].items()) != list(new["axes"].items()):
         return f"it has {old['axes']}, not {new['axes']}"
@@ -102,7 +103,7 @@ def _other_version(old: str | None, new: str | None) -> str:
     return f'its callbacks count as others unless you give version="{old}"'
 
 
-def _revised(was: dict[str, Any], now: dict[str, Any]) -> str | None:
+def _revised(was: PointEntry, now: PointEntry) -> str | None:
     for part, name in _names(now).items():
         old, new = was["revisions"][part], now["revisions"][part]
         if old != new and name == _names(was)[part]:
@@ -110,17 +111,17 @@ def _revised(was: dict[str, Any], now: dict[str, Any]) -> str | None:
     return None
 
 
-def _names(point: dict[str, Any]) -> dict[str, str]:
-    return {"learner": point["settings"]["learner"], "environment": point["environment"]}
+def _names(point: PointEntry) -> dict[str, str]:
+    return {"learner": str(point["settings"]["learner"]), "environment": point["environment"]}
 
 
-def _is_same_code(old: dict[str, Any], new: dict[str, Any]) -> bool:
+def _is_same_code(old: Code, new: Code) -> bool:
     return old["operations"] == new["operations"] and np.allclose(
         old["tables"], new["tables"], 1e-4, 1e-6
     )
 
 
-def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> str | None:
+def _difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None:
     """Equal keys are not enough, since another version may resolve a default otherwise."""
     is_same, own = was["key"] == now["key"], now.get("own", [])
     trusts_key = is_same or not functions
@@ -142,17 +143,17 @@ def _difference(was: dict[str, Any], now: dict[str, Any], functions: bool) -> st
     return "a table differs, or one of the two spells out a setting that the other leaves unset"
 
 
-def _described(point: dict[str, Any]) -> dict[str, Any]:
+def _described(point: PointEntry) -> dict[str, object]:
     record_steps = point["marks"]
     first = {
         "steps": record_steps[-1],
         "record": record_steps.tobytes(),
         "environment": point["environment"],
     }
-    return first | point["settings"] | {"optimal_gain": point["optimal_gain"]}
+    return {**first, **point["settings"], "optimal_gain": point["optimal_gain"]}
 
 
-def _agree(a: Any, b: Any, tolerance: float, size: float | None) -> bool:
+def _agree(a: object, b: object, tolerance: float, size: float | None) -> bool:
     """To within a share of `size`, or if that is None of the numbers themselves."""
     if isinstance(a, float) and isinstance(b, float):
         relative, absolute = (tolerance, 0.0) if size is None else (0.0, tolerance * size)
@@ -160,7 +161,7 @@ def _agree(a: Any, b: Any, tolerance: float, size: float | None) -> bool:
     return bool(a == b)
 
 
-def check_size(manifest: dict[str, Any], seeds: int) -> None:
+def check_size(manifest: Manifest, seeds: int) -> None:
     points, width = len(manifest["points"]), max(len(p["marks"]) for p in manifest["points"])
     if points * seeds * width > MAX_VALUES:
         raise ValueError(
@@ -182,7 +183,7 @@ def provenance() -> dict[str, str]:
     }
 
 
-def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
+def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
     (agent, env, record_steps, _), spec = point, point.env.spec
     resolved = agent.resolve(spec, int(record_steps[-1]))
     settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
@@ -192,9 +193,10 @@ def _point(point: Point, diagnostics: bool, version: str) -> dict[str, Any]:
         settings["told_span"] = span is not None and agent.max_span is None
         if span is not None:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
-    gain = float(env.optimal_gain)
+    gain, (key, calls_out) = float(env.optimal_gain), fingerprint(point, diagnostics, version)
     return {
-        **fingerprint(point, diagnostics, version)._asdict(),
+        "key": key,
+        "calls_out": calls_out,
         "revisions": {"learner": type(agent).revision, "environment": type(env).revision},
         "own": counted_by_program(point),
         "environment": env.describe(),

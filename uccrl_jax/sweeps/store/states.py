@@ -1,6 +1,7 @@
 """A batch of states as plain arrays, named by their paths in the tree."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.core.random import as_numbers, is_key
@@ -24,10 +25,12 @@ def restored(outline: State, arrays: dict[str, np.ndarray]) -> State:
     def leaf(name: str, like: jax.Array) -> jax.Array | np.ndarray:
         if not is_key(like):
             return _typed(arrays[name], like)
-        kind = jax.random.key_impl(jax.numpy.zeros((), like.dtype))
-        return jax.random.wrap_key_data(arrays[name], impl=kind)
+        kind = jax.random.key_impl(jnp.zeros((), like.dtype))
+        return jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=kind)
 
-    return jax.tree.structure(outline).unflatten(leaf(*item) for item in _named(outline).items())
+    return jax.tree.unflatten(
+        jax.tree.structure(outline), [leaf(*x) for x in _named(outline).items()]
+    )
 
 
 def _typed(array: np.ndarray, like: jax.Array) -> np.ndarray:
