@@ -135,3 +135,12 @@ def test_samples_follow_the_table():
 def test_refuses(change, message):
     with pytest.raises(ValueError, match=message):
         Tabular(**{"transitions": [[[0, 1]], [[1, 0]]], "rewards": [[0], [1]]} | change)
+
+
+def test_a_slightly_better_action_is_found_where_the_gain_is_not_the_starts():
+    """The start leads to a state that pays 1, or to one that can stay put or go round a loop."""
+    loop = 0.25 + 2.0**-16
+    transitions = np.eye(4)[[[1, 1], [1, 1], [2, 3], [2, 2]]]
+    transitions[0] = [0, 0.5, 0.5, 0]
+    env = uj.envs.Tabular(transitions, [[0, 0], [1, 1], [0.125, 0], [loop, loop]])
+    assert env.optimal_gain == (1 + loop / 2) / 2

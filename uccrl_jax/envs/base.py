@@ -1,10 +1,11 @@
-"""What the engine asks of an environment."""
+"""The interface of an environment."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Generic, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import has_live_code
@@ -12,12 +13,39 @@ from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.spec import Spec
 
+State = TypeVar("State")
+Noise = TypeVar("Noise")
 
-class Env(Pytree):
-    """An environment: pure functions, with parameters as leaves.
 
-    Its state may be any pytree. Randomness is drawn by `noise` apart from `step`, so that the
-    engine can draw many steps of it at once. `t` counts the steps already taken.
+class Env(Pytree, Generic[State, Noise]):
+    """An environment, written as pure functions that JAX can trace.
+
+    Subclass it for a problem that changes with time, or whose state holds more than the learner
+    sees. For any other, `make_env` is shorter. A subclass needs `spec`, `reset` and `step`. It is
+    a frozen dataclass whose fields are leaves, which can be vmapped, unless they are `static`.
+
+    States and rewards are in the environment's own units. A finite action arrives as its int32
+    index, even if the spec lists values: `spec.actions.value(action)` gives the value.
+
+    Example:
+        >>> import uccrl_jax as uj
+        >>> class Tide(Env):
+        ...     period: float = 1000.0
+        ...
+        ...     @property
+        ...     def spec(self):
+        ...         return uj.make_spec(low=0, high=1, actions=[-0.25, 0.25])
+        ...
+        ...     def reset(self, key):
+        ...         return jnp.array([0.5])
+        ...
+        ...     def step(self, noise, state, action, t):
+        ...         goal = (1 + jnp.cos(2 * jnp.pi * jnp.float32(t) / self.period)) / 2
+        ...         moved = jnp.clip(state + self.spec.actions.value(action), 0, 1)
+        ...         return moved, 1 - jnp.abs(moved[0] - goal)
+        >>> state, reward = Tide().step(None, jnp.array([0.5]), jnp.int32(1), t=500)
+        >>> print(state, reward)
+        [0.75] 0.25
     """
 
     has_settings: ClassVar[bool] = True  # whether a sweep's grid may vary its fields
@@ -25,81 +53,110 @@ class Env(Pytree):
 
     @property
     def spec(self) -> Spec:
-        raise NotImplementedError
+        """The spec is all that a learner may know of the problem. Build it with `make_spec`."""
+        raise self._missing("a property spec, which returns make_spec(...)")
 
-    @property
-    def optimal_gain(self) -> Scalar:
-        """ρ*, the best reward per step, or NaN if it is unknown."""
-        return math.nan
+    def reset(self, key: jax.Array) -> State:
+        """Return the first state, which may be any pytree of arrays."""
+        raise self._missing("reset(self, key), which returns the first state")
 
-    @property
-    def gain_error(self) -> Scalar:
-        """A bound on the error of `optimal_gain`."""
-        return 0.0
+    def step(
+        self, noise: Noise, state: State, action: jax.Array, t: Scalar = 0
+    ) -> tuple[State, jax.Array]:
+        """Take one step.
 
-    @property
-    def is_error_estimated(self) -> bool:
-        """Whether `gain_error` is only an estimate, and not a proved bound."""
-        return False
+        Args:
+            noise: what `noise` drew for this step; by default a random key.
+            state: the present state.
+            action: an int32 index, or a float32 vector if the actions are a box.
+            t: the number of steps already taken in the run, an int32.
 
-    @property
-    def precise_gain(self) -> Gain:
-        """`optimal_gain` in the form that the engine computes with."""
-        return Gain.of(self.optimal_gain, spec_outline(self).rewards)
+        Returns:
+            The next state, with the shapes and types of the first, and a float32 scalar reward.
+        """
+        raise self._missing("step(self, noise, state, action, t), which returns (state, reward)")
 
-    def solved(self) -> Self:
-        """The same environment, holding whatever is slow to work out, for many uses."""
-        return self
+    def noise(self, key: jax.Array) -> Noise:
+        """Draw one step's randomness. By default that is the key itself.
 
-    def without_masses(self) -> Self:
-        """The same environment, for a run that has no use for `masses`."""
-        return self
+        It is apart from `step` so that the engine can draw for many steps at once.
+        """
+        return cast(Noise, key)
 
-    def gain_at(self, t: Scalar) -> jax.Array | None:
-        """In an episodic problem that changes, ρ* for the episode of step t. Otherwise None."""
-        return None
+    def observe(self, state: State) -> jax.Array:
+        """Return the point of the box that the learner sees, float32 of shape [d].
 
-    def describe(self) -> str:
-        """A line for titles and stored results."""
-        return type(self).__name__
+        By default that is the state itself, which must then be one array.
+        """
+        if not isinstance(state, jax.Array | np.ndarray):
+            raise self._missing("observe(self, state), since its state is not one array")
+        return jnp.asarray(state) if state.dtype == jnp.float32 else jnp.float32(state)
 
-    def reset(self, key: jax.Array) -> Any:
-        raise NotImplementedError
-
-    def observe(self, state: Any) -> jax.Array:
-        """[d] float32: the point of the box that the learner sees."""
-        return state
-
-    def arrival(self, state: Any) -> jax.Array:
-        """Where the last step led: not `observe`, if a time limit has since reset the state."""
+    def arrival(self, state: State) -> jax.Array:
+        """Return where the last step led. That is `observe`, unless a time limit has reset it."""
         return self.observe(state)
 
-    def ended(self, state: Any) -> tuple[jax.Array, jax.Array]:
-        """Whether the step that led to `state` terminated an episode, and whether it truncated one.
+    def ended(self, state: State) -> tuple[jax.Array, jax.Array]:
+        """Return whether the step to `state` terminated an episode, and whether it truncated one.
 
         The environment must have restarted by itself. The engine adds the ends of `spec.horizon`.
         """
         return jnp.array(False), jnp.array(False)
 
-    def noise(self, key: jax.Array) -> Any:
-        return key
-
-    def step(
-        self, noise: Any, state: Any, action: jax.Array, t: Scalar = 0
-    ) -> tuple[Any, jax.Array]:
-        """The next state and the reward."""
-        raise NotImplementedError
-
-    def mean_reward(self, state: Any, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        """r(s, a), or None if it is unknown."""
+    def mean_reward(self, state: State, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
+        """Return the mean of `step`'s reward, for pseudo-regret, or None if it is unknown."""
         return None
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
-        """The next state's probability of each cell, given the cells' edges along each axis.
+        """Return the next state's probability of each cell, or None if that is unknown.
 
-        None if it is unknown. An environment that knows it has states that are points of the box.
+        `edges` has the cells' edges along each axis, and `obs` is float32. Only an environment
+        that does not change with time, and whose states are points of the box, can give it.
         """
         return None
+
+    @property
+    def optimal_gain(self) -> Scalar:
+        """Regret is measured against this reward per step, ρ*. It is NaN if that is unknown."""
+        return math.nan
+
+    @property
+    def gain_error(self) -> Scalar:
+        """The true ρ* lies within this distance of `optimal_gain`."""
+        return 0.0
+
+    @property
+    def is_error_estimated(self) -> bool:
+        """This is True if `gain_error` is only an estimate, and not a proved bound."""
+        return False
+
+    def gain_at(self, t: Scalar) -> jax.Array | None:
+        """Return V*/H for the episode of step t, or None if `optimal_gain` serves at all times.
+
+        It is only right for a problem with a horizon, and must be constant within an episode: the
+        engine reads it once for each block of steps, and not at every step.
+        """
+        return None
+
+    @property
+    def precise_gain(self) -> Gain:
+        """The engine computes with this form of `optimal_gain`. Subclasses need not change it."""
+        return Gain.of(self.optimal_gain, spec_outline(self).rewards)
+
+    def describe(self) -> str:
+        """Return a line that names the environment in titles and stored results."""
+        return type(self).__name__
+
+    def solved(self) -> Self:
+        """Return the same environment, holding whatever is slow to work out, for many uses."""
+        return self
+
+    def without_masses(self) -> Self:
+        """Return the same environment, for a run that has no use for `masses`."""
+        return self
+
+    def _missing(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} must define {what}")
 
 
 def spec_outline(env: Env) -> Spec:

@@ -1,14 +1,14 @@
 """A finite model, whose states are the cells."""
 
-import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     span: Scalar
 
 
-class Tabular(Env):
+class Tabular(Env[jax.Array, jax.Array]):
     """A finite MDP with deterministic rewards. UCCRL on it is UCRL2.
 
     A state is its index, as a float of shape [1]. The optimal gain is that from `start`.
@@ -37,15 +37,19 @@ class Tabular(Env):
         start: the first state.
     """
 
-    transitions: Any
-    rewards: Any
-    start: int = static(default=0)
-    reward_range: tuple[float, float] = static(default=(0.0, 1.0))
-    solution: Solution | None = dataclasses.field(default=None, init=False, repr=False)
+    transitions: np.ndarray | jax.Array
+    rewards: np.ndarray | jax.Array
+    start: int = fields.integer(default=0, low=0)
+    reward_range: tuple[float, float] = static(
+        default=(0.0, 1.0), check=lambda _, bounds: check_reward_range(bounds)
+    )
+    solution: Solution | None = fields.derived()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         p, r = tables.check_shapes(self.transitions, self.rewards)
-        low, high = check_reward_range(self.reward_range)
+        checks.integer("start", self.start, 0, len(r) - 1)
+        low, high = self.reward_range
         is_model = tables.check_values(p, r) & checks.require(
             (r >= np.float32(low)) & (r <= np.float32(high)),
             lambda *_: (
@@ -53,9 +57,7 @@ class Tabular(Env):
                 f"reward_range={(low, high)}: pass a reward_range that holds them"
             ),
         )
-        r = checks.nan_unless(is_model, r)
-        start = checks.integer("start", self.start, 0, len(r) - 1)
-        self._set(transitions=p, rewards=r, start=start, reward_range=(low, high))
+        self._set(transitions=p, rewards=checks.nan_unless(is_model, r))
 
     def solved(self) -> Self:
         return self._replace(solution=self._solve())
@@ -114,11 +116,10 @@ class Tabular(Env):
             raise ValueError(f"the tables hold a batch of shape {shape}: use jax.vmap over it")
         start, box = self.start, Box(*self.reward_range)
 
-        def solve(transitions: Any, rewards: Any) -> Solution:
-            gain, *rest = policy_iteration.solve(
-                np.asarray(transitions), np.asarray(rewards), start
-            )
-            return Solution(Gain.of(gain, box), *(x.astype(np.float32)[()] for x in rest))
+        def solve(transitions: ArrayLike, rewards: ArrayLike) -> Solution:
+            found = policy_iteration.solve(np.asarray(transitions), np.asarray(rewards), start)
+            error, span = (x.astype(np.float32)[()] for x in (found.error, found.span))
+            return Solution(Gain.of(found.gain, box), error, span)
 
         model = self.transitions, self.rewards
         if not checks.is_traced(model):
@@ -127,7 +128,7 @@ class Tabular(Env):
         return jax.pure_callback(solve, blank, *model, vmap_method="broadcast_all")
 
 
-def _entry(table: Any, state: jax.Array, action: jax.Array) -> jax.Array:
+def _entry(table: np.ndarray | jax.Array, state: jax.Array, action: jax.Array) -> jax.Array:
     """table[state, action], by one unsigned index, which needs the fewest checks."""
     states, actions, *rest = table.shape
     pair = state[0].astype(jnp.int32) * actions + action

@@ -22,9 +22,10 @@ _SAME_GAIN = 1e-6
 class Optimum(NamedTuple):
     """One entry for each model."""
 
-    gain: np.ndarray  # from the start
+    gain: np.ndarray  # from the start, or the mean over the starts
     error: np.ndarray  # an estimate, which matters only if mixing takes some 10^8 steps
     span: np.ndarray  # of the bias, over the states that can be reached; NaN if their gains differ
+    deviation: np.ndarray  # the standard deviation of the gain over the starts; 0 if they agree
 
 
 class _Moves(NamedTuple):
@@ -40,42 +41,83 @@ class _Moves(NamedTuple):
         return np.bincount(self.row, self.mass * (values[self.target] - values[self.source]))
 
 
-def solve(transitions: np.ndarray, rewards: np.ndarray, start: int) -> Optimum:
+class _Solution(NamedTuple):
+    """A policy with its evaluation. All but `level` have one entry for each state."""
+
+    policy: np.ndarray
+    level: np.ndarray  # for each model, about the gain from one of its starts
+    values: np.ndarray  # discounted, with rewards counted from the level
+    gains: np.ndarray  # counted from the level
+    error: np.ndarray  # of the gains
+
+
+def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray) -> Optimum:
     """For tables [..., S, A, S] and [..., S, A]. A model with a NaN in it gets NaN.
 
-    A batch is solved as one model whose parts never meet.
+    `start` is the first state, or its law [S]. A batch is solved as one model whose parts never
+    meet.
     """
     *batch, size, actions = rewards.shape
     is_bad = np.isnan(transitions).any(axis=(-1, -2, -3)) | np.isnan(rewards).any(axis=(-1, -2))
     if is_bad.any():
         transitions = np.where(is_bad[..., None, None, None], 1, transitions)
         rewards = np.where(is_bad[..., None, None], 0, rewards)
-    starts = np.arange(is_bad.size) * size + start
-    reached, moves = _reachable(transitions.reshape(-1, actions, size), starts)
+    law = start if isinstance(start, np.ndarray) else np.eye(1, size, start)[0]
+    weights = law[law > 0]
+    starts = np.arange(is_bad.size)[:, None] * size + np.flatnonzero(law)  # [models, starts]
+    reached, moves = _reachable(transitions.reshape(-1, actions, size), starts.ravel())
     paid, model = rewards.reshape(-1, actions)[reached].astype(np.float64), reached // size
     starts, firsts = np.searchsorted(reached, starts), np.searchsorted(model, np.unique(model))
 
-    states, policy, level = np.arange(len(paid)), paid.argmax(axis=1), paid[starts].max(axis=1)
+    anchors = starts[:, weights.argmax()]
+
+    def spread(x: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(x, firsts) - np.minimum.reduceat(x, firsts)
+
+    best = _iterate(paid.argmax(axis=1), paid, moves, model, anchors)
+    if spread(best.gains).max() > _SAME_GAIN * np.ptp(paid):
+        policy = _iterate(best.policy, _shaped(paid, best, moves), moves, model, anchors).policy
+        if (policy != best.policy).any():
+            best = _iterate(policy, paid, moves, model, anchors)
+    policy, level, values, gains, error = best
+    played = paid[np.arange(len(paid)), policy]
+    slack = _SAME_GAIN * spread(played) + 2 * np.maximum.reduceat(error, firsts)
+    span = np.where(spread(gains) <= slack, spread(values), np.nan)
+    mean = gains[starts] @ weights
+    deviation = np.sqrt((gains[starts] - mean[:, None]) ** 2 @ weights)
+    deviation = np.where(np.ptp(gains[starts], axis=1) <= slack, 0, deviation)
+    found = level + mean, error[starts] @ weights, span, deviation
+    return Optimum(*(np.where(is_bad, np.nan, x.reshape(batch)) for x in found))
+
+
+def _iterate(
+    policy: np.ndarray, paid: np.ndarray, moves: _Moves, model: np.ndarray, anchors: np.ndarray
+) -> _Solution:
+    """Improve a policy until it is optimal. `model` gives each state's, and `anchors` a start."""
+    states, actions, level = np.arange(len(paid)), paid.shape[1], paid[anchors].max(axis=1)
     tried = set()
     while policy.tobytes() not in tried:  # rounding could make equally good policies take turns
         tried.add(policy.tobytes())
         is_played = moves.row % actions == policy[moves.source]
         discounted = _resolvent(_Moves(*(x[is_played] for x in (moves.source, *moves[1:]))))
-        # Values are counted from the start's gain, so that they stay of the size of the bias.
-        level += EPSILON * discounted(paid[states, policy] - level[model])[starts]
+        # Values are counted from a start's gain, so that they stay of the size of the bias.
+        level += EPSILON * discounted(paid[states, policy] - level[model])[anchors]
         values = discounted(paid[states, policy] - level[model])
         policy = _improved(policy, paid - level[model, None], values, moves)
-
-    def spread(x: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(x, firsts) - np.minimum.reduceat(x, firsts)
-
     near = EPSILON * discounted(EPSILON * values)
     gains = EPSILON * discounted(near)
-    error = abs(gains - near)
-    slack = _SAME_GAIN * spread(paid[states, policy]) + 2 * np.maximum.reduceat(error, firsts)
-    span = np.where(spread(gains) <= slack, spread(values), np.nan)
-    found = level + gains[starts], error[starts], span
-    return Optimum(*(np.where(is_bad, np.nan, x.reshape(batch)) for x in found))
+    return _Solution(policy, level, values, gains, abs(gains - near))
+
+
+def _shaped(paid: np.ndarray, found: _Solution, moves: _Moves) -> np.ndarray:
+    """Rewards with the same optimal policies, under which all states have about the same gain.
+
+    Where a state's gain is not the start's, its value is of the size of 1/ε, and rounding hides
+    a slightly better action. Shaping by the potential gain/ε takes that part out.
+    """
+    drift = moves.drift(found.gains).reshape(paid.shape)
+    drift[abs(drift) <= _TIE * abs(found.gains).max()] = 0
+    return paid - found.gains[:, None] + drift / EPSILON
 
 
 def _reachable(transitions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, _Moves]:
