@@ -19,7 +19,12 @@ class Walk:
         return 0.75 * s**4 + 0.25 * (1 - s) * (1 - a)
 
     def env(self, shift=0.0, stretch=1.0, offset=0.0, height=1.0, **declared):
-        """The state is shift + stretch·s, and the reward offset + height·r."""
+        """The state is shift + stretch·s, and the reward offset + height·r.
+
+        Without smoothness its gain is left unknown, unless `optimal_gain=None` asks for it.
+        """
+        if "smoothness" not in declared:
+            declared.setdefault("optimal_gain", np.nan)
 
         def mean_reward(state, action):
             s = (state[0] - shift) / stretch

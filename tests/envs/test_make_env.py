@@ -25,7 +25,10 @@ from tests.helpers import walk
         ({"smoothness": (2, 2, 1, 1, 1)}, "alpha"),
         ({"periodic": "no"}, "periodic"),
         ({"reset": lambda key: 0.5}, r"reset must return a state of shape \[d\]"),
-        ({"step": lambda z, s, a: (s[0], 0.0)}, r"step returns a state of shape \(\)"),
+        (
+            {"step": lambda z, s, a: (s[0], 0.0)},
+            r"state of shape \[1\], as reset does, got float32\[\]",
+        ),
         ({"step": lambda z, s, a: (s, s)}, r"step must return a reward of shape \(\)"),
         ({"step": lambda z, s, a: s}, "step must return a pair"),
         ({"mean_reward": lambda s, a: s}, "mean_reward must return"),

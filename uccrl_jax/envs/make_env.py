@@ -1,34 +1,41 @@
 """A user's own problem, from plain functions."""
 
 import functools
+import inspect
+import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
-from uccrl_jax.core.compiler.functions import live
+from uccrl_jax.core.compiler.functions import check_callable, live
 from uccrl_jax.core.compiler.traced import Traced, shapes_of, trace
-from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.smoothness import Smoothness
-from uccrl_jax.envs.actions import ActionSpace, action_space
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Bound, corner
 from uccrl_jax.envs.certified import certified_gain
-from uccrl_jax.envs.gain import UNKNOWN, Gain, check_gain
+from uccrl_jax.envs.estimated import estimated_gain
+from uccrl_jax.envs.exact_gain import exact_gain
+from uccrl_jax.envs.gain import UNKNOWN, Gain, Solved, check_gain
 from uccrl_jax.envs.spec import Spec, make_spec
 
 
 @modes.without_debugging()
 def make_env(
     *,
-    reset: Callable[..., Any],
-    step: Callable[..., Any],
+    reset: Callable[[jax.Array], ArrayLike],
+    step: Callable[..., Sequence[ArrayLike]],
     low: Bound,
     high: Bound,
     num_actions: int | None = None,
@@ -37,12 +44,13 @@ def make_env(
     action_high: Bound | None = None,
     reward_range: tuple[float, float] = (0.0, 1.0),
     discrete: bool | Sequence[bool] = False,
-    noise: Callable[..., Any] | None = None,
-    mean_reward: Callable[..., Any] | None = None,
-    masses: Callable[..., Any] | None = None,
-    optimal_gain: Scalar = None,
+    noise: Callable[[jax.Array], object] | None = None,
+    mean_reward: Callable[[jax.Array, jax.Array], ArrayLike] | None = None,
+    masses: Callable[..., ArrayLike] | None = None,
+    optimal_gain: Scalar | None = None,
     gain_error: Scalar = 0.0,
-    span: Scalar = None,
+    is_error_estimated: bool = False,
+    span: Scalar | None = None,
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
     horizon: int | None = None,
@@ -62,10 +70,14 @@ def make_env(
         noise: `noise(key)` draws one step's randomness. Without it `step` gets the key itself.
         mean_reward: `mean_reward(state, action)`, for pseudo-regret.
         masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
-            the cells' edges along each axis. Diagnostics use it.
-        optimal_gain: ρ*, for regret. If it is unset, and `masses` and `smoothness` are given,
-            it comes from `certified_gain`.
+            the cells' edges along each axis. If every axis is discrete, it may be written as
+            `masses(state, action)`.
+        optimal_gain: ρ*, for regret. If it is unset, it is worked out from `masses` and
+            `mean_reward`, unless the actions are a box. It is exact for a discrete problem. Any
+            other gets `certified_gain` if it has `smoothness` and no horizon, and otherwise
+            `estimated_gain`. NaN leaves it unknown.
         gain_error: a bound on the error of the `optimal_gain` given.
+        is_error_estimated: whether that `gain_error` is an estimate, and not a proved bound.
         span: a bound on the span of the optimal bias.
         smoothness: a `Smoothness`, or (α, κ, L_r, L_s, L_κ).
         periodic: whether the next state's density is smooth across opposite edges.
@@ -74,31 +86,42 @@ def make_env(
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")
-    space = action_space(num_actions, actions, action_low, action_high)
-    functions = _trace_all(reset, step, noise, mean_reward, masses, space)
-    dim = functions.reset.shapes.size
+    start = shapes_of("reset", reset, jax.eval_shape(fixed_key), then=_first_state)
     spec = make_spec(
         num_actions=num_actions,
         actions=actions,
         action_low=action_low,
         action_high=action_high,
         discrete=discrete,
-        low=corner("low", low, dim),
-        high=corner("high", high, dim),
+        low=corner("low", low, start.size),
+        high=corner("high", high, start.size),
         reward_range=reward_range,
         span=span,
         smoothness=smoothness,
         periodic=periodic,
         horizon=horizon,
     )
+    functions = _trace_all(spec, start, reset, step, noise, mean_reward, masses)
     error = checks.number("gain_error", gain_error, "[0, inf)")
+    is_estimated = checks.flag("is_error_estimated", is_error_estimated)
     env = _Custom(functions, spec, None, error)
+    if isinstance(optimal_gain, float) and math.isnan(optimal_gain):
+        return env
     if optimal_gain is not None:
-        return env._replace(gain=check_gain(optimal_gain, spec.rewards))
-    if masses is not None and smoothness is not None and horizon is None:
-        bound = certified_gain(env)
-        return env._replace(gain=Gain.of(bound.gain, spec.rewards), error=bound.error)
+        return env.knowing(Solved(check_gain(optimal_gain, spec.rewards), error, is_estimated))
+    if masses is not None and isinstance(spec.actions, FiniteActions):
+        return env.knowing(_solve(env))
     return env
+
+
+def _solve(env: Env) -> Solved:
+    """ρ* from the environment's model, by the surest method that applies."""
+    spec = env.spec
+    if spec.num_states:
+        return exact_gain(env)
+    is_provable = spec.smoothness is not None and spec.horizon is None
+    gain, error = certified_gain(env) if is_provable else estimated_gain(env)
+    return Solved(Gain.of(gain, spec.rewards), error, is_error_estimated=not is_provable)
 
 
 class _Functions(NamedTuple):
@@ -107,16 +130,21 @@ class _Functions(NamedTuple):
     step: Traced
     mean_reward: Traced | None
     masses: Traced | None  # on two cells an axis, to notice a later change
-    live_masses: Callable[..., Any] | None  # the edges vary in number, so it cannot be frozen
+    live_masses: Callable[..., ArrayLike] | None  # the edges vary in number, so it cannot be frozen
 
 
-class _Custom(Env):
+class _Custom(Env[jax.Array, object]):
     has_settings = False
 
     functions: _Functions
     declared: Spec
     gain: Gain | None
     error: Scalar
+    is_estimated: bool = static(default=False)
+
+    def knowing(self, solved: Solved) -> Self:
+        gain, error, is_estimated = solved
+        return self._replace(gain=gain, error=error, is_estimated=is_estimated)
 
     @property
     def spec(self) -> Spec:
@@ -134,6 +162,10 @@ class _Custom(Env):
     def gain_error(self) -> Scalar:
         return self.error
 
+    @property
+    def is_error_estimated(self) -> bool:
+        return self.is_estimated
+
     def without_masses(self) -> Self:
         return self._replace(functions=self.functions._replace(masses=None, live_masses=None))
 
@@ -146,11 +178,11 @@ class _Custom(Env):
     def observe(self, state: jax.Array) -> jax.Array:
         return state.astype(jnp.float32)
 
-    def noise(self, key: jax.Array) -> Any:
+    def noise(self, key: jax.Array) -> object:
         return self.functions.noise(key)
 
     def step(
-        self, noise: Any, state: jax.Array, action: jax.Array, t: Scalar = 0
+        self, noise: object, state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
         return self.functions.step(noise, state, self.spec.actions.value(action))
 
@@ -164,34 +196,30 @@ class _Custom(Env):
             return None
         if not frozen.is_current():
             raise ValueError("masses has changed since make_env saw it: call make_env again")
-        return _float(masses(obs, self.spec.actions.value(action), *edges))
+        state = exact_model.as_state(obs, self.functions.reset.shapes.dtype)
+        return _float(masses(state, self.spec.actions.value(action), *edges))
 
 
 def _trace_all(
-    reset: Any, step: Any, noise: Any, mean_reward: Any, masses: Any, space: ActionSpace
+    spec: Spec,
+    start: jax.ShapeDtypeStruct,
+    reset: Callable[..., ArrayLike],
+    step: Callable[..., Sequence[ArrayLike]],
+    noise: Callable[..., object] | None,
+    mean_reward: Callable[..., ArrayLike] | None,
+    masses: Callable[..., ArrayLike] | None,
 ) -> _Functions:
-    """Trace the functions, and check what they return."""
+    """Trace the functions, and check what they return. `start` is the shape of `reset`'s state."""
     key = jax.eval_shape(fixed_key)
-    action = jax.eval_shape(lambda: space.value(space.blank()))
+    action = jax.eval_shape(lambda: spec.actions.value(spec.actions.blank()))
     draw = trace("noise", _the_key if noise is None else noise, key)
-    start = shapes_of("reset", reset, key, then=jnp.asarray)
-    if start.ndim != 1 or start.size == 0:
-        raise ValueError(f"reset must return a state of shape [d], got shape {start.shape}")
-
-    def check_step(pair: Any, dtype: Any = None) -> tuple[jax.Array, jax.Array]:
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ValueError("step must return a pair (next_state, reward)")
-        if (following := jnp.asarray(pair[0], dtype)).shape != start.shape:
-            raise ValueError(
-                f"step returns a state of shape {following.shape}, but reset of {start.shape}"
-            )
-        return following, _reward("step", pair[1])
 
     # A start written as [0] must not truncate the states that follow.
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "scatter inputs have incompatible types")
         try:
-            following, _ = shapes_of("step", step, draw.shapes, start, action, then=check_step)
+            then = functools.partial(_outcome, start.shape, None)
+            following, _ = shapes_of("step", step, draw.shapes, start, action, then=then)
         except FutureWarning as error:
             raise ValueError(
                 f"step stores numbers in a state of {start.dtype}, which would truncate them: "
@@ -200,29 +228,66 @@ def _trace_all(
     with jax.numpy_dtype_promotion("standard"):
         state = jax.ShapeDtypeStruct(start.shape, jnp.promote_types(start.dtype, following.dtype))
 
+    mean = frozen_masses = live_masses = None
     if mean_reward is not None:
-        then = functools.partial(_reward, "mean_reward")
-        mean_reward = trace("mean_reward", mean_reward, state, action, then=then)
-    model: tuple[Any, Any] = None, None
+        paid = functools.partial(_reward, "mean_reward")
+        mean = trace("mean_reward", mean_reward, state, action, then=paid)
     if masses is not None:
-        obs, edges = (jax.ShapeDtypeStruct((size,), jnp.float32) for size in (state.size, 3))
-        model = trace("masses", masses, obs, action, *[edges] * state.size), live(masses)
-    reset = trace("reset", reset, key, then=lambda x: jnp.asarray(x, state.dtype))
-    step = trace(
-        "step", step, draw.shapes, state, action, then=lambda x: check_step(x, state.dtype)
-    )
-    return _Functions(reset, draw, step, mean_reward, *model)
+        masses = _taking_edges(masses, spec)
+        obs = jax.eval_shape(lambda: exact_model.as_state(jnp.zeros(spec.dim, "f4"), state.dtype))
+        edges = jax.eval_shape(lambda: exact_model.edges(spec, spec.cells(2)))
+        frozen_masses, live_masses = trace("masses", masses, obs, action, *edges), live(masses)
+    first = trace("reset", reset, key, then=functools.partial(jnp.asarray, dtype=state.dtype))
+    then = functools.partial(_outcome, state.shape, state.dtype)
+    move = trace("step", step, draw.shapes, state, action, then=then)
+    return _Functions(first, draw, move, mean, frozen_masses, live_masses)
+
+
+def _taking_edges(masses: Callable[..., ArrayLike], spec: Spec) -> Callable[..., ArrayLike]:
+    """`masses` as a function of the edges too, which that of a discrete problem may leave out."""
+    check_callable("masses", masses)
+    try:
+        inspect.signature(masses).bind("state", "action", *["edges"] * spec.dim)
+    except TypeError:
+        if spec.num_states:
+            return lambda state, action, *edges: masses(state, action)
+        raise TypeError(
+            f"masses must take the state, the action and {spec.dim} more: the edges of the cells "
+            "along each axis. Only with discrete=True can it do without them"
+        ) from None
+    return masses
 
 
 def _the_key(key: jax.Array) -> jax.Array:
     return key
 
 
-def _reward(name: str, value: Any) -> jax.Array:
-    if (reward := _float(value)).shape:
-        raise ValueError(f"{name} must return a reward of shape (), got shape {reward.shape}")
+def _first_state(returned: ArrayLike) -> jax.Array:
+    state = jnp.asarray(returned)
+    with checks.returned("reset must return a state of shape [d]", state):
+        chex.assert_rank(state, 1)
+        chex.assert_axis_dimension_gt(state, 0, 0)
+    return state
+
+
+def _outcome(
+    shape: tuple[int, ...], dtype: DTypeLike | None, returned: Sequence[ArrayLike]
+) -> tuple[jax.Array, jax.Array]:
+    """What `step` returned, as a state of this shape and type, and a reward."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise ValueError("step must return a pair (next_state, reward)")
+    state = jnp.asarray(returned[0], dtype)
+    with checks.returned(f"step must return a state of shape {list(shape)}, as reset does", state):
+        chex.assert_shape(state, shape)
+    return state, _reward("step", returned[1])
+
+
+def _reward(name: str, returned: ArrayLike) -> jax.Array:
+    reward = _float(returned)
+    with checks.returned(f"{name} must return a reward of shape ()", reward):
+        chex.assert_rank(reward, 0)
     return reward
 
 
-def _float(value: Any) -> jax.Array:
+def _float(value: ArrayLike) -> jax.Array:
     return jnp.asarray(value).astype(jnp.float32)
