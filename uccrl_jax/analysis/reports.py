@@ -1,8 +1,8 @@
 """Tables of a sweep's final results. Each counts the failed seeds that it leaves out."""
 
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from uccrl_jax.analysis.datasets import (
     points,
     shared_error,
 )
-from uccrl_jax.analysis.statistics import mean_interval, slope_interval
+from uccrl_jax.analysis.statistics import Interval, mean_interval, slope_interval
 from uccrl_jax.core import checks
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class _Finals(NamedTuple):
     values: "xr.DataArray"
     ok: "xr.DataArray"
     error: "xr.DataArray"  # that all the seeds of a point share
+    is_estimated: "xr.DataArray | None" = None  # whether that is unproved; None if it never is
 
 
 def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
@@ -36,9 +37,11 @@ def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
 
     `of` is "regret", "pseudo_regret" or "reward"; by default regret, if that is known. The
     interval is widened by `error`, the bound on what the error of ρ* and rounding add to all seeds.
+    If the error of some point's ρ* is estimated and not proved, a column `is_error_estimated`
+    says which.
     """
 
-    def row(values: np.ndarray, error: np.ndarray) -> dict[str, Any]:
+    def row(values: np.ndarray, error: np.ndarray) -> dict[str, float]:
         quantiles = np.quantile(values if len(values) else [np.nan], list(QUANTILES.values()))
         interval = _interval("mean", mean_interval(values).widened(error))
         return interval | dict(zip(QUANTILES, quantiles, strict=True)) | {"error": float(error)}
@@ -52,12 +55,15 @@ def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.Da
     Both have the same ρ*, so its error cancels.
     """
     check_results(data)
-    finals = _finals(data.drop_vars("regret_error", errors="ignore"), of)
+    finals = _finals(data.drop_vars(["regret_error", "is_error_estimated"], errors="ignore"), of)
     if "agent" not in data.dims:
         raise ValueError("data has one learner selected, so there is none to compare it with")
     labels = data.agent.values.tolist()
     a, b = (checks.choice("agent", str(label), labels) for label in (a, b))
-    first, second = (_Finals(*(x.sel(agent=label, drop=True) for x in finals)) for label in (a, b))
+    first, second = (
+        _Finals(*(x.sel(agent=label, drop=True) for x in (finals.values, finals.ok, finals.error)))
+        for label in (a, b)
+    )
     difference = (first.values - second.values).rename(finals.values.name)
     return _tabulate(
         _Finals(difference, first.ok & second.ok, first.error + second.error),
@@ -79,8 +85,11 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
         raise ValueError(
             f'exponents need a sweep with {FEWEST_LENGTHS} or more values of "steps" in its grid'
         )
-    values, ok, errors = _finals(data.sortby(dim), "pseudo_regret")
-    lengths, ok = values[dim].values, ok.all(dim)
+    finals = _finals(data.sortby(dim), "pseudo_regret")
+    finals = finals._replace(
+        values=finals.values.transpose(..., "seed", dim), ok=finals.ok.all(dim)
+    )
+    lengths = finals.values[dim].values
     frames = []
     for fit, chosen in [
         ("all", slice(None)),
@@ -89,13 +98,13 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
 
         def row(
             x: np.ndarray, error: np.ndarray, fit: str = fit, chosen: slice = chosen
-        ) -> dict[str, Any]:
+        ) -> dict[str, object]:
             span = {"fit": fit, "from": lengths[chosen][0], "to": lengths[chosen][-1]}
             return span | _interval(
                 "exponent", slope_interval(lengths[chosen], x[:, chosen], error[chosen])
             )
 
-        frames.append(_tabulate(_Finals(values.transpose(..., "seed", dim), ok, errors), row))
+        frames.append(_tabulate(finals, row))
     return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
 
@@ -121,21 +130,27 @@ def _finals(data: "xr.Dataset", of: str | None) -> _Finals:
         warnings.warn(
             "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
         )
-    return _Finals(values, data.ok, shared_error(data, of))
+    is_estimated = None if of == "reward" else data.get("is_error_estimated")
+    return _Finals(values, data.ok, shared_error(data, of), is_estimated)
 
 
 def _tabulate(
-    finals: _Finals, row: Callable[[np.ndarray, np.ndarray], dict[str, Any]]
+    finals: _Finals, row: Callable[[np.ndarray, np.ndarray], Mapping[str, object]]
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    (values, ok, errors), rows = finals, []
+    (values, ok, errors, is_estimated), rows = finals, []
     for point in points(ok):
         kept = ok.sel(point).values
         counts = {"of": values.name, "seeds": int(kept.sum()), "failed": int((~kept).sum())}
-        rows.append(point | counts | row(values.sel(point).values[kept], errors.sel(point).values))
+        rows.append(
+            {**point, **counts, **row(values.sel(point).values[kept], errors.sel(point).values)}
+        )
+        if is_estimated is not None:
+            own = is_estimated.sel({dim: point[dim] for dim in point if dim in is_estimated.dims})
+            rows[-1]["is_error_estimated"] = bool(own.any())
     return pd.DataFrame(rows)
 
 
-def _interval(name: str, interval: Any) -> dict[str, float]:
+def _interval(name: str, interval: Interval) -> dict[str, float]:
     return dict(zip((name, "low", "high"), map(float, interval), strict=True))

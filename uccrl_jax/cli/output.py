@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import typer
@@ -19,6 +19,11 @@ from uccrl_jax.analysis.statistics import LEVEL
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+_ESTIMATED = (
+    "Where is_error_estimated is True, the error of the optimal gain is estimated and not proved. "
+    "The interval allows for that estimate."
+)
 
 
 @contextlib.contextmanager
@@ -58,6 +63,8 @@ def show(frame: "pd.DataFrame", title: str) -> None:
     console = Console(width=10_000)
     console.print(Text(title))
     console.print(table)
+    if "is_error_estimated" in frame and frame.is_error_estimated.any():
+        console.print(Text(_ESTIMATED))
 
 
 def show_summary(data: "xr.Dataset") -> None:
@@ -71,6 +78,8 @@ def show_summary(data: "xr.Dataset") -> None:
         "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
         for a, b in zip(frame.low, frame.high, strict=True)
     ]
+    if "is_error_estimated" in frame:
+        summary["is_error_estimated"] = frame.is_error_estimated
     summary["Steps a second"] = np.rint(
         data.sizes["seed"] * lengths / np.atleast_1d(data.attrs["seconds"])
     )
@@ -79,11 +88,11 @@ def show_summary(data: "xr.Dataset") -> None:
     show(summary, "\n".join(title + [f"Steps: {lengths[0]:,}"] * (len(set(lengths)) == 1)))
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: str | float) -> str:
     if isinstance(value, str | bool):
         return str(value)
     if np.isnan(value):

@@ -1,7 +1,7 @@
 """Finished seeds, gathered into a Dataset."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class Table:
     def columns(self, seeds: np.ndarray) -> np.ndarray:
         return self._order[np.searchsorted(self.seeds, seeds, sorter=self._order)]
 
-    def add(self, part: Part, states: list[Any] | None = None) -> None:
+    def add(self, part: Part, states: Sequence[object] | None = None) -> None:
         columns, values = self.columns(part.seeds), dict(part.values)
         if states:
             values["state"] = np.array(states, dtype=object)
@@ -69,7 +69,7 @@ class Table:
         axes = self.manifest["axes"]
         dims, shape = tuple(axes), tuple(map(len, axes.values()))
         is_done = self.done.all(axis=0)
-        variables: dict[str, Any] = {}
+        variables: dict[str, xr.DataArray | tuple[tuple[str, ...], np.ndarray]] = {}
         for name, value in self.values.items():
             value = value if is_done.all() else value[:, is_done]
             variables[name] = (
@@ -77,7 +77,7 @@ class Table:
                 value.reshape(*shape, *value.shape[1:]),
             )
 
-        def of_points(values: Any, but: Any) -> xr.DataArray:
+        def of_points(values: Sequence[object], but: Collection[str]) -> xr.DataArray:
             """One value or row for each point, without the dimensions that cannot change it."""
             array = np.array(values)
             whole = xr.DataArray(
@@ -92,8 +92,10 @@ class Table:
         fixed = ("agent", "env") if len({p["horizon"] for p in self.points}) == 1 else ("agent",)
         t = of_points([self._widen(np.array([p["marks"]]))[0] for p in self.points], fixed)
         variables |= {name: of_envs(name) for name in ("environment", "optimal_gain")}
+        if any(point["is_error_estimated"] for point in self.points):
+            variables["is_error_estimated"] = of_envs("is_error_estimated")
         variables["regret_error"] = (t * of_envs("gain_error")).transpose(..., "step")
-        coords: dict[str, Any] = {**axes, "seed": self.seeds[is_done].astype(np.int64), "t": t}
+        coords: dict[str, object] = {**axes, "seed": self.seeds[is_done].astype(np.int64), "t": t}
         if (t == (first := t.values.reshape(-1, self.width)[0])).all():
             coords["step"] = first
         if all(point["horizon"] for point in self.points):
@@ -111,7 +113,7 @@ class Table:
         return np.pad(curves, ((0, 0), (self.width - curves.shape[1], 0)), mode="edge")
 
 
-def _column(values: list[Any]) -> np.ndarray:
+def _column(values: Sequence[object]) -> np.ndarray:
     """One setting at every point: NaN or "" where a learner has no such setting."""
     if any(isinstance(value, str) for value in values):
         return np.array(["" if value is None else str(value) for value in values])
