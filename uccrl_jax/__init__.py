@@ -34,8 +34,9 @@ from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.stepwise import act, init, update
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.certified import certified_gain
 from uccrl_jax.envs.check import check_env
+from uccrl_jax.envs.gains.certified import certified_gain
+from uccrl_jax.envs.gains.estimated import estimated_gain
 from uccrl_jax.envs.make_env import make_env
 from uccrl_jax.envs.spec import Spec, make_spec
 from uccrl_jax.estimation import kernels
@@ -76,6 +77,7 @@ __all__ = [
     "check_env",
     "compare",
     "envs",
+    "estimated_gain",
     "evaluate",
     "exponents",
     "extended_value_iteration",

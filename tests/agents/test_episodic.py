@@ -201,7 +201,10 @@ def test_a_horizon_restarts_the_problem():
             lambda: uj.run(uj.KernelUCBVI(max_representatives=10**5), ROOMS, KEY, 20),
             "lower max_rep",
         ),
-        (lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 20, diagnostics=True), "episodic learners"),
+        (
+            lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 20, diagnostics=True),
+            "UCBVI has no method confidence_set",
+        ),
         (lambda: uj.run(uj.KernelUCBVI(metric=jnp.subtract), ROOMS, KEY, 20), "one number"),
         (lambda: uj.KeRNS(form="greedy"), "cannot go with forgetting"),
         (lambda: uj.KernelUCBVI(forgetting=1.1), "forgetting"),

@@ -329,7 +329,7 @@ def test_what_needs_a_missing_method_names_it():
         (lambda: uj.policy(planner), "no method exploit"),
         (lambda: uj.plot_density(state, None, [0], 0), "Constant has no confidence_set"),
         (lambda: uj.run(Constant(), ladder(), KEY, 1, diagnostics=True), "no confidence_set"),
-        (lambda: uj.plot_density(planner, None, [0], 0), "no method partition"),
+        (lambda: uj.plot_density(planner, None, [0], 0), "no method confidence_set"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
@@ -393,3 +393,31 @@ def _clock(self, spec, memory, obs, t, key):
 def test_check_agent_names_the_rule(base, methods, message):
     with pytest.raises(ValueError, match=f"^Faulty breaks the rule that .*{message}"):
         uj.check_agent(faulty(base, **methods), steps=100)
+
+
+class Ramp(uj.Env):
+    """Action 1 pays t, and action 0 nothing."""
+
+    top: float = uj.static(default=5000)
+
+    @property
+    def spec(self):
+        return uj.make_spec(low=0, high=1, num_actions=2, reward_range=(0, self.top))
+
+    def reset(self, key):
+        return jnp.zeros(1)
+
+    def step(self, noise, state, action, t):
+        return state, action * t
+
+    def gain_at(self, t):
+        return t
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.slow
+def test_regret_against_a_gain_that_changes_at_every_step(schedule):
+    result = uj.run(Constant(0), Ramp(), KEY, 3000, record=[7, 1500], schedule=schedule)
+    assert result.regret.tolist() == [t * (t - 1) / 2 for t in (7, 1500, 3000)]
+    failed = uj.run(Constant(0), Ramp(top=100), KEY, 3000, schedule=schedule)
+    assert (failed.status, failed.failed_at) == (uj.Status.BAD_REWARD, 102)

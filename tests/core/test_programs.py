@@ -82,7 +82,9 @@ def test_kernels_and_metrics_see_a_changed_global():
 def test_masses_that_read_a_changed_array_are_refused():
     powers = np.float32([1, 1])
     env = walk(
-        masses=lambda s, a, x: jnp.diff(x ** jnp.asarray(powers)[a]), mean_reward=lambda s, a: 0.5
+        masses=lambda s, a, x: jnp.diff(x ** jnp.asarray(powers)[a]),
+        mean_reward=lambda s, a: 0.5,
+        optimal_gain=0.5,
     )
     powers[1] = 2
     with pytest.raises(ValueError, match="masses has changed"):

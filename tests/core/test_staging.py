@@ -27,7 +27,7 @@ def test_the_halves_make_the_whole_and_the_second_draws_only_what_is_large():
 
 def test_it_says_what_kind_of_work_is_left():
     def staged(function):
-        return split_off_draws(function, keys(1)[0], jnp.ones(2))[2:]
+        return split_off_draws(function, keys(1)[0], jnp.ones(2))[-2:]
 
     table = jnp.arange(600.0).reshape(2, 300)
     assert staged(lambda key, x: x + jax.random.uniform(key, (50,)).max()) == (True, 2)

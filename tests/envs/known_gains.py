@@ -15,7 +15,7 @@ from scipy import sparse, stats
 import uccrl_jax as uj
 from tests.problems import QUICK, SLOW
 from uccrl_jax.core.pytree import outer
-from uccrl_jax.envs.estimated import estimated_gain
+from uccrl_jax.envs.gains.estimated import estimated_gain
 
 
 def normal_masses(edges, mean, deviation):

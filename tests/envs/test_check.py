@@ -137,7 +137,7 @@ def test_names_a_missing_method(name):
         ("step", lambda self, z, s, a, t: (a, a[0]), "a state like reset's"),
         ("observe", lambda self, s: s["x"], r"observe must return float32\[2\], got float32\[\]"),
         ("ended", lambda self, s: s["n"] == 0, r"ended must return \(bool\[\], bool\[\]\)"),
-        ("gain_at", lambda self, t: jnp.float32(t), "only for a problem with a horizon"),
+        ("gain_at", lambda self, t: jnp.zeros(2), "gain_at must return one number"),
     ],
 )
 def test_names_a_faulty_method(name, method, message):

@@ -11,7 +11,7 @@ from tests.helpers import walk
 from uccrl_jax.cli import output
 from uccrl_jax.core.pytree import outer
 from uccrl_jax.envs import exact_model
-from uccrl_jax.envs.estimated import estimated_gain
+from uccrl_jax.envs.gains.estimated import estimated_gain
 
 
 @pytest.mark.slow

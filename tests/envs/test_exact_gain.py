@@ -11,7 +11,7 @@ from scipy import optimize
 
 import uccrl_jax as uj
 from tests.envs.known_gains import solve
-from uccrl_jax.envs.estimated import estimated_gain
+from uccrl_jax.envs.gains.estimated import estimated_gain
 
 SHAPE, FIRST = (3, 4), np.int32([-1, 1000])
 

@@ -47,6 +47,8 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     assert 0 < work[-1] < STEPS / 2
     # The stored error of regret now counts rounding too.
     assert (abs(data.regret_error - finished.regret_error) < 1e-7 * data.t).all()
+    assert ("is_error_estimated" in data) == (env.spec.horizon is not None)  # marked since
+    data = data.drop_vars("is_error_estimated", errors="ignore")
     data, finished = (x.drop_vars("regret_error") for x in (data, finished))
     for curve in ("reward", "regret", "pseudo_regret", "episodes"):
         xr.testing.assert_equal(data[curve][:, :2], finished[curve][:, :2])

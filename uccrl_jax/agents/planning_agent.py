@@ -12,6 +12,8 @@ from uccrl_jax.estimation.partitions import Grid
 
 Statistics = TypeVar("Statistics")
 
+_INSPECTION = "`plot_density` or a run with diagnostics"
+
 
 class PlanSummary(NamedTuple):
     """What a plan found, with rewards scaled to [0, 1]. Every field may be left out.
@@ -110,8 +112,8 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
 
     def partition(self, spec: Spec) -> Grid:
         """Return the cells on which `confidence_set` is given, as from `spec.grid`."""
-        raise self._missing("partition(spec)", "diagnostics or `plot_density`")
+        raise self._missing("confidence_set with its partition(spec)", _INSPECTION)
 
     def confidence_set(self, spec: Spec, stats: Statistics, t: jax.Array) -> ConfidenceSet:
         """Return what is plausible after t steps, for diagnostics and `plot_density`."""
-        raise self._missing("confidence_set(spec, stats, t)", "diagnostics or `plot_density`")
+        raise self._missing("confidence_set(spec, stats, t)", _INSPECTION)

@@ -222,7 +222,7 @@ def main(args: list[str] | None = None) -> None:
     with _warnings_as_lines():
         try:
             app(args, prog_name="uccrl")
-        except (ValueError, TypeError, OSError) as error:
+        except (ValueError, TypeError, NotImplementedError, OSError) as error:
             typer.echo(f"{user_code.traceback_in(error)}Error: {error}", err=True)
             sys.exit(2)
 

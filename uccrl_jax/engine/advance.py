@@ -16,7 +16,7 @@ from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine import faults, learning, probes
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
 from uccrl_jax.engine.learner import Learner
-from uccrl_jax.engine.recorder import Recorder
+from uccrl_jax.engine.recorder import Recorder, knows_gain
 from uccrl_jax.engine.rollout import Progress, Rollout, stage
 from uccrl_jax.engine.schedules import blocks, lanes
 from uccrl_jax.engine.state import Result, State
@@ -92,7 +92,7 @@ def set_up(state: State, env: Env, record_steps: chex.Array, stop: Scalar) -> Ro
     learner = Learner.of(agent, spec)
     least_gain = gain.scaled(spec.rewards) - error / (spec.rewards.high - spec.rewards.low)
     auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
-    error += jnp.where(jnp.isnan(gain.rounded), 0, jnp.float32(rounding_error(spec.rewards)))
+    error += jnp.where(knows_gain(env, gain), jnp.float32(rounding_error(spec.rewards)), 0)
     recorder = Recorder(env, spec, gain, error, jnp.asarray(record_steps))
     return Rollout(learner, env, *stage(learner, env, state), jnp.asarray(stop), recorder, auditor)
 

@@ -11,11 +11,11 @@ from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Solution
 
 
-def bad_step(spec: Spec, step: Transition, mean_reward: jax.Array | None = None) -> jax.Array:
-    """The flags of a step in the environment's units."""
+def bad_step(spec: Spec, step: Transition, *means: jax.Array | None) -> jax.Array:
+    """The flags of a step in the environment's units, and of any mean rewards that go with it."""
     paid = spec.rewards.contains(step.reward)
-    if mean_reward is not None:
-        paid &= spec.rewards.contains(mean_reward)
+    for mean in jax.tree.leaves(means):
+        paid &= spec.rewards.contains(mean)
     flags = flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
     flags |= bad_action(spec, step.action)
     return flags if spec.horizon is None else flags | bad_state(spec, step.obs)  # it may be a start

@@ -24,11 +24,17 @@ class Block(NamedTuple):
     length: jax.Array  # how many of the B entries are steps
     rewards: jax.Array  # [B]
     means: jax.Array | None  # [B]
+    gains: jax.Array | None  # [B], ρ* at each step, if that changes with time
 
 
 class Records(NamedTuple):
     curves: Curves
     slot: jax.Array  # [] int32, the next entry to fill
+
+
+def knows_gain(env: Env, gain: Gain) -> jax.Array:
+    """Whether there is a ρ* to measure regret against, for good or at each step."""
+    return ~jnp.isnan(gain.rounded) | (jax.eval_shape(env.gain_at, jnp.int32(0)) is not None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +55,19 @@ class Recorder:
     def totals_after(self, block: Block, count: jax.Array) -> sums.Sum:
         """Reward, regret and pseudo-regret, after the first `count` steps of the block."""
         valid = jnp.arange(len(block.rewards), dtype=jnp.int32) < count
-        paid = [x for x in (block.rewards, block.means) if x is not None]
-        reward, *means = sums.totals([jnp.where(valid, x, 0) / self._unit for x in paid])
-        now = self.env.gain_at(block.t)
-        gain = (
-            jax.tree.map(jnp.nan_to_num, self.gain)
-            if now is None
-            else Gain.of(now, self.spec.rewards)
-        )
-        parts = [sums.digits(jnp.asarray(x) / self._unit) for x in jax.tree.leaves(gain)]
-        best = [count * functools.reduce(jnp.add, digits) for digits in zip(*parts, strict=True)]
+
+        def totals(*columns: jax.Array | None) -> list[list[jax.Array]]:
+            return sums.totals(
+                [jnp.where(valid, x, 0) / self._unit for x in columns if x is not None]
+            )
+
+        reward, *means = totals(block.rewards, block.means)
+        if block.gains is None:
+            gain = jax.tree.leaves(jax.tree.map(jnp.nan_to_num, self.gain))
+            parts = zip(*(sums.digits(jnp.asarray(x) / self._unit) for x in gain), strict=True)
+            best = [count * functools.reduce(jnp.add, digits) for digits in parts]
+        else:
+            [best] = totals(block.gains)
         which = jnp.arange(3, dtype=jnp.int32)
         return block.totals.add(
             *(
@@ -93,7 +102,7 @@ class Recorder:
             self.env.mean_reward, state.env_state, self.spec.actions.blank(), state.t
         )
         which = jnp.arange(3, dtype=jnp.int32)
-        known = (which == 0) | (~jnp.isnan(self.gain.rounded) & (which < 2 + (mean is not None)))
+        known = (which == 0) | (knows_gain(self.env, self.gain) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
         now = Curves(totals, state.episodes, state.diagnostics)
         return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)

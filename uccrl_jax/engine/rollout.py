@@ -194,12 +194,13 @@ class Rollout:
         """Count the first of `outcomes` [B]: those that the loop took, up to any fault."""
         steps, means, _ = outcomes
         index = jnp.arange(len(steps.t), dtype=jnp.int32)
-        flags = jax.vmap(functools.partial(faults.bad_step, self.spec))(steps, means)
+        gains = jax.vmap(self._gain_at)(steps.t)
+        flags = jax.vmap(functools.partial(faults.bad_step, self.spec))(steps, means, gains)
         end = carry.taken.astype(jnp.int32) << 8
         first = jnp.minimum(jnp.where(flags != 0, index << 8 | flags, end).min(), end)
         count, flags = first >> 8, first & 255  # one minimum finds both
 
-        block = Block(state.t, state.totals, count, steps.reward, means)
+        block = Block(state.t, state.totals, count, steps.reward, means, gains)
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),
             live=carry.memory,
@@ -208,3 +209,7 @@ class Rollout:
         )
         scaled = jax.vmap(functools.partial(learning.scaled, self.spec))(steps)
         return learning.absorb(self.learner, state, scaled, index < count).fail(flags), block
+
+    def _gain_at(self, t: jax.Array) -> jax.Array | None:
+        gain = self.env.gain_at(t)
+        return None if gain is None else _reward("gain_at", gain)

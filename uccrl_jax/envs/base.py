@@ -131,10 +131,10 @@ class Env(Pytree, Generic[State, Noise]):
         return False
 
     def gain_at(self, t: Scalar) -> jax.Array | None:
-        """Return V*/H for the episode of step t, or None if `optimal_gain` serves at all times.
+        """Return the reward that step t is measured against, or None if it is `optimal_gain`.
 
-        It is only right for a problem with a horizon, and must be constant within an episode: the
-        engine reads it once for each block of steps, and not at every step.
+        That may be the ρ* of the problem as it is at step t, or with a horizon V*/H for its
+        episode. It must lie within the range of the rewards.
         """
         return None
 

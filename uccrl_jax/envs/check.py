@@ -101,8 +101,6 @@ def _check_types(env: Env, spec: Spec) -> None:
     if (mean := trace("mean_reward", env.mean_reward, state, action, t).shapes) is not None:
         _check_like("mean_reward must return", mean, number)
     if (gain := trace("gain_at", env.gain_at, t).shapes) is not None:
-        if spec.horizon is None:
-            raise ValueError("gain_at is only for a problem with a horizon: give optimal_gain")
         with checks.returned("gain_at must return one number", gain):
             chex.assert_shape(gain, ())
 
@@ -162,7 +160,7 @@ def _with_masses(seen: _Samples, masses: jax.Array, landed: jax.Array) -> _Sampl
     pools = min(len(masses), _POOLS)
     pooled = jnp.pad(masses, (0, -len(masses) % pools)).reshape(-1, pools).sum(axis=0)
     return seen._replace(
-        is_distribution=tables.is_distribution(masses, slack=1e-6),
+        is_distribution=jnp.asarray(tables.is_distribution(masses, slack=1e-6)),
         total=masses.sum(),
         surprise=jax.nn.one_hot(landed % pools, pools, dtype=pooled.dtype) - pooled,
     )

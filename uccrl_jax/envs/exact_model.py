@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.types import Array, Truth
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid, describe_cells
@@ -120,7 +121,7 @@ def model_at(
 class Soundness(NamedTuple):
     """Whether tables are a model. It leaves compiled code, so that a fault can be named."""
 
-    is_sound: jax.Array  # [S, A]
+    is_sound: Array  # [S, A]
     totals: jax.Array  # [S, A], of the masses
     rewards: jax.Array  # [S, A]
 
@@ -129,7 +130,7 @@ class Soundness(NamedTuple):
         is_sound = tables.is_distribution(masses, slack=1e-6) & jnp.isfinite(rewards)
         return cls(is_sound, masses.sum(axis=-1), rewards)
 
-    def require(self, spec: Spec, grid: Grid) -> jax.Array:
+    def require(self, spec: Spec, grid: Grid) -> Truth:
         """Raise an error for the first fault. Traced tables give whether they have none."""
 
         def message(cell: int, action: int) -> str:

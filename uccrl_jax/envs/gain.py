@@ -13,6 +13,7 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.types import Truth
 from uccrl_jax.envs.box import Interval
 
 
@@ -56,7 +57,7 @@ class GainBound(NamedTuple):
 
     @classmethod
     def from_scaled(
-        cls, gain: jax.Array, error: jax.Array, rewards: Interval, is_valid: jax.Array
+        cls, gain: jax.Array, error: jax.Array, rewards: Interval, is_valid: Truth
     ) -> "GainBound":
         """From a solution with rewards in [0, 1]. It is NaN if a traced `is_valid` is False."""
         scaled_gain, scaled_error = (

@@ -24,10 +24,10 @@ from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Bound, corner
-from uccrl_jax.envs.certified import certified_gain
-from uccrl_jax.envs.estimated import estimated_gain
-from uccrl_jax.envs.exact_gain import exact_gain
 from uccrl_jax.envs.gain import UNKNOWN, Gain, Solved, check_gain
+from uccrl_jax.envs.gains.certified import certified_gain
+from uccrl_jax.envs.gains.discrete import exact_gain
+from uccrl_jax.envs.gains.estimated import estimated_gain
 from uccrl_jax.envs.spec import Spec, make_spec
 
 

@@ -1,5 +1,7 @@
 """How good the density estimates are, and how honest their confidence radii."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +34,7 @@ def density(job: Job) -> Chart:
         )
         return np.fft.irfft(np.fft.rfft(seen) * np.fft.rfft(weights), _BINS)
 
-    def curves(style: int, name: str, order: int, estimates: np.ndarray) -> list[Curve]:
+    def curves(style: int, name: str, order: int, estimates: Iterable[np.ndarray]) -> list[Curve]:
         errors = np.array([abs(estimate - exact).sum(axis=-1) for estimate in estimates])
         best = errors[errors.mean(axis=1).argmin(axis=0), :, np.arange(len(sizes))].T
         slope, predicted = (

@@ -216,7 +216,8 @@ def _advance_each(
     found = [
         _state_and_values(advance_in_mode(one, env, record_steps, stop, schedule)) for one in seeds
     ]
-    return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
+    with modes.without_debugging():
+        return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
 
 
 def _state_and_values(result: Result) -> tuple[State, dict[str, jax.Array]]:

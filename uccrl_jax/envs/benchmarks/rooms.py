@@ -69,6 +69,10 @@ class _Rooms(Env):
         """An estimate: what the last halving of the grid's spacing changed."""
         return self._error(self.goals)
 
+    @property
+    def is_error_estimated(self) -> bool:
+        return True
+
     def reset(self, key: jax.Array) -> jax.Array:
         room = (uniforms(key, 1)[0] * len(self.rooms)).astype(jnp.int32)
         return jnp.array([room.start for room in self.rooms], jnp.float32)[room]

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from uccrl_jax.sweeps.store.manifest import check_size
+from uccrl_jax.sweeps.store.schema import Manifest
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+_OfEnv = Literal["environment", "optimal_gain", "gain_error", "is_error_estimated"]
 
 
 class Part(NamedTuple):
@@ -31,7 +35,7 @@ def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
 class Table:
     """Room for every point's results with some seeds."""
 
-    def __init__(self, manifest: dict[str, Any], seeds: np.ndarray) -> None:
+    def __init__(self, manifest: Manifest, seeds: np.ndarray) -> None:
         check_size(manifest, len(seeds))
         self.manifest, self.points, self.seeds = manifest, manifest["points"], seeds
         self.width = max(len(point["marks"]) for point in self.points)
@@ -86,7 +90,7 @@ class Table:
             )
             return whole.isel({dim: 0 for dim in dims if dim.split(".")[0] in but})
 
-        def of_envs(name: str) -> xr.DataArray:
+        def of_envs(name: _OfEnv) -> xr.DataArray:
             return of_points([p[name] for p in self.points], ("agent", "steps", "total_episodes"))
 
         fixed = ("agent", "env") if len({p["horizon"] for p in self.points}) == 1 else ("agent",)

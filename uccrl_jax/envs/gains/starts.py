@@ -8,6 +8,7 @@ from jax import lax
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.types import Truth
 from uccrl_jax.envs.base import Env
 from uccrl_jax.estimation.partitions import Grid
 
@@ -31,7 +32,7 @@ class Starts(NamedTuple):
         counts = self.counts.astype(jnp.float32)
         return counts / counts.sum()
 
-    def require(self) -> jax.Array:
+    def require(self) -> Truth:
         """Raise an error if a draw is no state. Traced draws give whether all are."""
         return checks.require(
             self.is_valid,

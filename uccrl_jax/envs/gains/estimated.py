@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
-from uccrl_jax.envs import exact_model, quadrature, starts
+from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.episodic_gain import episodic_gain
-from uccrl_jax.envs.exact_gain import exact_gain
 from uccrl_jax.envs.exact_model import Soundness
 from uccrl_jax.envs.gain import GainBound
+from uccrl_jax.envs.gains import quadrature, starts
+from uccrl_jax.envs.gains.discrete import exact_gain
+from uccrl_jax.envs.gains.episodic import episodic_gain
+from uccrl_jax.envs.gains.starts import Starts
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.envs.starts import Starts
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning.certificate import Certificate, certify
 

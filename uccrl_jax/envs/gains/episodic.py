@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.envs import exact_model, quadrature, starts
+from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.starts import Starts
+from uccrl_jax.envs.gains import quadrature, starts
+from uccrl_jax.envs.gains.starts import Starts
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.certificate import rounding_allowance

@@ -7,12 +7,13 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.programs import compiled
-from uccrl_jax.envs import exact_model, starts
+from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Interval
 from uccrl_jax.envs.exact_model import Soundness
 from uccrl_jax.envs.gain import Gain, Solved
-from uccrl_jax.envs.starts import Starts
+from uccrl_jax.envs.gains import starts
+from uccrl_jax.envs.gains.starts import Starts
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import policy_iteration
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
-from uccrl_jax.envs import exact_model, quadrature
+from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.exact_model import Soundness
 from uccrl_jax.envs.gain import GainBound
+from uccrl_jax.envs.gains import quadrature
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning.certificate import Certificate, certify
 

@@ -1,0 +1,1 @@
+"""Working out the optimal gain of an environment that gives its model."""
