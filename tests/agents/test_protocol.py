@@ -15,6 +15,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import SCHEDULES, assert_same_bits, compilations, keys, walk
 from uccrl_jax.cli import main
+from uccrl_jax.sweeps.sweep import prepare
 
 KEY, STEPS = jax.random.key(0), 40
 PAGE = (Path(__file__).parents[2] / "docs" / "own-learners.md").read_text(encoding="utf-8")
@@ -421,3 +422,79 @@ def test_regret_against_a_gain_that_changes_at_every_step(schedule):
     assert result.regret.tolist() == [t * (t - 1) / 2 for t in (7, 1500, 3000)]
     failed = uj.run(Constant(0), Ramp(top=100), KEY, 3000, schedule=schedule)
     assert (failed.status, failed.failed_at) == (uj.Status.BAD_REWARD, 102)
+
+
+def test_a_global_that_a_loop_body_reads_is_read_again():
+    code = """
+def body(i, x):
+    return x + STEP
+
+class Mine(uj.Agent):
+    def act(self, spec, memory, obs, t, key):
+        return jax.lax.fori_loop(0, t + 1, body, 0)
+"""
+    exec(IMPORTS + code, names := {"__name__": "notebook"})
+    for names["STEP"], reward in [(0, -3), (1, -1)]:
+        assert uj.run(names["Mine"](), ladder(), KEY, 1, schedule="blocks").reward == reward
+
+
+def test_edits_behind_a_start_of_plain_numbers_make_another_experiment():
+    def aging(drift=0.0, start=0.0, forgets=False):
+        class Aging(Ramp):
+            def reset(self, key):
+                return np.float32([start]), 0
+
+            def observe(self, state):
+                return state[0]
+
+            def step(self, noise, state, action, t):
+                x, age = (np.ones(1, np.float32), 1) if forgets else state
+                return (x - drift * age, age + 1), 0.0
+
+        return Aging()
+
+    def constant(start):
+        box = {"num_actions": 1, "low": 0, "high": 1}
+        return uj.make_env(reset=lambda key: [start], step=lambda *_: ([1.0], 0.0), **box)
+
+    envs = [aging(), aging(drift=0.1), aging(forgets=True), aging(start=1, forgets=True)]
+    envs += [constant(0.0), constant(1.0)]
+    points = prepare(Constant(), dict(enumerate(envs)), 10)[0]["points"]
+    assert len({point["key"] for point in points}) == len(envs)
+
+
+@pytest.mark.slow
+def test_learners_that_run_alike_keep_their_own_states_and_regret_is_reported():
+    class Contrary(Constant):
+        def greedy(self, spec, memory, obs, t, key):
+            return 1
+
+    data = uj.sweep([Contrary(), Constant()], Ramp(), 2, 10, keep_state=True)
+    assert [type(state.agent) for state in data.state.values[:, 1]] == [Contrary, Constant]
+    assert uj.report(data)["mean"].tolist() == [45, 45]
+
+
+def test_slips_in_a_subclass_are_forgiven_or_named():
+    class Bolder(uj.UCCRL):
+        scale = 0.25
+
+    assert (Bolder().scale, Bolder(scale=2).scale) == (0.25, 2)
+    for base, name in [(uj.Agent, "is_episodic"), (uj.Env, "noise")]:
+        with pytest.raises(TypeError, match=f"setting named {name}"):
+            type("Clash", (base,), {"__annotations__": {name: bool}, name: True})
+    with jax.enable_x64():
+        assert uj.init(ExploreThenCommit(), ladder(), KEY).memory["planned_at"].dtype == np.int32
+
+
+def test_a_policys_own_defaults_are_not_replaced():
+    with pytest.raises(TypeError, match="second parameter, a, has a default"):
+        uj.evaluate(lambda obs, a=1: a, ladder(horizon=2), KEY, 2)
+    policy = uj.policy(uj.init(uj.Uniform(), ladder(), KEY))
+    with pytest.raises(ValueError, match=r"among actions=\[1.0, 3.0\]"):
+        uj.evaluate(policy, ladder(actions=[3.0, 1.0]), KEY, 2)
+
+
+def test_a_discrete_state_maps_back_exactly():
+    spec, states = uj.make_spec(num_actions=1, low=0, high=40, discrete=True), jnp.arange(41.0)
+    back = jax.vmap(lambda x: spec.from_unit(spec.states.to_unit(x)))(states[:, None])
+    np.testing.assert_array_equal(back[:, 0], states)

@@ -1,18 +1,13 @@
 """The protocol of a learner. A learner brings no loop of its own: the engine calls its methods."""
 
-import dataclasses
-from collections.abc import Hashable
-from types import MappingProxyType
 from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from uccrl_jax.core import checks, fields
-from uccrl_jax.core.compiler.functions import as_pytree
-from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.core.extensible import Extensible
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
 
 Memory = TypeVar("Memory")
@@ -47,7 +42,7 @@ class Transition(NamedTuple):
     seen: Seen
 
 
-class Agent(Pytree, Generic[Memory]):
+class Agent(Extensible, Generic[Memory]):
     """A learner: its settings as fields, and its algorithm as pure methods.
 
     A learner that updates at every step writes `init`, `act` and `update`, and the rest is
@@ -74,19 +69,6 @@ class Agent(Pytree, Generic[Memory]):
 
     revision: ClassVar[int] = 1
     """Raised whenever its numbers change, so that no folder mixes old results with new."""
-
-    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
-        inherited = {name for base in cls.__mro__[1:] for name in vars(base)}
-        taken = inherited - cls.__dataclass_fields__.keys()
-        super().__init_subclass__(kw_only=kw_only)
-        for setting in cls.settings():
-            if setting.name in taken:
-                raise TypeError(
-                    f"{cls.__name__} has a setting named {setting.name}, which learners use for "
-                    "something else: choose another name"
-                )
-            if setting.metadata.get("check") is None:
-                setting.metadata = _implied_rules(setting)
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
         """Return the memory before any step: any pytree of arrays, whose shapes never change."""
@@ -163,33 +145,3 @@ class Agent(Pytree, Generic[Memory]):
 def scale_note(what: str, scale: Scalar) -> list[str]:
     """A note of a scale that is not the default, for `Agent.notes`."""
     return [] if scale == 1 else [f"{what} × {scale:g}"]
-
-
-def _implied_rules(setting: dataclasses.Field[object]) -> MappingProxyType[str, object]:
-    """The validation of a field that declares none."""
-    if setting.type in (float, "float") and not setting.metadata.get("static"):
-        return fields.number(default=setting.default, within="[-inf, inf]").metadata
-    check = _hashable if setting.metadata.get("static") else _leaves
-    return MappingProxyType({**setting.metadata, "check": check, "is_optional": True})
-
-
-def _hashable(name: str, value: object) -> Hashable:
-    if checks.is_traced(value):
-        raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")
-    if isinstance(value, list | tuple) and type(value) in (list, tuple):
-        return tuple(_hashable(name, item) for item in value)
-    if not isinstance(value, Hashable):
-        raise TypeError(f"{name} is static, so it must be hashable, as a tuple is; got {value!r}")
-    return value
-
-
-def _leaves(name: str, value: object) -> object:
-    if callable(value):
-        return as_pytree(name, value)
-    for leaf in [] if isinstance(value, Pytree) else jax.tree.leaves(value):
-        if not isinstance(leaf, int | float | np.ndarray | np.number | np.bool_ | jax.Array):
-            raise TypeError(
-                f"{name} is {value!r}, but a leaf must be made of numbers: declare the field as "
-                "static(default=...)"
-            )
-    return value

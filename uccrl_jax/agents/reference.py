@@ -2,7 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from inspect import Parameter
 
 import chex
 import jax
@@ -57,15 +58,28 @@ def follow(
 ) -> jax.Array:
     """The action of a user's function, which is given the stage and the key if it takes them."""
     parameters = inspect.signature(policy).parameters
-    positions = [p for p in parameters.values() if p.kind < p.KEYWORD_ONLY and p.name != "key"]
-    takes_stage = len(positions) > 1 or any(p.kind == p.VAR_POSITIONAL for p in positions)
-    arguments = [obs, stage] if spec.horizon and takes_stage else [obs]
-    if "key" in parameters and list(parameters).index("key") < len(arguments):
+    arguments = [obs, stage] if spec.horizon and _takes_stage(parameters) else [obs]
+    takes_key = "key" in parameters and not _has_default(parameters["key"])
+    if takes_key and list(parameters).index("key") < len(arguments):
         raise TypeError("policy must take its key after the state and the stage")
-    wanted = jnp.asarray(policy(*arguments, **{"key": key} if "key" in parameters else {}))
+    wanted = jnp.asarray(policy(*arguments, **{"key": key} if takes_key else {}))
     if not isinstance(spec.actions, FiniteActions):
         return spec.actions.checked("policy", jnp.atleast_1d(wanted))
     with checks.returned("policy must return one action", wanted):
         chex.assert_size(wanted, 1)
     action, is_action = checks.index("action", wanted.reshape(()), spec.actions.count)
     return jnp.where(is_action, action, spec.actions.invalid())
+
+
+def _takes_stage(parameters: Mapping[str, Parameter]) -> bool:
+    positions = [p for p in parameters.values() if p.kind < p.KEYWORD_ONLY and p.name != "key"]
+    if len(positions) > 1 and _has_default(positions[1]) and positions[1].name != "stage":
+        raise TypeError(
+            f"policy's second parameter, {positions[1].name}, has a default, which the stage would "
+            "replace: name it stage if that is meant, or else put a * before it"
+        )
+    return len(positions) > 1 or any(p.kind == p.VAR_POSITIONAL for p in positions)
+
+
+def _has_default(parameter: Parameter) -> bool:
+    return parameter.default is not None and parameter.default is not Parameter.empty

@@ -24,7 +24,13 @@ def check_results(data: object) -> None:
 
 def measure(data: "xr.Dataset") -> str:
     """The measure to show: regret if every point knows it, else reward."""
-    return "regret" if data.optimal_gain.notnull().all() else "reward"
+    # A gain that changes with time shows only in the regret itself.
+    is_known = (
+        data.optimal_gain.notnull()
+        | data.regret.notnull()
+        | (data.reward.isnull() & data.regret.notnull().any())
+    )
+    return "regret" if is_known.all() else "reward"
 
 
 def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":

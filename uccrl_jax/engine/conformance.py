@@ -27,6 +27,7 @@ from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.make_env import make_env
 
 _SEEDS = 11
+_HINT = ". If it needs a horizon, set is_episodic = True; for another kind of problem, pass env"
 _EARLY_STEPS = 60
 """Rounding may part the runs of two schedules, but seldom as soon as this."""
 
@@ -48,6 +49,7 @@ def check_agent(
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     with jax.default_device(jax.devices("cpu")[0]):
+        hint = "" if env is not None else _HINT
         env = _walk(5 if agent.is_episodic else None) if env is None else env
         check_pair(agent, env)
         unit = spec_outline(env).horizon or 1
@@ -56,9 +58,11 @@ def check_agent(
         for rule, check in _RULES.items():
             try:
                 check(trial)
-            except (ValueError, TypeError, IndexError, NotImplementedError, FutureWarning) as error:
+            except Exception as error:  # a user's method may raise anything
                 name = type(agent).__name__
-                raise ValueError(f"{name} breaks the rule that {rule}: {error}") from error
+                raise ValueError(
+                    f"{name} breaks the rule that {rule}: {error}{hint * (check is _traces)}"
+                ) from error
 
 
 @dataclasses.dataclass
@@ -142,7 +146,7 @@ def _stays_in_its_tables(trial: _Trial) -> None:
         if fault := checked(trial.whole.state, obs)[0].get():
             raise ValueError(
                 f"at the state {obs}, {fault.strip()} A scaled state may be exactly 1, which "
-                "spec.grid(cells).cell(obs) allows for"
+                "spec.grid(cells).cell(obs) allows for. If the index is to be clamped, clip it"
             )
 
 

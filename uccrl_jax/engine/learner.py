@@ -14,6 +14,7 @@ from uccrl_jax.agents.base import Agent, Memory, Seen, Transition
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary, Statistics
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Tree
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 
@@ -45,13 +46,13 @@ class Learner:
     def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
             memory = _arrays("init", self.agent.init(self.spec, key))
-        if any(x.weak_type for x in jax.tree.leaves(jax.eval_shape(lambda x: x, memory))):
-            memory = self._typed_as_updated(memory)
-        if not self.plans:
-            return memory, None
         with self._tracing("init_stats"):
-            stats = _arrays("init_stats", self.planner.init_stats(self.spec))
-        return memory, _like("init_stats", stats, stats)
+            stats = (
+                _arrays("init_stats", self.planner.init_stats(self.spec)) if self.plans else None
+            )
+        if any(jax.typeof(x).weak_type for x in jax.tree.leaves((memory, stats))):
+            return self._typed_as_updated(memory, stats)
+        return memory, stats
 
     def perceive(self, memory: object, obs: jax.Array) -> Seen:
         with self._tracing("perceive"):
@@ -82,10 +83,7 @@ class Learner:
     def plan(
         self, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
     ) -> tuple[Memory, Statistics, PlanSummary]:
-        with self._tracing("plan"):
-            returned = self.planner.plan(self.spec, _copy(memory), _copy(stats), t, key)
-        if type(returned) is not tuple or [*map(type, returned[2:])] != [PlanSummary]:
-            raise ValueError("plan must return (memory, stats, PlanSummary(...))")
+        returned = self._planned(memory, stats, t, key)
         with checks.returned("plan must summarise itself in single numbers", returned[2]):
             chex.assert_rank(list(returned[2]), 0)
         kinds = jnp.float32, jnp.float32, jnp.float32, jnp.int32, bool
@@ -95,9 +93,7 @@ class Learner:
     def absorb(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         if not self.plans:
             return stats
-        with self._tracing("absorb"):
-            added = self.planner.absorb(self.spec, _copy(stats), transitions, valid)
-        return _like("absorb", added, stats)
+        return _like("absorb", self._absorbed(stats, transitions, valid), stats)
 
     def exploit(self, memory: Memory, stats: object, t: jax.Array) -> Memory:
         if not self.plans:
@@ -123,18 +119,43 @@ class Learner:
         seen = self.perceive(memory, self.spec.states.from_unit(obs))
         return Transition(obs, self.spec.actions.blank(), obs[0], obs, jnp.int32(0), no, no, seen)
 
+    def _absorbed(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
+        with self._tracing("absorb"):
+            return self.planner.absorb(self.spec, _copy(stats), transitions, valid)
+
+    def _planned(
+        self, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
+    ) -> tuple[Memory, Statistics, PlanSummary]:
+        with self._tracing("plan"):
+            returned = self.planner.plan(self.spec, _copy(memory), _copy(stats), t, key)
+        if type(returned) is not tuple or [*map(type, returned[2:])] != [PlanSummary]:
+            raise ValueError("plan must return (memory, stats, PlanSummary(...))")
+        return returned
+
     def _updated(self, memory: Memory, transition: Transition) -> Memory:
         with self._tracing("update"):
             return self.agent.update(self.spec, _copy(memory), transition)
 
-    def _typed_as_updated(self, memory: Memory) -> Memory:
-        """A number that `init` wrote as 0 takes the type that `update` gives it."""
+    def _typed_as_updated(self, memory: Memory, stats: Statistics) -> tuple[Memory, Statistics]:
+        """A number that `init` wrote as 0 takes the type that learning gives it."""
+
+        def learn(memory: Memory, stats: Statistics) -> tuple[Memory, Statistics]:
+            step = self.some_transition(memory)
+            _check_structure("update", updated := self._updated(memory, step), memory)
+            if not self.plans:
+                return updated, stats
+            batch, valid = jax.tree.map(lambda x: x[None], (step, ~step.truncated))
+            added = self._absorbed(stats, batch, valid)
+            _check_structure("absorb", added, stats)
+            planned = self._planned(updated, added, step.t, fixed_key())[:2]
+            _check_structure("plan", planned, (memory, stats))
+            return planned
+
+        def typed(x: jax.Array, later: jax.Array) -> jax.Array:
+            return jnp.asarray(x, later.dtype) if jax.typeof(x).weak_type else x
+
         with jax.numpy_dtype_promotion("standard"):
-            later = jax.eval_shape(lambda m: self._updated(m, self.some_transition(m)), memory)
-        _check_structure("update", later, memory)
-        return jax.tree.map(
-            lambda x, y: jnp.asarray(x, y.dtype) if jax.typeof(x).weak_type else x, memory, later
-        )
+            return jax.tree.map(typed, (memory, stats), jax.eval_shape(learn, memory, stats))
 
     @contextlib.contextmanager
     def _tracing(self, method: str) -> Iterator[None]:

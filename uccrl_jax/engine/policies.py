@@ -24,6 +24,7 @@ from uccrl_jax.engine import learning
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.run import run
 from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.spec import Spec
 
@@ -123,12 +124,18 @@ def evaluate(
         policy = _Frozen.of(policy, spec)
     elif policy.spec.horizon != spec.horizon:
         raise ValueError(f"policy is for horizon={policy.spec.horizon}, but env has {spec.horizon}")
+    elif (ours := _listed(policy.spec)) and (theirs := _listed(spec)) and ours != theirs:
+        raise ValueError(f"policy chooses among actions={list(ours)}, but env has {list(theirs)}")
     result = run(FixedPolicy(policy), env, key, steps, record=1)
     if not checks.is_traced(result.status) and not result.ok:
         cause = Status(int(result.status) & FATAL)
         raise ValueError(f"at step {int(result.failed_at)}, {cause.describe(', or ')}")
     with modes.without_debugging():
         return result.reward[-1] / steps
+
+
+def _listed(spec: Spec) -> tuple[object, ...] | None:
+    return spec.actions.values if isinstance(spec.actions, FiniteActions) else None
 
 
 class _Frozen(Pytree):

@@ -5,10 +5,12 @@ They are traced and never run. That is quicker than tracing a run, and shows the
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import Agent, Transition
-from uccrl_jax.core.compiler.functions import has_live_code
+from uccrl_jax.core.compiler.functions import has_live_code, is_ours
+from uccrl_jax.core.pytree import Tree
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.learner import Learner
@@ -28,8 +30,9 @@ def whole_run(state: State, env: Env) -> list[jax.Array]:
 
 
 def learner(state: LearnerState, diagnostics: bool) -> list[jax.Array]:
+    state = _unknown(state)
     fitted, memory = Learner.of(state.agent, state.spec), state.memory
-    step = jax.lax.optimization_barrier(fitted.some_transition(memory))  # no value is known
+    step = _unknown(fitted.some_transition(memory))
     updated = state._replace(live=fitted.update(memory, step))
     found = [
         (memory, state.stats, step.seen),
@@ -71,9 +74,20 @@ def first_state(agent: Agent, env: Env, steps: int) -> LearnerState:
 def environment(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:
     key, spec = fixed_key(), env.spec
     state, edges = env.reset(key), exact_model.edges(spec, spec.cells(2))
-    following, reward = env.step(env.noise(key), state, action, t)
+    noise, is_users = env.noise(key), not is_ours(type(env))
+    if is_users:
+        state, noise, action, t = _unknown((state, noise, action, t))
+    following, reward = env.step(noise, state, action, t)
+    if is_users:
+        following = _unknown(following)
     masses = env.masses(env.observe(state), action, *edges)
     known = env.mean_reward(state, action, t), env.precise_gain, env.gain_error, env.gain_at(t)
     seen = env.observe(following), env.arrival(following)
-    ended = env.ended(following) if type(env).ended is not Env.ended else None
-    return jax.tree.leaves((following, reward, seen, masses, known, spec, ended))
+    # Stored folders of the package's own kinds of environment are keyed by the others alone.
+    more = (state, env.observe(state), env.ended(following)) if is_users else None
+    return jax.tree.leaves((following, reward, seen, masses, known, spec, more))
+
+
+def _unknown(tree: Tree) -> Tree:
+    """The same values, traced. Python would work out a product with a start of 0, and hide it."""
+    return lax.optimization_barrier(jax.tree.map(jnp.asarray, tree))

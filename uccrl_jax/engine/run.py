@@ -105,7 +105,10 @@ def check_pair(agent: Agent, env: Env) -> None:
 def _check_same_problem(state: State, env: Env) -> None:
     """Parameters may change, but not the kind of environment, its bounds or its actions."""
     if type(env) is not state.env_type:
-        raise ValueError(f"env is {env.describe()}, but this run began in another kind")
+        raise ValueError(
+            f"env is {env.describe()}, but this run began in another kind, or before that class "
+            "was defined again"
+        )
     spec = spec_outline(env)
     if any(
         getattr(spec, x) != getattr(state.spec, x)

@@ -9,7 +9,8 @@ import numpy as np
 
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import has_live_code
-from uccrl_jax.core.pytree import Pytree, Scalar
+from uccrl_jax.core.extensible import Extensible
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.spec import Spec
 
@@ -17,7 +18,7 @@ State = TypeVar("State")
 Noise = TypeVar("Noise")
 
 
-class Env(Pytree, Generic[State, Noise]):
+class Env(Extensible, Generic[State, Noise]):
     """An environment, written as pure functions that JAX can trace.
 
     Subclass it for a problem that changes with time, or whose state holds more than the learner
@@ -47,6 +48,8 @@ class Env(Pytree, Generic[State, Noise]):
         >>> print(state, reward)
         [0.75] 0.25
     """
+
+    _open_properties = "optimal_gain", "gain_error"
 
     has_settings: ClassVar[bool] = True  # whether a sweep's grid may vary its fields
     revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/code.md

@@ -81,6 +81,11 @@ class Spec(Pytree, kw_only=True):
         shape = self.cells(checks.per_axis("cells", cells))
         return Grid(shape, shape, discrete=() if self.num_states else self.discrete)
 
+    def from_unit(self, obs: jax.Array) -> jax.Array:
+        """A scaled state [d] in the environment's units, exactly whole along discrete axes."""
+        x = self.states.from_unit(obs)
+        return jnp.where(np.array(self.discrete), x.round(), x) if self.discrete else x
+
     def contains(self, obs: jax.Array) -> jax.Array:
         """Whether `obs` [d], in the environment's units, is one of its states."""
         inside = self.states.contains(obs)

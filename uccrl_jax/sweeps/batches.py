@@ -60,7 +60,8 @@ class Recipe(NamedTuple):
     point: Point
     diagnostics: bool
     outline: State  # the shapes of one seed's state
-    size: int  # of a batch; 0 until it is chosen
+    size: int = 0  # of a batch, once it is chosen
+    kinds: tuple[jax.tree_util.PyTreeDef, ...] = ()  # of the state at each point with this key
 
     @property
     def program(self) -> Hashable:
@@ -69,8 +70,13 @@ class Recipe(NamedTuple):
         return jax.tree.structure(trees), *map(np.shape, jax.tree.leaves(trees))
 
 
-def recipe(key: str, point: Point, diagnostics: bool, outline: State) -> Recipe:
-    return Recipe(key, point._replace(env=ready(point.env, diagnostics)), diagnostics, outline, 0)
+def recipe(key: str, point: Point, diagnostics: bool, outlines: list[State]) -> Recipe:
+    """Points that run alike may still differ, as two learners can in their `greedy`."""
+    point, kinds = (
+        point._replace(env=ready(point.env, diagnostics)),
+        map(jax.tree.structure, outlines),
+    )
+    return Recipe(key, point, diagnostics, outlines[-1], kinds=tuple(kinds))
 
 
 def outline(point: Point, diagnostics: bool) -> State:

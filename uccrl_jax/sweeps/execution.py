@@ -116,14 +116,11 @@ class Execution:
 
     def _add(self, part: Part) -> None:
         """A seed that was saved without a state that fits is run again, if one is wanted now."""
-        outline = self.recipes[part.key].outline
+        outline, kinds = self.recipes[part.key].outline, self.recipes[part.key].kinds
         has_state = bool(part.state) and states.fits(outline, part.state)
         rows = range(len(part.seeds) if has_state else 0)
-        self.table.add(
-            part,
-            [
-                states.restored(outline, {name: x[i] for name, x in part.state.items()})
-                for i in rows
-            ],
-        )
+        arrays = ({name: x[i] for name, x in part.state.items()} for i in rows)
+        leaves = [jax.tree.leaves(states.restored(outline, one)) for one in arrays]
+        by_point = [[jax.tree.unflatten(kind, one) for one in leaves] for kind in kinds]
+        self.table.add(part, by_point if has_state else ())
         self._has[part.key][self.table.columns(part.seeds)] |= has_state or not self.keep_state

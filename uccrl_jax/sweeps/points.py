@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import math
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -149,7 +150,9 @@ def plain(value: object) -> Setting:
         return float(str(number)) if number.dtype.kind == "f" else number.item()
     if callable(value) and not isinstance(value, Kernel):
         return name_of(value)
-    return value if value is None or isinstance(value, int | float | str) else repr(value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
 
 
 def changed(original: object, changes: Mapping[str, object]) -> Any:

@@ -14,6 +14,7 @@ from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.recording import Record
+from uccrl_jax.engine.state import State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps import batches, points
 from uccrl_jax.sweeps.execution import Execution
@@ -134,9 +135,12 @@ def prepare(
     ]
     description = manifest.describe(plan, diagnostics, version, is_stored)
     keys = [point["key"] for point in description["points"]]
+    alike: dict[str, list[State]] = {}
+    for key, outline in zip(keys, outlines, strict=True):
+        alike.setdefault(key, []).append(outline)
     return description, {
-        key: batches.recipe(key, point, diagnostics, outline)
-        for key, point, outline in zip(keys, plan.points, outlines, strict=True)
+        key: batches.recipe(key, point, diagnostics, alike[key])
+        for key, point in dict(zip(keys, plan.points, strict=True)).items()
     }
 
 

@@ -41,7 +41,7 @@ class Samples(NamedTuple):
     next_obs: jax.Array  # [H, K, d]
 
 
-class SampleMemory(NamedTuple):
+class Memory(NamedTuple):
     taken: jax.Array  # [] int32, steps
     planned: jax.Array  # [] int32, `taken` at the last plan
     samples: Samples
@@ -49,7 +49,7 @@ class SampleMemory(NamedTuple):
     optimism: jax.Array  # [], 1 or 0
 
 
-class AllSamples(PlanningAgent[SampleMemory, None], kw_only=True):
+class AllSamples(PlanningAgent[Memory, None], kw_only=True):
     """What `KernelUCBVI(form="theory")` runs, with room for K `episodes`."""
 
     draws_only_for_ties = True
@@ -62,37 +62,35 @@ class AllSamples(PlanningAgent[SampleMemory, None], kw_only=True):
     reward_lipschitz: Scalar
     transition_lipschitz: Scalar
 
-    def init(self, spec: Spec, key: chex.PRNGKey) -> SampleMemory:
+    def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
         shape = horizon_of(spec), self.episodes
         numbers, states = jnp.zeros(shape, jnp.float32), jnp.zeros((*shape, spec.dim), jnp.float32)
         samples = Samples(states, numbers.astype(jnp.int32), numbers, states)
-        return SampleMemory(
-            jnp.int32(0), jnp.int32(-1), samples, numbers + math.inf, jnp.float32(1)
-        )
+        return Memory(jnp.int32(0), jnp.int32(-1), samples, numbers + math.inf, jnp.float32(1))
 
-    def perceive(self, spec: Spec, memory: SampleMemory, obs: jax.Array) -> jax.Array:
+    def perceive(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
         return spec.states.rescale(obs)
 
-    def due(self, spec: Spec, memory: SampleMemory, obs: jax.Array, t: jax.Array) -> jax.Array:
+    def due(self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array) -> jax.Array:
         return (memory.taken % horizon_of(spec) == 0) & (memory.planned != memory.taken)
 
-    def out_of_room(self, spec: Spec, memory: SampleMemory) -> jax.Array:
+    def out_of_room(self, spec: Spec, memory: Memory) -> jax.Array:
         return memory.taken > memory.q.size
 
     def plan(
-        self, spec: Spec, memory: SampleMemory, stats: None, t: jax.Array, key: chex.PRNGKey
-    ) -> tuple[SampleMemory, None, PlanSummary]:
+        self, spec: Spec, memory: Memory, stats: None, t: jax.Array, key: chex.PRNGKey
+    ) -> tuple[Memory, None, PlanSummary]:
         memory = memory._replace(planned=memory.taken, q=self._induction(spec, memory))
         return memory, None, PlanSummary.exact(memory.q.min())
 
     def act(
-        self, spec: Spec, memory: SampleMemory, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
+        self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
         stage = t % horizon_of(spec)
         q = self._interpolate(spec, memory, memory.q[stage], stage, obs)
         return greedy(q, jnp.stack(uniforms(key, len(q))))
 
-    def update(self, spec: Spec, memory: SampleMemory, transition: Transition) -> SampleMemory:
+    def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
         episode, stage = jnp.divmod(memory.taken, horizon_of(spec))
         sample = Samples(*(getattr(transition, name) for name in Samples._fields))
         samples = jax.tree.map(
@@ -100,11 +98,11 @@ class AllSamples(PlanningAgent[SampleMemory, None], kw_only=True):
         )
         return memory._replace(taken=memory.taken + 1, samples=samples)
 
-    def exploit(self, spec: Spec, memory: SampleMemory, stats: None, t: jax.Array) -> SampleMemory:
+    def exploit(self, spec: Spec, memory: Memory, stats: None, t: jax.Array) -> Memory:
         memory = memory._replace(optimism=jnp.float32(0))
         return memory._replace(q=self._induction(spec, memory))
 
-    def _induction(self, spec: Spec, memory: SampleMemory) -> jax.Array:
+    def _induction(self, spec: Spec, memory: Memory) -> jax.Array:
         horizon, room = memory.q.shape
         age = memory.taken // horizon - 1 - jnp.arange(room, dtype=jnp.int32)
         decay = 1.0 if self.forgetting is None else self.forgetting
@@ -133,7 +131,7 @@ class AllSamples(PlanningAgent[SampleMemory, None], kw_only=True):
         return backward_induction(backup, jnp.full(room, math.inf, jnp.float32), horizon)
 
     def _interpolate(
-        self, spec: Spec, memory: SampleMemory, q: jax.Array, stage: jax.Array, x: jax.Array
+        self, spec: Spec, memory: Memory, q: jax.Array, stage: jax.Array, x: jax.Array
     ) -> jax.Array:
         """Q_h [..., A] at x [..., d], capped at H − h + 1.
 

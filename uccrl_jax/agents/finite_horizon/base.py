@@ -60,7 +60,7 @@ class Logged(NamedTuple):
     places: jax.Array  # int32, how many there were; 0 marks an empty entry
 
 
-class EpisodicMemory(NamedTuple, Generic[Places]):
+class Memory(NamedTuple, Generic[Places]):
     stage: jax.Array  # [] int32, from 0; it is H when a plan is due
     places: Places
     model: Model
@@ -69,7 +69,7 @@ class EpisodicMemory(NamedTuple, Generic[Places]):
     optimism: jax.Array  # [], 1 or 0: whether there is a bonus
 
 
-class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places], kw_only=True):
+class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_only=True):
     """A learner for finite horizons.
 
     Subclasses say where a state is, what its samples count for, and the bonus.
@@ -125,10 +125,10 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
     def notes(self) -> list[str]:
         return ["as published"] * self.as_published + scale_note("bonus", self.scale)
 
-    def perceive(self, spec: Spec, memory: EpisodicMemory[Places], obs: jax.Array) -> jax.Array:
+    def perceive(self, spec: Spec, memory: Memory[Places], obs: jax.Array) -> jax.Array:
         return spec.states.rescale(obs)
 
-    def init(self, spec: Spec, key: chex.PRNGKey) -> EpisodicMemory[Places]:
+    def init(self, spec: Spec, key: chex.PRNGKey) -> Memory[Places]:
         pairs, horizon = (spec.num_actions, self.capacity(spec)), horizon_of(spec)
         model = Model(
             Compensated.zeros(pairs),
@@ -141,72 +141,48 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
         if self.is_greedy:
             most = jnp.append(self._most(spec, jnp.arange(horizon)), jnp.float32(0))
             table = jnp.broadcast_to(most[:, None], (horizon + 1, self.capacity(spec)))
-        return EpisodicMemory(
-            jnp.int32(horizon), self.init_places(spec), model, log, table, jnp.float32(1)
-        )
+        return Memory(jnp.int32(horizon), self.init_places(spec), model, log, table, jnp.float32(1))
 
-    def due(
-        self, spec: Spec, memory: EpisodicMemory[Places], obs: jax.Array, t: jax.Array
-    ) -> jax.Array:
+    def due(self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array) -> jax.Array:
         return memory.stage == horizon_of(spec)
 
     def plan(
-        self,
-        spec: Spec,
-        memory: EpisodicMemory[Places],
-        stats: None,
-        t: jax.Array,
-        key: chex.PRNGKey,
-    ) -> tuple[EpisodicMemory[Places], None, PlanSummary]:
+        self, spec: Spec, memory: Memory[Places], stats: None, t: jax.Array, key: chex.PRNGKey
+    ) -> tuple[Memory[Places], None, PlanSummary]:
         memory = self._fold(spec, memory)._replace(stage=jnp.int32(0))
         if not self.is_greedy:
             memory = memory._replace(table=self._induction(spec, memory))
-        return (
-            memory,
-            None,
-            PlanSummary.exact(memory.model.weight.value.max() + memory.table[0].max()),
-        )
+        witness = memory.model.weight.value.max() + memory.table[0].max()
+        return memory, None, PlanSummary.exact(witness)
 
     def act(
-        self,
-        spec: Spec,
-        memory: EpisodicMemory[Places],
-        obs: jax.Array,
-        t: jax.Array,
-        key: chex.PRNGKey,
+        self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
         q = self._q(spec, memory, self.locate(spec, memory.places, obs), t % horizon_of(spec))
         return greedy(q, None if self.as_published else jnp.stack(uniforms(key, len(q))))
 
-    def update(
-        self, spec: Spec, memory: EpisodicMemory[Places], transition: Transition
-    ) -> EpisodicMemory[Places]:
+    def update(self, spec: Spec, memory: Memory[Places], transition: Transition) -> Memory[Places]:
         table, stage = memory.table, memory.stage
         places, source = self.settle(spec, memory.places, transition.seen)
         if self.is_greedy:
             best = self._q(spec, memory, source, stage).max()
             table = table.at[stage, source].min(best)
         places, arrival = self.settle(spec, places, transition.next_obs)
-        entry = Logged(
-            source,
-            transition.action,
-            transition.reward,
-            arrival,
-            cast(jax.Array, self.count(spec, places)),
-        )
+        in_use = cast(jax.Array, self.count(spec, places))
+        entry = Logged(source, transition.action, transition.reward, arrival, in_use)
         log = jax.tree.map(lambda column, x: column.at[stage].set(x), memory.log, entry)
         return memory._replace(stage=stage + 1, places=places, log=log, table=table)
 
     def exploit(
-        self, spec: Spec, memory: EpisodicMemory[Places], stats: None, t: jax.Array
-    ) -> EpisodicMemory[Places]:
+        self, spec: Spec, memory: Memory[Places], stats: None, t: jax.Array
+    ) -> Memory[Places]:
         memory = self._fold(spec, memory)._replace(optimism=jnp.float32(0))
         q = self._induction(spec, memory)
         return memory._replace(
             table=jnp.pad(q.max(axis=1), ((0, 1), (0, 0))) if self.is_greedy else q
         )
 
-    def _fold(self, spec: Spec, memory: EpisodicMemory[Places]) -> EpisodicMemory[Places]:
+    def _fold(self, spec: Spec, memory: Memory[Places]) -> Memory[Places]:
         """Add the log to the model, and empty it."""
         model, log = memory.model, memory.log
         if (decay := self.decay) is not None:
@@ -226,12 +202,11 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
         )
         return memory._replace(model=model, log=log._replace(places=jnp.zeros_like(log.places)))
 
-    def _induction(self, spec: Spec, memory: EpisodicMemory[Places]) -> jax.Array:
+    def _induction(self, spec: Spec, memory: Memory[Places]) -> jax.Array:
         """Q [H, A, M], which is 0 at the places not yet in use."""
         model, totals = memory.model, memory.model.arrivals.totals()
-        in_use = jnp.arange(self.capacity(spec), dtype=jnp.int32)[None] < self.count(
-            spec, memory.places
-        )
+        size = self.capacity(spec)
+        in_use = jnp.arange(size, dtype=jnp.int32)[None] < self.count(spec, memory.places)
 
         def backup(values: jax.Array, stage: jax.Array) -> tuple[jax.Array, jax.Array]:
             total = model.reward.value + totals(values)
@@ -240,12 +215,10 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
             )
             return jnp.minimum(q.max(axis=0), self._most(spec, stage)), q
 
-        return backward_induction(
-            backup, jnp.zeros(self.capacity(spec), jnp.float32), horizon_of(spec)
-        )
+        return backward_induction(backup, jnp.zeros(size, jnp.float32), horizon_of(spec))
 
     def _q(
-        self, spec: Spec, memory: EpisodicMemory[Places], place: jax.Array, stage: jax.Array
+        self, spec: Spec, memory: Memory[Places], place: jax.Array, stage: jax.Array
     ) -> jax.Array:
         """[A]. The greedy form backs up here and now."""
         if not self.is_greedy:
@@ -257,7 +230,7 @@ class EpisodicAgent(PlanningAgent[EpisodicMemory[Places], None], Generic[Places]
     def _optimistic(
         self,
         spec: Spec,
-        memory: EpisodicMemory[Places],
+        memory: Memory[Places],
         weight: jax.Array,
         total: jax.Array,
         values: jax.Array,

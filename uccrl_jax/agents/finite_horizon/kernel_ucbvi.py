@@ -11,11 +11,7 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
-from uccrl_jax.agents.finite_horizon.base import (
-    EpisodicAgent,
-    EpisodicMemory,
-    check_model_size,
-)
+from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, Memory, check_model_size
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
@@ -145,7 +141,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def count(self, spec: Spec, places: Representatives) -> jax.Array:
         return places.used
 
-    def out_of_room(self, spec: Spec, memory: EpisodicMemory[Representatives]) -> jax.Array:
+    def out_of_room(self, spec: Spec, memory: Memory[Representatives]) -> jax.Array:
         return memory.places.turned_away > 0
 
     def locate(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:

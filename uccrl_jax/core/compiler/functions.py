@@ -36,8 +36,11 @@ def has_live_code(structure: jax.tree_util.PyTreeDef) -> bool:
         return False
     kind = node[0]
     is_code = issubclass(kind, Pytree) or any("__call__" in vars(base) for base in kind.__mro__)
-    is_ours = kind.__module__.partition(".")[0] == "uccrl_jax"
-    return (is_code and not is_ours) or any(map(has_live_code, structure.children()))
+    return (is_code and not is_ours(kind)) or any(map(has_live_code, structure.children()))
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "uccrl_jax"
 
 
 def name_of(function: object) -> str:

@@ -5,6 +5,13 @@ from collections.abc import Callable, Iterator
 
 import jax
 
+_trace_caches = jax.make_user_context()
+
+
+def afresh() -> contextlib.AbstractContextManager[None]:
+    """Within it, JAX runs the code of every `jit`, branch and loop body again, when it traces."""
+    return _trace_caches(object())
+
 
 def is_eager() -> bool:
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ maps, until Linux's limit on those kills the process.
 """
 
 import collections
+import contextlib
 import functools
 import gc
 import inspect
@@ -72,13 +73,17 @@ class Compiled(Generic[Arguments, Output]):
                 return found
             _make_room()
             found = _programs[key] = jax.jit(
-                _copy(self._function), static_argnums=self._static, **self._options
+                _copy(self._function, is_live=code != ()),
+                static_argnums=self._static,
+                **self._options,
             )
         return found
 
     def _read(self, outline: Hashable, args: tuple[object, ...]) -> Hashable:
         def read() -> tuple[Signature, jax.tree_util.PyTreeDef]:
-            trace = jax.make_jaxpr(_copy(self._probe), self._static, return_shape=True)
+            trace = jax.make_jaxpr(
+                _copy(self._probe, is_live=True), self._static, return_shape=True
+            )
             closed, shapes = trace(*args)
             return signature(closed), jax.tree.structure(shapes)
 
@@ -102,9 +107,15 @@ def compiled(
     return lambda function: Compiled(function, static, probe, options)
 
 
-def _copy(function: Callable[..., Output]) -> Callable[..., Output]:
+def _copy(function: Callable[..., Output], is_live: bool) -> Callable[..., Output]:
     """A function that JAX has not seen. What JAX caches for it is freed with it."""
-    return functools.wraps(function)(lambda *args: function(*args))
+
+    @functools.wraps(function)
+    def copy(*args: object) -> Output:
+        with modes.afresh() if is_live else contextlib.nullcontext():
+            return function(*args)
+
+    return copy
 
 
 def _make_room() -> None:

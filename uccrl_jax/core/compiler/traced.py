@@ -27,8 +27,6 @@ from uccrl_jax.core.pytree import Pytree, Tree, static
 
 Value = TypeVar("Value")
 
-_jit_caches = jax.make_user_context()
-
 
 class _Trace(NamedTuple):
     signature: Signature
@@ -103,7 +101,7 @@ def trace(
     source = function if then is None else functools.partial(_composed, then, function)
 
     def afresh() -> _Trace:
-        with _jit_caches(object()):  # so that a `jit` inside the function runs its code again
+        with modes.afresh():
             return _trace(name, source, args)
 
     found = _trace(name, source, args)

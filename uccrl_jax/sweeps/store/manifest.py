@@ -187,6 +187,8 @@ def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
     (agent, env, record_steps, _), spec = point, point.env.spec
     resolved = agent.resolve(spec, int(record_steps[-1]))
     settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
+    if "learner" in settings:  # of the user's
+        settings["setting_learner"] = settings.pop("learner")
     notes = list(resolved.notes())
     if isinstance(agent, CellAgent):
         span = settings["max_span"] = settings["max_span"] or None

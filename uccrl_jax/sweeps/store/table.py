@@ -51,11 +51,12 @@ class Table:
     def columns(self, seeds: np.ndarray) -> np.ndarray:
         return self._order[np.searchsorted(self.seeds, seeds, sorter=self._order)]
 
-    def add(self, part: Part, states: Sequence[object] | None = None) -> None:
+    def add(self, part: Part, states: Sequence[Sequence[object]] = ()) -> None:
+        """`states`, if any, has those of the part's seeds for each point with its key."""
         columns, values = self.columns(part.seeds), dict(part.values)
-        if states:
-            values["state"] = np.array(states, dtype=object)
-        for row in self._rows[part.key]:
+        for index, row in enumerate(self._rows[part.key]):
+            if states:
+                values["state"] = np.array(states[index], dtype=object)
             for name, value in values.items():
                 value = self._widen(value) if value.ndim == 2 else value
                 if name not in self.values:
