@@ -81,7 +81,9 @@ def test_a_heavy_step_gives_the_same_run_and_the_learners_half_is_fused():
     with jax.numpy_dtype_promotion("standard"):
         heavy, light = compiled(search), compiled(formula)
     assert_same_bits(heavy(keys(1)[0]), light(keys(1)[0]))
-    assert re.search(r"s32\[1025\].* call\(.*xla_cpu_small_call", heavy.as_text())
+    fused = r"s32\[1025\].* call\(.*xla_cpu_small_call"
+    [loop] = (part for part in heavy.as_text().split("\n\n") if re.search(fused, part))
+    assert len(re.findall(r" (fusion|copy|call)\(", loop)) <= 8  # more get XLA's slow scheduler
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

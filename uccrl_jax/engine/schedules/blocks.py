@@ -78,9 +78,11 @@ def _walk(
         outcome = computed_once(carry.may_step, step) if is_shared else step()
 
         def arrive(loop: tuple[Carry, Tree]) -> tuple[Carry, Tree]:
-            carry = rollout.arrive(now, loop[0], outcome)
+            # XLA would copy a value that is both carried and closed over, at every step.
+            taken = outcome._replace(step=outcome.step._replace(seen=loop[0].seen))
+            carry = rollout.arrive(now, loop[0], taken)
             put = functools.partial(lax.dynamic_update_index_in_dim, index=carry.taken, axis=0)
-            return carry, jax.tree.map(put, loop[1], keep(outcome))
+            return carry, jax.tree.map(put, loop[1], keep(taken))
 
         if rollout.move.widest <= WIDEST_IN_ONE_KERNEL:
             return arrive(loop)
