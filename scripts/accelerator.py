@@ -1,4 +1,4 @@
-"""The accelerator's figures of docs/performance.md: `python scripts/accelerator.py [PART...]`.
+"""Check and time an accelerator: `python scripts/accelerator.py [PART...]`.
 
 `agreement` compares every learner with the CPU, and exits with 1 on a mismatch. `speed` times
 sweeps. Each takes a few minutes, and needs a GPU or TPU beside the CPU.

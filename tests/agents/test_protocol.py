@@ -349,6 +349,7 @@ def faulty(base, **methods):
         ({"init": lambda *_: {"total": "none"}}, "init must return a pytree of arrays"),
         ({"act": lambda s, p, m, obs, *_: obs[0]}, r"one integer, got float32\[\]"),
         ({"act": lambda s, p, m, obs, *_: 1 if obs[0] > 0 else 0}, r"cannot trace Faulty\.act"),
+        ({"act": lambda s, p, m, *_: m.update(total=1.0) or 0}, "act changes the memory in place"),
         ({"act": lambda *_: np.random.randint(10**6)}, "are pure"),
     ],
 )

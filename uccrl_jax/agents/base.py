@@ -13,7 +13,7 @@ from uccrl_jax.envs.spec import Spec
 Memory = TypeVar("Memory")
 
 Seen: TypeAlias = jax.Array
-"""What `Agent.perceive` makes of a state. A learner of your own may return a tree of arrays."""
+"""The result of `Agent.perceive`. A learner of your own may return a tree of arrays."""
 
 
 class Transition(NamedTuple):

@@ -16,7 +16,7 @@ _INSPECTION = "`plot_density` or a run with diagnostics"
 
 
 class PlanSummary(NamedTuple):
-    """What a plan found, with rewards scaled to [0, 1]. Every field may be left out.
+    """The outcome of a plan, with rewards scaled to [0, 1]. Every field may be left out.
 
     Attributes:
         gain: the planned reward per step. NaN fails the run.

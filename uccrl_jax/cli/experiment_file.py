@@ -164,7 +164,7 @@ def _refuse_lists(prefix: str, settings: Mapping[str, object]) -> None:
 
 
 def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
-    """What a typed value means to learners of these kinds. A user's own text stays as it is."""
+    """A typed value, as learners of these kinds take it. A user's own text stays as it is."""
     name = key.rpartition(".")[2]
     if key in _LENGTHS:
         return arguments.count(key, value)

@@ -39,7 +39,7 @@ def resumable_work(folder: Path) -> Iterator[Callable[[int, int], None]]:
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """It has the time left, and draws only on a terminal."""
+    """A progress bar with the time left, which draws only on a terminal."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 
 class Status(enum.IntFlag):
-    """What happened in a run. The flags in `FATAL` stop it and clear `ok`."""
+    """The events of a run. The flags in `FATAL` stop it and clear `ok`."""
 
     BAD_STATE = 1
     BAD_REWARD = 2

@@ -28,11 +28,11 @@ SCHEDULES = {
     "blocks": (blocks.roll_out, blocks.roll_out),
     "lanes": (lanes.roll_out_on_cpu, lanes.roll_out),
 }
-"""What each name runs on a CPU, and elsewhere."""
+"""The loop that each name stands for on a CPU, and elsewhere."""
 
 
 def schedule_for(device: jax.Device) -> str:
-    """What "auto" runs there."""
+    """The schedule that "auto" picks on a device."""
     return "blocks" if device.platform == "cpu" else "lanes"
 
 

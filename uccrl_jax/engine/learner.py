@@ -55,15 +55,15 @@ class Learner:
         return memory, stats
 
     def perceive(self, memory: object, obs: jax.Array) -> Seen:
-        with self._tracing("perceive"):
+        with self._reading("perceive", memory):
             return _arrays("perceive", self.agent.perceive(self.spec, memory, obs))
 
     def act(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
-        with self._tracing("act"):
+        with self._reading("act", memory):
             return self.spec.actions.checked("act", self.agent.act(self.spec, memory, seen, t, key))
 
     def greedy(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
-        with self._tracing("greedy"):
+        with self._reading("greedy", memory):
             action = self.agent.greedy(self.spec, memory, seen, t, key)
             return self.spec.actions.checked("greedy", action)
 
@@ -77,7 +77,7 @@ class Learner:
     def due(self, memory: object, seen: Seen, t: jax.Array) -> jax.Array:
         if not self.plans:
             return jnp.array(False)
-        with self._tracing("due"):
+        with self._reading("due", memory):
             return _truth_value("due", self.planner.due(self.spec, memory, seen, t))
 
     def plan(
@@ -158,6 +158,15 @@ class Learner:
             return jax.tree.map(typed, (memory, stats), jax.eval_shape(learn, memory, stats))
 
     @contextlib.contextmanager
+    def _reading(self, method: str, memory: object) -> Iterator[None]:
+        """Trace a method that returns no memory, so that a change to a dict in it would be lost."""
+        before = jax.tree.leaves(memory)
+        with self._tracing(method):
+            yield
+        if [*map(id, before)] != [*map(id, jax.tree.leaves(memory))]:
+            raise ValueError(f"{method} changes the memory in place: only `update` can change it")
+
+    @contextlib.contextmanager
     def _tracing(self, method: str) -> Iterator[None]:
         try:
             yield
@@ -190,10 +199,8 @@ def _like(method: str, new: Tree, old: Tree) -> Tree:
     _check_structure(method, new, old)
 
     def leaf(path: jax.tree_util.KeyPath, x: jax.Array, was: jax.Array) -> jax.Array:
-        is_lossless = jnp.issubdtype(was.dtype, jnp.floating) or not jnp.issubdtype(
-            x.dtype, jnp.floating
-        )
-        if jax.typeof(x).weak_type and is_lossless:
+        is_real, was_real = (jnp.issubdtype(y.dtype, jnp.floating) for y in (x, was))
+        if jax.typeof(x).weak_type and (was_real or not is_real):  # a Python number
             x = jnp.asarray(x, was.dtype)
         name = jax.tree_util.keystr(path) or "its array"
         with checks.returned(f"{method} must keep {name} as {checks.outline(was)}", x):

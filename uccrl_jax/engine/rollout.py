@@ -42,7 +42,7 @@ class Draws(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What the environment makes of an action."""
+    """The environment's answer to an action."""
 
     step: Transition  # in the environment's units
     mean_reward: jax.Array | None  # for pseudo-regret; no learner sees it

@@ -45,7 +45,7 @@ class LearnerState(Pytree):
 
     @property
     def memory(self) -> Any:
-        """What the learner's `init` returned, as its updates and plans have left it."""
+        """The tree from the learner's `init`, as its updates and plans have left it."""
         return self.live
 
     @property
@@ -93,7 +93,7 @@ class Curves(NamedTuple):
 
 
 class Result(Pytree):
-    """What `run` returns. Sums are in the environment's units, and NaN once a run has failed."""
+    """The result of `run`. Sums are in the environment's units, and NaN once a run has failed."""
 
     step: jax.Array  # [R] int32, the recorded steps; the last is the end
     reward: jax.Array  # [R], Σr

@@ -31,7 +31,7 @@ _POOLS = 61
 
 
 class _Samples(NamedTuple):
-    """What the runs saw. Each field has the axes [runs, steps] first."""
+    """The steps of the runs. Each field has the axes [runs, steps] first."""
 
     obs: jax.Array
     action: jax.Array  # as the environment's own functions see it

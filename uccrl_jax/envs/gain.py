@@ -72,7 +72,7 @@ class GainBound(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """What an environment knows of its optimal gain."""
+    """An environment's optimal gain, with its error."""
 
     gain: Gain
     error: Scalar

@@ -273,7 +273,7 @@ def _first_state(returned: ArrayLike) -> jax.Array:
 def _outcome(
     shape: tuple[int, ...], dtype: DTypeLike | None, returned: Sequence[ArrayLike]
 ) -> tuple[jax.Array, jax.Array]:
-    """What `step` returned, as a state of this shape and type, and a reward."""
+    """The result of `step`, as a state of this shape and type, and a reward."""
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ValueError("step must return a pair (next_state, reward)")
     state = jnp.asarray(returned[0], dtype)

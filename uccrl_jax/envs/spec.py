@@ -1,4 +1,4 @@
-"""What a learner may know of a problem."""
+"""The description of a problem that a learner gets."""
 
 import math
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from uccrl_jax.planning import policy_iteration, tables
 
 
 class Solution(NamedTuple):
-    """What `Tabular.solved` keeps, in the units of the rewards."""
+    """The optimum that `Tabular.solved` keeps, in the units of the rewards."""
 
     gain: Gain
     error: Scalar

@@ -62,7 +62,7 @@ def certify(
 
 
 def rounding_allowance(transitions: jax.Array, span: jax.Array) -> jax.Array:
-    """What a backup of values of this span can lose to float32, and to rows that miss 1."""
+    """The most that a backup of this span can lose to float32, and to rows that miss 1."""
     defect = jnp.abs(transitions.sum(axis=-1) - 1).max()
     return (RESOLUTION + defect) * (1 + span)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 EPSILON = 2.0**-34
-"""It looks eight times further ahead than the longest run."""
+"""The discount's distance from 1, which looks eight times further ahead than the longest run."""
 
 _LOOKAHEAD = 32
 _TIE = 2.0**-46
@@ -139,7 +139,7 @@ def _reachable(transitions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray,
 def _improved(
     policy: np.ndarray, rewards: np.ndarray, values: np.ndarray, moves: _Moves
 ) -> np.ndarray:
-    """It looks some steps ahead, or along a chain only one state would change at a time."""
+    """Improve by looking some steps ahead, or along a chain one state would change at a time."""
     states = np.arange(len(policy))
     for _ in range(_LOOKAHEAD):
         q = rewards + moves.drift(values).reshape(rewards.shape)

@@ -80,7 +80,7 @@ def recipe(key: str, point: Point, diagnostics: bool, outlines: list[State]) -> 
 
 
 def outline(point: Point, diagnostics: bool) -> State:
-    """It raises what `run` would for these settings, and compiles nothing."""
+    """The shapes of a seed's state. It raises the errors that `run` would, and compiles nothing."""
     agent, env, steps = point.agent, ready(point.env, diagnostics), int(point.record_steps[-1])
     return jax.eval_shape(lambda: start(agent, env, jax.random.key(0), steps, diagnostics))
 

@@ -1,4 +1,4 @@
-"""What the learners on cells share: counting, planning, and the episode rule of Algorithm 1."""
+"""The base of the learners on cells: counting, planning, and the episode rule of Algorithm 1."""
 
 import math
 from collections.abc import Sequence

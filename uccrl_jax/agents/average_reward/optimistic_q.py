@@ -17,7 +17,7 @@ from uccrl_jax.estimation.partitions import describe_cells
 
 
 class Entry(NamedTuple):
-    """What is kept for a pair. Values are less their start, H, so that float32 resolves them."""
+    """A pair's entry in the table. Values are less their start, H, so float32 resolves them."""
 
     q: jax.Array  # Q − H
     lost: jax.Array  # what rounding has left out of `q`

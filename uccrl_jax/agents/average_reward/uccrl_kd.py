@@ -30,7 +30,7 @@ _ASSUMED = Smoothness(1.0, 2, 0.0, 0.0, 0.0)
 
 
 class Smoothing(NamedTuple):
-    """What UCCRL-KD works out once from its kernel and its grid."""
+    """The tables that UCCRL-KD works out once from its kernel and its grid."""
 
     smoother: Smoother
     published: theory.PublishedTerms | None  # for confidence="paper"

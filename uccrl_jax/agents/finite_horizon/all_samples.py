@@ -50,7 +50,7 @@ class Memory(NamedTuple):
 
 
 class AllSamples(PlanningAgent[Memory, None], kw_only=True):
-    """What `KernelUCBVI(form="theory")` runs, with room for K `episodes`."""
+    """The learner behind `KernelUCBVI(form="theory")`, with room for K `episodes`."""
 
     draws_only_for_ties = True
 

@@ -1,4 +1,4 @@
-"""What the finite-horizon learners share: a model on a finite set of places, planned with a bonus.
+"""The base of the finite-horizon learners: a model on finitely many places, planned with a bonus.
 
 Places are a grid's cells or a kernel's representatives. Steps are only logged as they are taken.
 Each plan folds the last episode into the model, which all stages share.

@@ -1,4 +1,4 @@
-"""What makes two points the same experiment.
+"""The identity of a point, which says when two are the same experiment.
 
 The package's own parts count by their settings. A user's functions count by what they compute:
 the program that JAX makes of them, with its constants and without its names. No program shows
@@ -114,14 +114,14 @@ def _has_own_parts(thing: Agent | Env) -> bool:
 
 
 def counted_by_program(point: Point) -> list[str]:
-    """Those of a point's settings and of "environment" whose text is only a name of the user's."""
+    """The settings, and "environment", whose text at a point is only a name of the user's."""
     agent, env, *_ = point
     own = [name for name, value in _fields(agent).items() if _is_own(value)]
     return own + ["learner"] * (type(agent) not in _STOCK) + ["environment"] * _has_own_parts(env)
 
 
 def _settings(thing: Agent | Env) -> list[object]:
-    """Those left at their defaults are not listed, so that a later version may add more."""
+    """The settings that are not at their defaults, so that a later version may add more."""
     if type(thing) not in _STOCK:
         return _digests(thing) + _static_settings(thing)
     found: list[object] = [type(thing).__name__]
