@@ -9,10 +9,15 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     # One core each, or the workers' thread pools fight.
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cores[int(worker[2:]) % len(cores)]})
-if os.environ.pop("UCCRL_QUICK_COMPILER", "") and jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] = (
-        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    )
+# Splitting a program among threads changes no result, and on one core only takes time.
+flags = ["--xla_cpu_parallel_codegen_split_count=1"] if worker else []
+if os.environ.pop("UCCRL_QUICK_COMPILER", ""):
+    flags.append("--xla_llvm_disable_expensive_passes=true")
+    if jax.__version_info__ < (0, 11):
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_backend_optimization_level=1"]
+    else:
+        flags.append("--xla_backend_optimization_level=0")
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 

@@ -31,6 +31,7 @@ def test_numbers_change_only_with_the_revision(name):
     check(name, CASES[name])
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_learner_is_noticed(monkeypatch):
     class Edited(uj.KernelUCRL, kw_only=True):
         """A subclass, so that its program is not the cached one."""

@@ -37,11 +37,11 @@ def test_the_states_are_the_cells(kind):
 
 @pytest.mark.parametrize(
     "agent",
-    [uj.UCCRLKD(), uj.UCCRLKD(doubling=True, cells=4), uj.KernelUCRL(smoothing=True, bandwidth=9)],
+    [uj.UCCRLKD(), uj.UCCRLKD(doubling=True, cells=2), uj.KernelUCRL(smoothing=True, bandwidth=9)],
 )
 @pytest.mark.slow
 def test_nothing_is_smoothed_or_pooled_across_a_discrete_axis(agent):
-    result = uj.run(agent, switchboard(), KEY, 20_000, record=[15_000], diagnostics=True)
+    result = uj.run(agent, switchboard(), KEY, 20_000, record=[15_000])
     assert np.diff(result.reward) > 0.9 * 5000
     assert uj.policy(result.state)([[3, 5], [4, 5], [5, 5]]).tolist() == [1, 0, 1]
     spec, stats, t = result.state.spec, result.state.stats, result.state.t

@@ -158,6 +158,7 @@ def test_regret_follows_a_goal_that_moves():
     np.testing.assert_allclose(returns, [2.355] * 3 + [3.928] * 2, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_running_out_of_representatives_is_reported():
     with pytest.warns(
         RuntimeWarning, match="in 2 of 2 runs the learner ran out of representatives"

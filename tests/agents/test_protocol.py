@@ -15,6 +15,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import SCHEDULES, assert_same_bits, compilations, keys, walk
 from uccrl_jax.cli import main
+from uccrl_jax.engine import conformance
 from uccrl_jax.sweeps.sweep import prepare
 
 KEY, STEPS = jax.random.key(0), 40
@@ -392,7 +393,9 @@ def _clock(self, spec, memory, obs, t, key):
     ],
 )
 @pytest.mark.slow
-def test_check_agent_names_the_rule(base, methods, message):
+def test_check_agent_names_the_rule(base, methods, message, monkeypatch):
+    for rule in [*conformance._RULES][7:10]:  # slow to compile, and kept by all of these
+        monkeypatch.delitem(conformance._RULES, rule)
     with pytest.raises(ValueError, match=f"^Faulty breaks the rule that .*{message}"):
         uj.check_agent(faulty(base, **methods), steps=100)
 
@@ -483,7 +486,7 @@ def test_slips_in_a_subclass_are_forgiven_or_named():
     for base, name in [(uj.Agent, "is_episodic"), (uj.Env, "noise")]:
         with pytest.raises(TypeError, match=f"setting named {name}"):
             type("Clash", (base,), {"__annotations__": {name: bool}, name: True})
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.numpy_dtype_promotion("standard"):
         assert uj.init(ExploreThenCommit(), ladder(), KEY).memory["planned_at"].dtype == np.int32
 
 

@@ -75,6 +75,7 @@ def lab(tmp_path_factory):
     return folder / "e.toml", folder / "mes résultats"
 
 
+@pytest.mark.slow
 def test_one_device_gives_the_same_results(lab):
     agents = {"=1+1": uj.UCCRL(cells=4), "$x_1 [bold] é": uj.UCCRL(cells=4, scale=0.5)}
     xr.testing.assert_equal(uj.sweep(agents, uj.envs.CosineTilt(), 5, 300_000), uj.load(lab[1]))

@@ -169,7 +169,7 @@ def test_a_jitted_step_sees_the_present_globals():
 def test_equal_programs_are_shared_and_callbacks_are_not():
     def plain(pay):
         model = {"masses": lambda s, a, x: jnp.diff(x), "mean_reward": lambda s, a: pay}
-        return walk(step=lambda z, s, a: (s, jax.nn.relu(pay + 0 * z)), **model)
+        return walk(step=lambda z, s, a: (s, jax.nn.relu(pay + 0 * z)), optimal_gain=0.5, **model)
 
     def calling(pay):
         return walk(step=lambda z, s, a: (s, jax.pure_callback(lambda: np.float32(pay), NUMBER)))

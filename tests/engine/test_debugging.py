@@ -57,6 +57,7 @@ def test_debug_nans_points_to_the_users_line_and_to_nothing_of_ours():
             assert "jnp.sqrt(99 - s[0])" in "".join(traceback.format_tb(caught.tb))
 
 
+@pytest.mark.slow
 def test_a_sweeps_workers_share_the_callers_modes():
     with jax.enable_x64():
         env = walk(noise=lambda key: jax.random.normal(key, dtype=jnp.float32), step=stay)

@@ -39,6 +39,7 @@ def test_a_finite_model_has_only_rounding():
     assert abs(gain - reference("riverswim6")["gain"]) <= error < 2e-5
 
 
+@pytest.mark.slow
 def test_make_env_certifies_and_the_error_is_stored_and_drawn(tmp_path):
     env = QUICK.env(-3, 2, -5, 10, smoothness=(1, 0, 3 * 10 / 2, 8 / 2, 25 / 4))
     assert abs(env.optimal_gain - (10 * QUICK.gain() - 5)) <= env.gain_error < 0.01 * 10

@@ -41,6 +41,7 @@ def test_the_narrow_peaks_gain_matches_a_grid():
     assert env.optimal_gain == pytest.approx(17 / 48, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_the_vortex_has_the_gain_and_span_that_it_was_built_for():
     cuts = np.linspace(0, 1, 65)
     points = np.stack(np.meshgrid(*[cuts[1:] - 1 / 128] * 2, indexing="ij"), -1).reshape(-1, 2)

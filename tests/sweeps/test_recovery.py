@@ -115,6 +115,7 @@ def test_a_finite_model_is_solved_once(short_chunks, monkeypatch):
     assert len(calls) == 1
 
 
+@pytest.mark.slow
 def test_chunks_grow_however_slow_each_is_to_start(monkeypatch):
     """On a clock where a chunk costs 2 s, and a step a microsecond."""
     run, chunks = batches.Batch._run, []
@@ -137,6 +138,7 @@ def test_a_long_record_is_filled_a_window_at_a_time(monkeypatch):
         np.testing.assert_array_equal(data[name][0, 0], getattr(alone, name))
 
 
+@pytest.mark.slow
 def test_a_long_record_is_stored_compactly_and_still_compared(tmp_path):
     record_steps = np.arange(1, 20_000) * 3
     for _ in range(2):

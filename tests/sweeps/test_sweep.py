@@ -201,6 +201,7 @@ def test_what_is_not_a_whole_result_is_refused(data, folder):
         uj.merge([], folder)
 
 
+@pytest.mark.slow
 def test_a_setting_does_not_replace_a_result_of_its_name():
     class Own(uj.UCCRL, kw_only=True):
         reward: float = 7.0

@@ -24,13 +24,11 @@ def check_results(data: object) -> None:
 
 def measure(data: "xr.Dataset") -> str:
     """The measure to show: regret if every point knows it, else reward."""
-    # A gain that changes with time shows only in the regret itself.
-    is_known = (
-        data.optimal_gain.notnull()
-        | data.regret.notnull()
-        | (data.reward.isnull() & data.regret.notnull().any())
-    )
-    return "regret" if is_known.all() else "reward"
+    if data.optimal_gain.notnull().all():
+        return "regret"
+    # A gain that changes with time shows only in the regret itself, which failed runs lack.
+    has_regret = data.regret.notnull()
+    return "regret" if has_regret.any() and (has_regret | ~data.ok).all() else "reward"
 
 
 def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
