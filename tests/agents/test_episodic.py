@@ -32,6 +32,7 @@ def distances(x, points):
     return np.sqrt(((x[..., None, :] - points) ** 2).sum(-1))
 
 
+@pytest.mark.slow
 def test_the_authors_form_matches_their_code():
     live = jax.device_get(fed(uj.KernelUCBVI(as_published=True, **KERNEL)).live)
     assert live.places.used == 16
@@ -176,6 +177,7 @@ def test_running_out_of_representatives_is_reported():
     assert uj.plot(data).get_xlabel() == "Episode"
 
 
+@pytest.mark.slow
 def test_a_horizon_restarts_the_problem():
     env = walk(
         reset=lambda key: [0.0], step=lambda z, s, a: (s + 0.25, s[0]), horizon=3, optimal_gain=0.25

@@ -394,8 +394,9 @@ def _clock(self, spec, memory, obs, t, key):
 )
 @pytest.mark.slow
 def test_check_agent_names_the_rule(base, methods, message, monkeypatch):
-    for rule in [*conformance._RULES][7:10]:  # slow to compile, and kept by all of these
-        monkeypatch.delitem(conformance._RULES, rule)
+    rules = [*conformance._RULES.items()]
+    del rules[7:10]  # slow to compile, and kept by all of these
+    monkeypatch.setattr(conformance, "_RULES", dict(rules))
     with pytest.raises(ValueError, match=f"^Faulty breaks the rule that .*{message}"):
         uj.check_agent(faulty(base, **methods), steps=100)
 

@@ -23,6 +23,7 @@ def test_few_seeds_get_students_interval():
     [stats.norm(), stats.expon(), stats.lognorm(0.5)],
     ids=["normal", "exponential", "lognormal"],
 )
+@pytest.mark.slow
 def test_intervals_cover_the_mean(law, seeds):
     _, low, high = mean_interval(law.rvs((seeds, 6000), random_state=seeds))
     assert np.mean((low <= law.mean()) & (law.mean() <= high)) == pytest.approx(0.95, abs=0.02)

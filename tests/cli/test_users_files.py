@@ -60,6 +60,7 @@ def test_an_error_in_the_users_code_shows_its_line(code, line, tmp_path, monkeyp
         (["figures", "bounds", "--out", "."], "bounds.csv"),
     ],
 )
+@pytest.mark.slow
 def test_only_our_own_files_are_replaced(words, name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(DATA / "sweep_v1" / "results.nc", tmp_path)
@@ -88,6 +89,7 @@ def test_a_version_in_the_file(tmp_path):
         uj.sweep(**read("version = 1.10", tmp_path))
 
 
+@pytest.mark.slow
 def test_a_truncated_cache_entry_is_repaired(tmp_path):
     program = (
         "import jax; from uccrl_jax.cli import commands, main;"

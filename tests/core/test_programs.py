@@ -28,6 +28,7 @@ def reward_of(env):
     return jax.jit(lambda env: env.step(0.0, jnp.zeros(1), 0)[1])(env)
 
 
+@pytest.mark.slow
 def test_a_partial_sees_a_changed_global_and_compiles_only_then():
     def radius(context, width):
         return factor * width, width

@@ -33,6 +33,7 @@ def test_without_jit_step_sees_numbers_and_the_results_are_the_same(agent, horiz
     assert (result.reward[-1], seen[60:]) == (data.reward[0, 0, -1], seen[:30])
 
 
+@pytest.mark.slow
 def test_without_jit_a_member_of_a_stack_keeps_its_own_arrays():
     def make(pay):
         table = jnp.float32([pay, pay])
@@ -43,6 +44,7 @@ def test_without_jit_a_member_of_a_stack_keeps_its_own_arrays():
         assert uj.run(AGENT, second, KEY, 10).reward[-1] == 5
 
 
+@pytest.mark.slow
 def test_debug_nans_points_to_the_users_line_and_to_nothing_of_ours():
     def step(z, s, a):
         return s + 1, jnp.sqrt(99 - s[0]) / 10

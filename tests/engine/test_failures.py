@@ -63,6 +63,7 @@ def test_a_bad_start_fails_at_step_0_and_stays_failed():
     assert np.isnan(result.reward).all()
 
 
+@pytest.mark.slow
 def test_a_bad_traced_setting_fails_the_run():
     def status(delta, theta):
         env = uj.envs.CosineTilt(theta=theta)
@@ -72,6 +73,7 @@ def test_a_bad_traced_setting_fails_the_run():
     assert got.tolist() == [0, Status.BAD_SETTING, Status.BAD_SETTING]
 
 
+@pytest.mark.slow
 def test_a_planner_out_of_sweeps_is_counted_but_not_fatal():
     result = uj.run(uj.UCCRL(max_sweeps=1), riverswim(), KEY, 5000, schedule="blocks")
     assert result.ok
@@ -93,6 +95,7 @@ def test_the_last_step_that_fits_in_the_clock():
 
 
 @pytest.mark.parametrize(("kind", "schedule"), [(uj.UCCRLKD, "blocks"), (uj.UCCRL, "lanes")])
+@pytest.mark.slow
 def test_one_step_one_cell_one_action_on_the_edge(kind, schedule):
     low, width = np.float32(0.1), np.float32(0.6)
     assert low + width > np.float32(0.7)

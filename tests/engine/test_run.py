@@ -8,6 +8,7 @@ import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, walk
 
 
+@pytest.mark.slow
 def test_resume_under_vmap_with_listed_steps():
     env = walk()
     run = functools.partial(uj.run, uj.UCCRL(cells=4), env, schedule="blocks")
@@ -22,6 +23,7 @@ def test_resume_under_vmap_with_listed_steps():
     assert np.isnan(rewards[:, [0, 3]]).all()
 
 
+@pytest.mark.slow
 def test_a_hundred_million_rewards_add_up():
     env = walk(
         step=lambda z, s, a: (s, 0.3),
@@ -34,6 +36,7 @@ def test_a_hundred_million_rewards_add_up():
     assert result.regret[-1] == 0
 
 
+@pytest.mark.slow
 def test_x64_changes_nothing():
     env, agent = uj.envs.CosineTilt(), uj.UCCRLKD(cells=4)
     plain = uj.run(agent, env, jax.random.key(0), 5000, schedule="blocks")
@@ -42,6 +45,7 @@ def test_x64_changes_nothing():
     assert_same_bits(wide.regret, plain.regret)
 
 
+@pytest.mark.slow
 def test_a_key_on_a_mesh_keeps_its_devices():
     mesh = jax.sharding.Mesh(jax.devices()[:1], "seeds")
     key = jax.device_put(jax.random.key(0), jax.NamedSharding(mesh, jax.P()))

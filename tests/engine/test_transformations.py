@@ -37,6 +37,7 @@ def test_vmap_over_settings_nested_with_seeds(schedule):
         assert_same_bits(member(grid, (i, j, k)), one(scales[i], thetas[j], keys(2)[k]))
 
 
+@pytest.mark.slow
 def test_step_may_close_over_a_vmapped_value():
     def total(pay):
         env = walk(step=lambda z, s, a: (s, pay), optimal_gain=pay)

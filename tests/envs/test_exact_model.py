@@ -20,6 +20,7 @@ CONSTANTS = (1, 0, 3, 8, 25)
         (uj.envs.SmoothRiver, {}, 500),
     ],
 )
+@pytest.mark.slow
 def test_the_bound_holds_the_known_gain(kind, settings, cells):
     env = kind(**settings)
     gain, error = uj.certified_gain(env, cells)
@@ -50,6 +51,7 @@ def test_make_env_certifies_and_the_error_is_stored_and_drawn(tmp_path):
     np.testing.assert_allclose([mean - below, above - mean], [data.regret_error] * 2, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_model_that_changed_after_make_env_is_refused():
     power = 1
     env = walk(masses=lambda s, a, edges: jnp.diff(edges**power), mean_reward=lambda s, a: 0.5)

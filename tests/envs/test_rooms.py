@@ -10,6 +10,7 @@ from uccrl_jax.envs import MovingGoal, TwinRooms
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_twin_rooms_optimal_return():
     env = TwinRooms()
     assert 20 * env.optimal_gain == pytest.approx(2.925, abs=1e-3)
@@ -29,6 +30,7 @@ def test_the_rooms_are_sealed_and_equally_likely():
 
 
 @pytest.mark.parametrize("moves_at", [0, 10**6])
+@pytest.mark.slow
 def test_walking_to_the_best_goal_earns_nearly_the_optimal_return(moves_at):
     env, corner = MovingGoal(moves_at=moves_at), jnp.float32([moves_at == 0, 0])
 

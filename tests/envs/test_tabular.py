@@ -75,6 +75,7 @@ def grid_world(side, walls=(), pits=()):
     return Tabular(p, np.broadcast_to(np.eye(side**2)[-1][:, None], (side**2, 4)))
 
 
+@pytest.mark.slow
 def test_a_wall_or_a_pit_leaves_the_gain_well_defined():
     walled, pitted = grid_world(32, walls=[(5, 5)]), grid_world(32, pits=[(5, 5)])
     assert walled.optimal_gain == pitted.optimal_gain == np.float32(1 / 63)
@@ -103,6 +104,7 @@ def test_the_gain_does_not_depend_on_units(offset, unit):
     )
 
 
+@pytest.mark.slow
 def test_traced_tables_are_solved_or_fail_the_run():
     def outcome(stay, pay):
         env = Tabular(jnp.array([[[stay, 0.25]], [[0.5, 0.5]]]), jnp.array([[0], [pay]]))

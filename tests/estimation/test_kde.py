@@ -70,6 +70,7 @@ def test_mass_is_kept_at_the_edges(boundary):
 @pytest.mark.parametrize(
     ("boundary", "order"), [("none", 1.0), ("wrap", 1.0), ("reflect", 2.0), ("kernel", 3.9)]
 )
+@pytest.mark.slow
 def test_order_of_the_bias(boundary, order):
     x = np.log1p(centres(400_000) * np.expm1(2))[:, None] / 2  # quantiles of p ∝ exp(2x)
     truth = 2 * np.exp(2 * centres(256)) / np.expm1(2)

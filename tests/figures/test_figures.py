@@ -11,6 +11,7 @@ from uccrl_jax.figures import BY_NAME, chart, estimates
 from uccrl_jax.figures.job import Job
 
 
+@pytest.mark.slow
 def test_the_command_leaves_a_picture_and_its_numbers(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(["figures", "Bounds", "density", "--quick", "--out", str(tmp_path / "é f")])

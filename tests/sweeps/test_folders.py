@@ -242,6 +242,7 @@ def test_fingerprints_follow_what_functions_compute():
     )
 
 
+@pytest.mark.slow
 def test_shards_merge_to_the_whole(whole, tmp_path):
     here, there = tmp_path / "here", tmp_path / "there"
     for index in (0, 1):  # shard 0 is shard 3

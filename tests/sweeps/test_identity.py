@@ -28,6 +28,7 @@ def keys_of(*args, **options):
 
 
 @pytest.mark.parametrize("callback", [jax.pure_callback, io_callback])
+@pytest.mark.slow
 def test_a_grid_over_callbacks_runs_each(callback):
     grid = {"env.pay": [0.1, 0.5, 0.9]}
     data = uj.sweep(AGENT, lambda pay: simulator(pay, callback), 1, 100, grid=grid, record=1)
@@ -98,6 +99,7 @@ def test_a_setting_that_only_due_reads():
     assert len(set(keys_of(Periodic(), TILT, 100, grid={"agent.unread": ["a", "b"]}))) == 2
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_users_method_or_global_makes_another_experiment(monkeypatch):
     width = 1.0
     agent = uj.UCCRL(radius=jax.tree_util.Partial(lambda context: (width, width)))

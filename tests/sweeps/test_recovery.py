@@ -84,6 +84,7 @@ def short_chunks(monkeypatch):
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
 
 
+@pytest.mark.slow
 def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(
     whole, short_chunks, tmp_path, monkeypatch
 ):
@@ -108,6 +109,7 @@ def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(
     assert not list(tmp_path.glob("checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_a_finite_model_is_solved_once(short_chunks, monkeypatch):
     solve, calls = policy_iteration.solve, []
     monkeypatch.setattr(policy_iteration, "solve", lambda *xs: calls.append(1) or solve(*xs))
@@ -130,6 +132,7 @@ def test_chunks_grow_however_slow_each_is_to_start(monkeypatch):
     assert len(chunks) < 8
 
 
+@pytest.mark.slow
 def test_a_long_record_is_filled_a_window_at_a_time(monkeypatch):
     monkeypatch.setattr(batches, "MOST_RECORDS", 5)
     data = uj.sweep(AGENTS["a"], TILT, 1, 3000, record=203)
@@ -150,6 +153,7 @@ def test_a_long_record_is_stored_compactly_and_still_compared(tmp_path):
         uj.sweep(AGENTS["a"], TILT, 1, 60_000, record=record_steps, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_manifest_is_strict_json(tmp_path):
     for _ in range(2):
         data = uj.sweep(uj.UCCRL(), walk(), 1, 5, grid={"agent.max_span": [math.inf]}, out=tmp_path)

@@ -66,6 +66,7 @@ def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_p
     assert {part.about["batch"] for _, part in storage.read_parts(tmp_path / "parts")} == {3, 13}
 
 
+@pytest.mark.slow
 def test_a_grid_resolves_each_point_and_compiles_once_for_leaves():
     grid = {"env.theta": [0.5, 0.9], "agent.scale": np.array([0.5, 1]), "steps": [100, 3e3]}
     uj.sweep(uj.UCCRL(), TILT, 1, grid={"steps": [100, 3000]})
@@ -95,6 +96,7 @@ def paying(pay=0.25, risk=0.0):
     return walk(step=step, noise=None)
 
 
+@pytest.mark.slow
 def test_a_function_makes_the_environments_of_a_grid():
     data = uj.sweep(uj.UCCRL(), {"mine": paying}, 1, 100, grid={"env.pay": [0.5]})
     assert data.reward.sel(env="mine", step=100).item() == 50
@@ -117,6 +119,7 @@ def test_failed_seeds_are_saved_then_raised(tmp_path):
     assert f"{int((~saved.ok).sum())} failed seeds" in label
 
 
+@pytest.mark.slow
 def test_warns_of_a_planner_that_did_not_converge():
     with pytest.warns(RuntimeWarning, match="ran out of sweeps"):
         data = uj.sweep(uj.UCCRL(max_sweeps=1), riverswim(), 2, 3000)
