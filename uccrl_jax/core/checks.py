@@ -31,7 +31,7 @@ def is_traced(*trees: object) -> bool:
 
 def integer(name: str, value: object, low: int = 1, high: int = MAX_STEPS) -> int:
     """A whole number in [low, high], known before tracing. 1e6 counts as one."""
-    _refuse_tracer(name, value)
+    refuse_tracer(name, value)
     if (
         isinstance(value, np.ndarray | jax.Array)
         and value.ndim == 0
@@ -91,7 +91,7 @@ def nan_unless(valid: Truth, value: Value) -> Value | jax.Array:
 
 def constant(name: str, value: object, interval: str = "(-inf, inf)") -> float:
     """Like `number`, for a setting that is compiled in."""
-    _refuse_tracer(name, value)
+    refuse_tracer(name, value)
     number(name, value, interval)
     return float(np.asarray(value))
 
@@ -112,7 +112,7 @@ def array(name: str, value: object) -> Array:
 
 def per_axis(name: str, value: Any, high: int = MAX_STEPS) -> int | tuple[int, ...]:
     """A count for all axes, or one for each."""
-    _refuse_tracer(name, value)
+    refuse_tracer(name, value)
     if np.ndim(value) == 0:
         return integer(name, value, high=high)
     return tuple(integer(name, item, high=high) for item in value)
@@ -174,6 +174,14 @@ def one_number(name: str, value: object) -> jax.Array:
     return value
 
 
+def reward(name: str, value: object) -> jax.Array:
+    """The reward that a user's function returned, as one float32."""
+    paid = jnp.asarray(value).astype(jnp.float32)
+    with returned(f"{name} must return a reward of shape ()", paid):
+        chex.assert_rank(paid, 0)
+    return paid
+
+
 def outline(tree: object) -> str:
     """The types and shapes in a tree of arrays, such as "(float32[3], int32[])"."""
     texts = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
@@ -184,6 +192,6 @@ def _is_real(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _refuse_tracer(name: str, value: object) -> None:
+def refuse_tracer(name: str, value: object) -> None:
     if is_traced(value):
         raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")

@@ -49,8 +49,7 @@ def _implied_rules(setting: dataclasses.Field[object]) -> MappingProxyType[str, 
 
 
 def _hashable(name: str, value: object) -> Hashable:
-    if checks.is_traced(value):
-        raise TypeError(f"{name} is compiled in, so it cannot be traced by jit or vmap")
+    checks.refuse_tracer(name, value)
     if isinstance(value, list | tuple) and type(value) in (list, tuple):
         return tuple(_hashable(name, item) for item in value)
     if not isinstance(value, Hashable):

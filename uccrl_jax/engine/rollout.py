@@ -59,9 +59,9 @@ def move(
 ) -> Outcome:
     """The environment's part of a step."""
     arrived, reward = env.step(noise, env_state, action, t)
-    step = transition(env, env_state, seen, action, _reward("step", reward), arrived, t)
+    step = transition(env, env_state, seen, action, checks.reward("step", reward), arrived, t)
     mean = env.mean_reward(env_state, action, t)
-    return Outcome(step, None if mean is None else _reward("mean_reward", mean), arrived)
+    return Outcome(step, None if mean is None else checks.reward("mean_reward", mean), arrived)
 
 
 def transition(
@@ -81,13 +81,6 @@ def transition(
     with checks.returned("ended must return two bools", (terminated, truncated)):
         chex.assert_rank([terminated, truncated], 0)
     return Transition(obs, action, reward, next_obs, t, terminated, truncated, seen)
-
-
-def _reward(method: str, returned: jax.Array) -> jax.Array:
-    reward = jnp.asarray(returned).astype(jnp.float32)
-    with checks.returned(f"{method} must return a reward of shape ()", reward):
-        chex.assert_rank(reward, 0)
-    return reward
 
 
 def stage(learner: Learner, env: Env, state: State) -> tuple[Staged[Outcome], Staged[jax.Array]]:
@@ -212,4 +205,4 @@ class Rollout:
 
     def _gain_at(self, t: jax.Array) -> jax.Array | None:
         gain = self.env.gain_at(t)
-        return None if gain is None else _reward("gain_at", gain)
+        return None if gain is None else checks.reward("gain_at", gain)

@@ -101,8 +101,7 @@ def action_space(
 
 
 def _listed(given: object) -> FiniteActions:
-    if checks.is_traced(given):
-        raise TypeError("actions is compiled in, so it cannot be traced by jit or vmap")
+    checks.refuse_tracer("actions", given)
     if not np.isfinite(checks.array("actions", given)).all():
         raise ValueError(f"actions must be finite, got {given!r}")
     values = np.asarray(given)

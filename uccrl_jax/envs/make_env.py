@@ -230,7 +230,7 @@ def _trace_all(
 
     mean = frozen_masses = live_masses = None
     if mean_reward is not None:
-        paid = functools.partial(_reward, "mean_reward")
+        paid = functools.partial(checks.reward, "mean_reward")
         mean = trace("mean_reward", mean_reward, state, action, then=paid)
     if masses is not None:
         masses = _taking_edges(masses, spec)
@@ -279,14 +279,7 @@ def _outcome(
     state = jnp.asarray(returned[0], dtype)
     with checks.returned(f"step must return a state of shape {list(shape)}, as reset does", state):
         chex.assert_shape(state, shape)
-    return state, _reward("step", returned[1])
-
-
-def _reward(name: str, returned: ArrayLike) -> jax.Array:
-    reward = _float(returned)
-    with checks.returned(f"{name} must return a reward of shape ()", reward):
-        chex.assert_rank(reward, 0)
-    return reward
+    return state, checks.reward("step", returned[1])
 
 
 def _float(value: ArrayLike) -> jax.Array:
