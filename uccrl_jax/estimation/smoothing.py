@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from uccrl_jax.core.compiler.arrays import at
-from uccrl_jax.core.compiler.batching import on_host, one_by_one
+from uccrl_jax.core.compiler.batching import on_host, one_by_one, rows_together
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
@@ -57,33 +57,43 @@ class Smoother(NamedTuple):
         """Recompute the `stale` [R] rows of masses [R, n], each at its own level [R].
 
         `samples` [R] has the sums of the counts. Few rows change in an episode, and those that
-        share a level share a matrix product.
+        share a level share a matrix product, under `vmap` with those of other seeds too.
         """
-        rows = len(masses)
-        keys = jnp.where(stale, level, LEVELS), jnp.arange(rows, dtype=jnp.int32)
-        levels, order = (
-            jnp.pad(x, (0, _GROUP), constant_values=-1) for x in lax.sort_key_val(*keys)
+        return rows_together(_refresh, self.weights, masses, counts, samples, level, stale)
+
+
+def _refresh(
+    seeds: int,
+    weights: tuple[jax.Array, ...],
+    masses: jax.Array,
+    counts: jax.Array,
+    samples: jax.Array,
+    level: jax.Array,
+    stale: jax.Array,
+) -> jax.Array:
+    rows, size = len(masses), max(_GROUP, seeds)  # a CPU's lanes round as one seed does
+    keys = jnp.where(stale, level, LEVELS), jnp.arange(rows, dtype=jnp.int32)
+    levels, order = (jnp.pad(x, (0, size), constant_values=-1) for x in lax.sort_key_val(*keys))
+    count = stale.sum(dtype=jnp.int32)
+
+    def smooth_level(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        own = at(levels, carry[0])
+        matrices = [axis[own] for axis in weights]  # a copy, which costs as much as a product
+
+        def smooth_group(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            done, masses = carry
+            group, wanted = (lax.dynamic_slice_in_dim(x, done, size) for x in (order, levels))
+            some, total = (x.at[group].get(mode="clip") for x in (counts, samples))
+            fresh = smooth(some, matrices) / total[:, None]
+            masses = masses.at[jnp.where(wanted == own, group, rows)].set(fresh, mode="drop")
+            return done + (wanted == own).sum(dtype=jnp.int32), masses
+
+        # Under `vmap` this runs for members that are done too, so it must stop at `count`.
+        return lax.while_loop(
+            lambda c: (c[0] < count) & (at(levels, c[0]) == own), smooth_group, carry
         )
-        count = stale.sum(dtype=jnp.int32)
 
-        def smooth_level(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            own = at(levels, carry[0])
-            matrices = self.matrices(own)  # a copy, which costs as much as a product
-
-            def smooth_group(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-                done, masses = carry
-                group, wanted = (lax.dynamic_slice_in_dim(x, done, _GROUP) for x in (order, levels))
-                some, total = (x.at[group].get(mode="clip") for x in (counts, samples))
-                fresh = smooth(some, matrices) / total[:, None]
-                masses = masses.at[jnp.where(wanted == own, group, rows)].set(fresh, mode="drop")
-                return done + (wanted == own).sum(dtype=jnp.int32), masses
-
-            # Under `vmap` this runs for members that are done too, so it must stop at `count`.
-            return lax.while_loop(
-                lambda c: (c[0] < count) & (at(levels, c[0]) == own), smooth_group, carry
-            )
-
-        return lax.while_loop(lambda c: c[0] < count, smooth_level, (jnp.int32(0), masses))[1]
+    return lax.while_loop(lambda c: c[0] < count, smooth_level, (jnp.int32(0), masses))[1]
 
 
 def smooth(counts: jax.Array, matrices: list[jax.Array]) -> jax.Array:

@@ -4,8 +4,9 @@ A compiler chooses which products to fuse into sums, and in what order to add, f
 and constants that it sees. A seed's result stays the same to the bit only if those do.
 """
 
+import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +63,36 @@ def in_groups(function: Callable[[Tree], Tree], tree: Tree, width: int) -> Tree:
     return _like(shapes, grouped(consts, jax.tree.leaves(tree)))
 
 
+def rows_together(
+    function: Callable[..., jax.Array], shared: Tree, *tables: jax.Array
+) -> jax.Array:
+    """`function(members, shared, *tables)`, which treats each row of the tables by itself.
+
+    Under `vmap`, members that have the same `shared` pool their rows, and it is called once.
+    """
+
+    def pooled(members: int) -> Callable[..., jax.Array]:
+        def together(
+            size: int, batched: list[Any], shared: Tree, *tables: jax.Array
+        ) -> tuple[jax.Array, bool]:
+            if any(jax.tree.leaves(batched[0])):
+                axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
+                return jax.vmap(alone, axes)(shared, *tables), True
+            full = (
+                x if b else lax.broadcast(x, (size,))
+                for x, b in zip(tables, batched[1:], strict=True)
+            )
+            rows = pooled(size * members)(shared, *(lax.collapse(x, 0, 2) for x in full))
+            return rows.reshape(size, -1, *rows.shape[1:]), True
+
+        alone = functools.partial(function, members)
+        call = custom_vmap(alone)
+        call.def_vmap(together)
+        return call
+
+    return pooled(1)(shared, *tables)
+
+
 def _hoist(
     function: Callable[..., Tree], *args: object
 ) -> tuple[Callable[[_Leaves, _Leaves], _Leaves], _Leaves, Tree]:
@@ -99,6 +130,21 @@ def least_in_batch(x: jax.Array) -> jax.Array:
 @least_in_batch.def_vmap
 def _least_in_batch(size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
     return least_in_batch(x.min(axis=0) if batched[0] else x), False
+
+
+def count_in_batch(holds: jax.Array) -> jax.Array:
+    """For how many members of the batch something holds. Like `least_in_batch`, it is unbatched."""
+    return _total_in_batch(holds.astype(jnp.int32))
+
+
+@custom_vmap
+def _total_in_batch(x: jax.Array) -> jax.Array:
+    return x
+
+
+@_total_in_batch.def_vmap
+def _add_up(size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
+    return _total_in_batch(x.sum(axis=0, dtype=x.dtype) if batched[0] else size * x), False
 
 
 def update_where(needed: jax.Array, update: Callable[[Tree], Tree], tree: Tree) -> Tree:
