@@ -90,7 +90,7 @@ def test_a_heavy_step_gives_the_same_run_and_the_learners_half_is_fused():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_accelerator_schedule_lowers(platform):
     text = jax.export.export(program(10**6), platforms=[platform])(keys(7)).mlir_module()
-    assert "128x7x" in text  # a block of steps for all seeds at once
+    assert "7x512x" in text  # a block of steps for all seeds at once
     assert "x1024x" not in text
     products = [line for line in text.splitlines() if "dot_general" in line and " = " in line]
     assert all("HIGHEST" in line for line in products if "stablehlo" in line)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, Self, cast
+from typing import Generic, Self, cast
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.cells import check_memory, default_cells, resolve_cells
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
@@ -21,13 +22,6 @@ from uccrl_jax.estimation.counts import Model, Stats
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, value_iteration
-
-
-class CellMemory(NamedTuple):
-    policy: jax.Array  # [S] int32
-    budget: jax.Array  # [S] int32, how often a cell's action may still be played before a plan
-    stands_for: jax.Array | None = None  # [S] int32, with doubling: where each cell's budget is
-    last_step: jax.Array | None = None  # [] int32, with doubling: t at the phase's last step
 
 
 class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only=True):
@@ -101,6 +95,11 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
     def is_fixed_between_plans(self) -> bool:
         return not self._overrides(CellAgent, "perceive", "act", "update")
 
+    @property
+    def plays_by_budgets(self) -> bool:
+        """Whether it plays `memory.policy` until a budget is spent, as this class has it."""
+        return not self._overrides(CellAgent, "perceive", "act", "update", "due")
+
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         cells = default_cells(self.cells_for, spec, total_steps)
         return self._with_cells(spec, cells)._with_span(spec)
@@ -123,7 +122,7 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
         return cell.astype(jnp.uint32)  # unsigned: no test for a negative index
 
     def due(self, spec: Spec, memory: CellMemory, obs: jax.Array, t: jax.Array) -> jax.Array:
-        return at(memory.budget, _budget_cell(memory, obs)) <= 0  # line 10
+        return memory.is_spent(obs, t)
 
     def plan(
         self, spec: Spec, memory: CellMemory, stats: Stats[Model], t: jax.Array, key: chex.PRNGKey
@@ -153,9 +152,7 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
         return at(memory.policy, obs)
 
     def update(self, spec: Spec, memory: CellMemory, transition: Transition) -> CellMemory:
-        cell = _budget_cell(memory, transition.seen)
-        left = at(memory.budget, cell) - 1
-        return memory._replace(budget=lax.dynamic_update_index_in_dim(memory.budget, left, cell, 0))
+        return memory.spend(transition.seen)
 
     def absorb(
         self, spec: Spec, stats: Stats[Model], transitions: Transition, valid: jax.Array
@@ -196,10 +193,6 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
         if self.max_span is not None or spec.span is None:
             return self
         return self._replace(max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
-
-
-def _budget_cell(memory: CellMemory, cell: jax.Array) -> jax.Array:
-    return cell if memory.stands_for is None else at(memory.stands_for, cell).astype(jnp.uint32)
 
 
 def _checked(backup: Backup, pairs: tuple[int, ...]) -> Backup:

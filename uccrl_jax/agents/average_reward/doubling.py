@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.agents.average_reward.base import CellMemory
+from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.average_reward.optimism import Estimate, Estimated, OptimisticAgent
 from uccrl_jax.agents.cells import default_cells
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanSummary
@@ -82,10 +82,6 @@ class DoublingAgent(OptimisticAgent, kw_only=True):
 
     def init_model(self, spec: Spec) -> Estimate | None:
         return None if self.doubling else super().init_model(spec)
-
-    def due(self, spec: Spec, memory: CellMemory, obs: jax.Array, t: jax.Array) -> jax.Array:
-        is_spent = super().due(spec, memory, obs, t)
-        return is_spent if memory.last_step is None else is_spent | (t > memory.last_step)
 
     def plan(
         self, spec: Spec, memory: CellMemory, stats: Estimated, t: jax.Array, key: chex.PRNGKey

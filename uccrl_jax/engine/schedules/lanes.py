@@ -1,63 +1,86 @@
 """The accelerator's schedule: all seeds side by side, each on its own clock.
 
 Episodes end at different steps in different seeds, and planning whenever one does would leave
-the rest idle. So a seed whose episode has ended waits, and all that wait plan together between
-rounds. Rounds grow with t, as episodes do. The code is written for one seed: `least_in_batch`
-keeps the loops common to all of them under `vmap`.
+the rest idle. So a seed whose episode has ended waits, and all that wait plan together, once
+their waiting has cost about as much as a plan. The code is written for one seed:
+`count_in_batch` keeps the loops common to all of them under `vmap`.
 """
 
 import functools
-import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.core.checks import MAX_STEPS
-from uccrl_jax.core.compiler.batching import in_groups, least_in_batch, update_where
-from uccrl_jax.core.pytree import select
+from uccrl_jax.core.compiler.batching import count_in_batch, in_groups
+from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout
+from uccrl_jax.engine.schedules import walk_ahead
 
 BLOCK = 128
 CPU_LANES = 8
-ROUNDS_PER_DOUBLING = 128
+PATIENCE = 2.0
+"""How many blocks the average lane waits, between one round of plans and the next."""
 
 
-def roll_out(rollout: Rollout, progress: Progress) -> Progress:
-    def slowest(progress: Progress) -> jax.Array:
-        """The clock of the seed that is furthest behind, or MAX_STEPS if all are done."""
-        return least_in_batch(
-            jnp.where(rollout.running(progress.state), progress.state.t, MAX_STEPS)
-        )
+class Stride(NamedTuple):
+    """How far to walk ahead."""
 
-    def block(_: jax.Array, progress: Progress) -> Progress:
-        def step(carry: Carry, now: Draws) -> tuple[Carry, Outcome]:
-            outcome = rollout.step(now, carry)
-            moved = rollout.arrive(now, carry, outcome)
-            return select(carry.may_step, moved, carry), outcome._replace(env_state=None)
+    block: int
+    unroll: int  # the most steps in one kernel
 
+
+ON_ACCELERATOR = Stride(block=512, unroll=32)
+ON_CPU = Stride(block=BLOCK, unroll=1)
+"""With longer blocks XLA rounds sums otherwise than under "blocks". Unrolling gains nothing."""
+
+
+def roll_out(rollout: Rollout, progress: Progress, stride: Stride = ON_ACCELERATOR) -> Progress:
+    walk, size = _step_by_step, BLOCK
+    if walk_ahead.suits(rollout, progress.state):
+        walk, size = functools.partial(walk_ahead.block, unroll=stride.unroll), stride.block
+
+    def running(progress: Progress) -> jax.Array:
+        return count_in_batch(rollout.running(progress.state))
+
+    def block(progress: Progress) -> Progress:
         # It ends at a recorded step, so that no loop of unknown length has to look for more.
         state, records = progress
-        carry = rollout.start_block(
-            state, jnp.clip(rollout.recorder.next_step(records) - state.t, 0, BLOCK)
-        )
-        draws = rollout.draws(state, BLOCK)
+        room = jnp.clip(rollout.recorder.next_step(records) - state.t, 0, size)
+        start, draws = rollout.start_block(state, room), rollout.draws(state, size)
         draws = draws._replace(noise=rollout.noise(state, len(draws.t)))
-        state, paid = rollout.end_block(state, *lax.scan(step, carry, draws))
+        state, paid = rollout.end_block(state, *walk(rollout, start, draws))
         return Progress(state, rollout.recorder.record(records, paid, state))
 
-    def round_(progress: Progress) -> Progress:
-        state = progress.state
-        if rollout.learner.plans:
-            state = update_where(rollout.running(state) & rollout.due(state), rollout.plan, state)
-        blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
-        if rollout.spec.horizon is not None:
-            blocks = jnp.int32(math.ceil(rollout.spec.horizon / BLOCK))
-        return lax.fori_loop(0, blocks, block, progress._replace(state=state))
+    def is_waiting(progress: Progress) -> jax.Array:
+        return rollout.running(progress.state) & rollout.due(progress.state)
 
-    return lax.while_loop(lambda p: slowest(p) < MAX_STEPS, round_, progress)
+    def block_and_wait(loop: tuple[Progress, jax.Array]) -> tuple[Progress, jax.Array]:
+        progress = block(loop[0])
+        waiting, lanes = count_in_batch(is_waiting(progress)), running(progress)
+        share = waiting.astype(jnp.float32) / lanes.astype(jnp.float32)
+        return progress, jnp.where(waiting == lanes, PATIENCE, loop[1] + share)
+
+    def round_(progress: Progress) -> Progress:
+        state = masked(is_waiting(progress), rollout.plan, progress.state)
+        first = progress._replace(state=state), jnp.float32(0)
+        return lax.while_loop(lambda loop: loop[1] < PATIENCE, block_and_wait, first)[0]
+
+    return lax.while_loop(
+        lambda p: running(p) > 0, round_ if rollout.learner.plans else block, progress
+    )
 
 
 def roll_out_on_cpu(rollout: Rollout, progress: Progress) -> Progress:
     """The same program on a fixed number of lanes, so that no rounding depends on the batch."""
-    return in_groups(functools.partial(roll_out, rollout), progress, CPU_LANES)
+    return in_groups(functools.partial(roll_out, rollout, stride=ON_CPU), progress, CPU_LANES)
+
+
+def _step_by_step(rollout: Rollout, start: Carry, draws: Draws) -> tuple[Carry, Outcome]:
+    def step(carry: Carry, now: Draws) -> tuple[Carry, Outcome]:
+        outcome = rollout.step(now, carry)
+        moved = masked(carry.may_step, lambda carry: rollout.arrive(now, carry, outcome), carry)
+        return moved, outcome._replace(env_state=None)
+
+    return lax.scan(step, start, draws)

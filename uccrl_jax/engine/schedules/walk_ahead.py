@@ -1,0 +1,105 @@
+"""A block of steps for a learner whose policy is fixed between plans: walk ahead, and roll back.
+
+The walk does not look out for the next plan, so it needs little but arithmetic, and a GPU takes
+many steps in one kernel. Afterwards the block is cut at the first step that was due a plan.
+"""
+
+import functools
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+
+from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.average_reward.budgets import CellMemory
+from uccrl_jax.agents.base import Seen, Transition
+from uccrl_jax.core.compiler.arrays import packed
+from uccrl_jax.core.compiler.fused_scan import fused_scan
+from uccrl_jax.core.compiler.in_place import masked
+from uccrl_jax.core.pytree import Tree, select
+from uccrl_jax.engine import learning
+from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Rollout, transition
+from uccrl_jax.engine.schedules.blocks import LARGEST_LOGGED_STATE
+from uccrl_jax.engine.state import State
+
+
+def suits(rollout: Rollout, state: State) -> bool:
+    """Steps that are rolled back must leave no trace, and must end even from a wild state."""
+    numbers = sum(x.size for x in jax.tree.leaves(state.env_state))
+    is_fixed = rollout.learner.plans and rollout.learner.planner.is_fixed_between_plans
+    is_harmless = rollout.move.is_harmless and rollout.choose.is_harmless
+    return is_fixed and is_harmless and numbers <= LARGEST_LOGGED_STATE
+
+
+def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Carry, Outcome]:
+    """The carry after the steps that stand, and the outcomes [B] of all that were walked."""
+    budgets = _budgets(rollout, start)
+    seen, actions, arrived = _walk(rollout, start, draws, unroll)
+
+    # The walk left out the rewards. Vector code takes the steps again, for those.
+    following = jax.vmap(functools.partial(_after_reset, rollout))(draws, arrived)
+    states = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), start.env_state, following)
+    sources = jax.tree.map(lambda x: x[:-1], states)
+    paid = jax.vmap(rollout.outcome)(draws, sources, seen, actions)
+    steps = jax.vmap(functools.partial(transition, rollout.env))(
+        sources, seen, actions, paid.step.reward, arrived, draws.t
+    )
+
+    room, count = start.room.astype(jnp.int32), jnp.arange(1, len(draws.t) + 1, dtype=jnp.int32)
+    is_inside = jax.vmap(rollout.spec.states.contains)(steps.next_obs)
+    most = jnp.minimum(jnp.where(is_inside, room, count).min(), room)
+    memory: Any
+    if budgets is None:
+        memory, taken = _update_until_due(rollout, start.memory, steps, most, unroll)
+    else:
+        memory, taken = budgets.spend_while_possible(seen, draws.t[0], most)
+    env_state = jax.tree.map(lambda x: x[taken], states)
+    end = start._replace(taken=taken.astype(jnp.uint32), env_state=env_state, memory=memory)
+    return end, Outcome(steps, paid.mean_reward, None)
+
+
+def _budgets(rollout: Rollout, start: Carry) -> CellMemory | None:
+    """The learner's memory, if its policy and budgets alone say what it does."""
+    agent = rollout.learner.agent
+    is_plain = isinstance(agent, CellAgent) and agent.plays_by_budgets
+    return cast(CellMemory, start.memory) if is_plain else None
+
+
+def _walk(
+    rollout: Rollout, start: Carry, draws: Draws, unroll: int
+) -> tuple[Seen, jax.Array, object]:
+    budgets = _budgets(rollout, start)
+    look_up = None if budgets is None else packed(budgets.policy, rollout.spec.num_actions)
+
+    def step(env_state: Any, now: Draws) -> tuple[Any, tuple[Seen, Any, object]]:
+        seen = rollout.learner.perceive(start.memory, rollout.env.observe(env_state))
+        action = look_up(seen) if look_up else rollout.act(now, start._replace(seen=seen))
+        arrived = rollout.outcome(now, env_state, seen, action).env_state
+        # Each array that is logged costs a kernel, and a policy can be read again.
+        return _after_reset(rollout, now, arrived), (seen, None if look_up else action, arrived)
+
+    seen, actions, arrived = fused_scan(step, start.env_state, draws, unroll)[1]
+    return seen, actions if budgets is None else budgets.policy.at[seen].get(mode="clip"), arrived
+
+
+def _after_reset(rollout: Rollout, now: Draws, arrived: object) -> object:
+    horizon = rollout.spec.horizon
+    return arrived if horizon is None else select((now.t + 1) % horizon == 0, now.start, arrived)
+
+
+def _update_until_due(
+    rollout: Rollout, memory: Tree, steps: Transition, most: jax.Array, unroll: int
+) -> tuple[Tree, jax.Array]:
+    """`update` with up to `most` of the steps, until a plan is due; and how many that was."""
+    learner, first = rollout.learner, steps.t[0]
+
+    def update(
+        carry: tuple[Tree, jax.Array], step: Transition
+    ) -> tuple[tuple[Tree, jax.Array], None]:
+        (memory, taken), scaled = carry, learning.scaled(rollout.spec, step)
+        goes_on = (
+            (first + taken == step.t) & (taken < most) & ~learner.due(memory, step.seen, step.t)
+        )
+        return masked(goes_on, lambda c: (learner.update(c[0], scaled), c[1] + 1), carry), None
+
+    return fused_scan(update, (memory, jnp.int32(0)), steps, unroll)[0]
