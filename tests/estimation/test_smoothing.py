@@ -80,3 +80,22 @@ def test_bias_and_binning_bound_the_real_bias(boundary):
     error = abs(np.diff(cdf) @ np.asarray(tables.weights[0]) - np.diff(cdf[::8])).sum(axis=1)
     assert (error <= holder * tables.bias + tables.binning + 1e-6).all()
     assert error[2] < 1e-3
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_seeds_that_pool_their_rows_get_their_own_masses(is_shared):
+    rng, seeds = np.random.default_rng(0), (3, 4)
+    weights = rng.random((3, 32, 12, 3), np.float32)
+    weights[1:] = weights[0] if is_shared else weights[1:]
+    old, counts = rng.random((*seeds, 6, 3), np.float32), rng.integers(1, 9, (*seeds, 6, 12))
+    level, stale = rng.integers(3, size=(*seeds, 6)), rng.random(6) < 0.7
+
+    def refresh(weights, old, counts, level):
+        smoother = Smoother(None, (weights,), *[None] * 4)
+        return smoother.refresh(old, counts, np.full(6, 2, np.float32), level, stale)
+
+    inner = jax.vmap(refresh, (None, 0, 0, 0))
+    both = jax.jit(jax.vmap(inner, (None if is_shared else 0, 0, 0, 0)))
+    found = both(weights[0] if is_shared else weights, old, counts, level)
+    fresh = np.einsum("ijrb,ijrbc->ijrc", counts, weights[np.arange(3)[:, None, None], level]) / 2
+    np.testing.assert_allclose(found, np.where(stale[:, None], fresh, old), rtol=1e-5)

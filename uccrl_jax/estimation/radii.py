@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.theory import PublishedTerms
@@ -84,7 +85,7 @@ def histogram(context: Context, paper_constant: jax.Array | float | None = None)
 
 def smoothed(context: Context, smoother: Smoother) -> jax.Array:
     """[S, A, L], for the kernel estimate at each bandwidth, in "tight" or "certified" mode."""
-    index = jnp.searchsorted(_CHECKPOINTS, context.visits, "right") - 1
+    index = tuned.count_up_to(_CHECKPOINTS, context.visits) - 1
     m = jnp.asarray(_CHECKPOINTS, jnp.float32)[index][..., None]
     k = index.astype(jnp.float32)[..., None]
     rate = (context.log_over_delta(4) + jnp.log((k + 1) * (k + 2))) / m

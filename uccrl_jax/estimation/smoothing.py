@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.batching import on_host, one_by_one, rows_together
 from uccrl_jax.core.compiler.programs import compiled
@@ -72,8 +73,8 @@ def _refresh(
     stale: jax.Array,
 ) -> jax.Array:
     rows, size = len(masses), max(_GROUP, seeds)  # a CPU's lanes round as one seed does
-    keys = jnp.where(stale, level, LEVELS), jnp.arange(rows, dtype=jnp.int32)
-    levels, order = (jnp.pad(x, (0, size), constant_values=-1) for x in lax.sort_key_val(*keys))
+    by_level = tuned.sort(jnp.where(stale, level, LEVELS))
+    levels, order = (jnp.pad(x, (0, size), constant_values=-1) for x in by_level)
     count = stale.sum(dtype=jnp.int32)
 
     def smooth_level(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -13,6 +13,7 @@ from uccrl_jax.agents.average_reward.doubling import DoublingAgent
 from uccrl_jax.agents.average_reward.optimism import Estimate, Estimated
 from uccrl_jax.agents.cells import check_memory
 from uccrl_jax.core import checks, fields, theory
+from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.compiler.batching import update_where
 from uccrl_jax.core.pytree import field, static
 from uccrl_jax.core.smoothness import Smoothness
@@ -123,7 +124,7 @@ class UCCRLKD(DoublingAgent, kw_only=True):
 
         choices = radii.smoothed(context, smoother)
         if self.bandwidth == "bound":
-            level = lax.argmin(choices, 2, jnp.int32)
+            level = tuned.argmin(choices)
         elif self.bandwidth == "cv":
             cross_validated = functools.partial(
                 _cross_validated, self.smoothing, grid, str(self.boundary)

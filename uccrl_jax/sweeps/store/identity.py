@@ -18,6 +18,7 @@ import numpy as np
 from uccrl_jax import agents, envs
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.planning_agent import PlanningAgent
+from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.compiler.programs import Compiled, compiled
 from uccrl_jax.core.compiler.signature import constants_in, digest, signature
 from uccrl_jax.engine import probes
@@ -146,7 +147,8 @@ def _digests(tree: object) -> list[object]:
 
 
 def _program(function: Compiled, *args: object) -> _Program:
-    traced, names = function.jitted(*args).trace(*args), dict[str, int]()
+    with tuned.plain_forms():
+        traced, names = function.jitted(*args).trace(*args), dict[str, int]()
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     text = re.sub(
         r'@("[^"]*"|[\w.$-]+)', lambda name: f"@{names.setdefault(name[0], len(names))}", text
