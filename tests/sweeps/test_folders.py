@@ -18,6 +18,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import walk
 from uccrl_jax.sweeps import batches, points, workers
+from uccrl_jax.sweeps.programs import Programs
 from uccrl_jax.sweeps.store import identity, manifest, storage
 from uccrl_jax.sweeps.store.table import Part
 from uccrl_jax.sweeps.sweep import prepare
@@ -45,7 +46,7 @@ def whole():
 @pytest.fixture
 def interrupt(monkeypatch):
     """Start a sweep, and signal it once some seeds are finished and another is under way."""
-    monkeypatch.setitem(batches.CHUNK_SECONDS, "blocks", 0)
+    monkeypatch.setattr(batches, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(batches, "OVERHEADS_A_CHUNK", 0)
     monkeypatch.setattr(batches, "LEAST_CHUNK", 20_000)
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
@@ -87,7 +88,7 @@ def test_a_signal_does_not_cut_the_last_save_short():
 def test_a_failed_seed_ends_at_once_and_sets_no_pace():
     """Or the next seed would run in one chunk, with no checkpoint and deaf to signals."""
     [recipe], pace = prepare(AGENT, TILT, STEPS)[1].values(), {}
-    batch = batches.Batch(recipe._replace(size=1), np.uint32([0]), jax.devices()[0], None)
+    batch = batches.Batch(Programs(recipe, jax.devices()[0], is_fresh=True), np.uint32([0]), None)
     status = jax.device_put(np.full_like(batch.state.status, uj.Status.BAD_STATE), jax.devices()[0])
     batch.state = batch.state._replace(status=status)
     assert list(batch.chunks(pace)) == [STEPS]

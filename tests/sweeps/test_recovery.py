@@ -16,7 +16,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import riverswim, walk
 from uccrl_jax.planning import policy_iteration
-from uccrl_jax.sweeps import batches, workers
+from uccrl_jax.sweeps import batches, programs, recipes, workers
 from uccrl_jax.sweeps.store import locks, storage
 
 AGENTS, TILT = {"a": uj.UCCRL(cells=2), "b": uj.UCCRL(cells=2, scale=0.5)}, uj.envs.CosineTilt()
@@ -79,15 +79,13 @@ def test_results_that_are_not_this_sweeps_are_neither_used_nor_replaced(tmp_path
 
 @pytest.fixture
 def short_chunks(monkeypatch):
-    monkeypatch.setitem(batches.CHUNK_SECONDS, "blocks", 0)
+    monkeypatch.setattr(batches, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(batches, "OVERHEADS_A_CHUNK", 0)
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
 
 
 @pytest.mark.slow
-def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(
-    whole, short_chunks, tmp_path, monkeypatch
-):
+def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(whole, short_chunks, tmp_path):
     def go(seeds, until=math.inf):
         def progress(done, total):
             work.append(done)
@@ -98,10 +96,9 @@ def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(
         data = uj.sweep(AGENTS["a"], TILT, seeds, 3000, record=5, out=tmp_path, progress=progress)
         return data, work[-1]
 
-    monkeypatch.setattr("uccrl_jax.sweeps.store.checkpoints.Throttle.is_due", lambda self: True)
     for seeds in (8, 2):  # each saves one more chunk
         with pytest.raises(InterruptedError):
-            go(seeds, until=seeds * 1024)
+            go(seeds, until=0)
     assert go(2)[1] == 2 * (3000 - 2048)
     data, work = go(8)
     assert work == 6 * (3000 - 1024)
@@ -134,10 +131,10 @@ def test_chunks_grow_however_slow_each_is_to_start(monkeypatch):
 
 @pytest.mark.slow
 def test_a_long_record_is_filled_a_window_at_a_time(monkeypatch):
-    monkeypatch.setattr(batches, "MOST_RECORDS", 5)
+    monkeypatch.setattr(recipes, "MOST_RECORDS", 5)
     data = uj.sweep(AGENTS["a"], TILT, 1, 3000, record=203)
     alone = uj.run(AGENTS["a"], TILT, jax.random.key(0), 3000, record=203)
-    for name in batches.CURVES:
+    for name in programs.CURVES:
         np.testing.assert_array_equal(data[name][0, 0], getattr(alone, name))
 
 

@@ -6,7 +6,7 @@ import xarray as xr
 
 import uccrl_jax as uj
 from tests.helpers import compilations, riverswim, walk
-from uccrl_jax.sweeps import batches, workers
+from uccrl_jax.sweeps import programs, sizes, workers
 from uccrl_jax.sweeps.store import storage
 
 TILT, AGENTS, SEEDS = uj.envs.CosineTilt(), [uj.UCCRLKD(), uj.UCCRL()], [5, 0, 2**32 - 1]
@@ -36,7 +36,7 @@ def test_equals_run_and_can_be_resumed(data):
     for seed in SEEDS:
         one = data.sel(agent="uccrl", seed=seed)
         result = uj.run(AGENTS[1], TILT, jax.random.key(seed), 3000, schedule="blocks")
-        for name in batches.CURVES:
+        for name in programs.CURVES:
             np.testing.assert_array_equal(one[name], getattr(result, name))
     more = [uj.resume(s, TILT, 3000, schedule="blocks") for s in (one.state.item(), result.state)]
     np.testing.assert_array_equal(more[0].regret, more[1].regret)
@@ -55,11 +55,11 @@ def test_other_seeds_and_leaves_do_not_compile(data):
 
 @pytest.mark.slow
 def test_the_accelerators_batches_give_the_same_results(data, monkeypatch, tmp_path):
-    monkeypatch.setattr(batches, "schedule_for", lambda device: "lanes")
+    monkeypatch.setattr(sizes, "memory_limit", lambda device: 2**32)
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
-    seen = []
-    uj.sweep(AGENTS[1], TILT, SEEDS, 3000, out=tmp_path, progress=lambda *done: seen.append(done))
-    more = uj.sweep(AGENTS[1], TILT, [*SEEDS, *range(10, 20)], 3000, out=tmp_path)
+    seen, options = [], {"out": tmp_path, "schedule": "lanes"}
+    uj.sweep(AGENTS[1], TILT, SEEDS, 3000, progress=lambda *done: seen.append(done), **options)
+    more = uj.sweep(AGENTS[1], TILT, [*SEEDS, *range(10, 20)], 3000, **options)
     xr.testing.assert_equal(more.regret[0, :3], data.regret[1])
     assert seen[-1] == (9000, 9000)
     # A trial with a few seeds does not hold later batches to its size.
@@ -148,6 +148,7 @@ def test_warns_of_a_planner_that_did_not_converge():
         ({"grid": {"env.theta": [0.5, 2]}}, "theta"),
         ({"grid": {"steps": [10]}}, "either steps or episodes"),
         ({"shard": (1, 3)}, "number of shards"),
+        ({"schedule": "lane"}, "did you mean 'lanes'"),
         ({"on_failure": "ignore"}, "on_failure"),
     ],
 )

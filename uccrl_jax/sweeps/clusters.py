@@ -1,5 +1,6 @@
 """Run the shards of a sweep as a job array, through submitit."""
 
+import collections
 import contextlib
 import math
 import os
@@ -22,6 +23,8 @@ REQUEUES = 100
 
 _MINUTES = {"slurm": 60, "local": 365 * 24 * 60}
 _TASK_COUNTS = ("nodes", "ntasks", "ntasks_per_node", "tasks_per_node")
+_FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+_DEFAULT_FRACTION = 0.75  # of a GPU's memory, that JAX may take
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
 
 
@@ -35,9 +38,8 @@ def submit(
         raise ValueError('submitting needs submitit: pip install ".[slurm]"') from None
 
     class Resumable(submitit.helpers.Checkpointable):
-        def __call__(self, index: int, gpus: str | None) -> None:
-            if gpus is not None:
-                os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+        def __call__(self, index: int, variables: dict[str, str]) -> None:
+            os.environ.update(variables)
             if cluster == "slurm":
                 outlast_sigterm(task, index)
             else:
@@ -46,9 +48,9 @@ def submit(
     if cluster == "slurm" and submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("Slurm's commands are not on the PATH: use --cluster local to try it here")
     parameters, requeues = _parameters(cluster, options)
-    gpus = (
-        share_gpus(jobs, parameters.get("gpus_per_node")) if cluster == "local" else [None] * jobs
-    )
+    variables: list[dict[str, str]] = [{}] * jobs
+    if cluster == "local":
+        variables = gpu_variables(share_gpus(jobs, parameters.get("gpus_per_node")))
     executor = submitit.AutoExecutor(logs, cluster, **{f"{cluster}_max_num_timeout": requeues})
     try:
         executor.update_parameters(**parameters)
@@ -56,7 +58,7 @@ def submit(
         raise ValueError(f"submitit refuses the options: {error}") from error
     try:
         with _safe_path():
-            return list(executor.map_array(Resumable(), range(1, jobs + 1), gpus))
+            return list(executor.map_array(Resumable(), range(1, jobs + 1), variables))
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"the scheduler refused the jobs: {error}") from error
 
@@ -86,6 +88,15 @@ def share_gpus(jobs: int, each: object) -> list[str]:
     return [
         ",".join(gpus[(job * each + i) % len(gpus)] for i in range(each)) for job in range(jobs)
     ]
+
+
+def gpu_variables(shares: list[str]) -> list[dict[str, str]]:
+    """The environment of each local job. Jobs on one GPU divide its memory among them."""
+    jobs_on = collections.Counter(gpu for share in shares for gpu in share.split(",") if gpu)
+    memory = {}
+    if (most := max(jobs_on.values(), default=1)) > 1 and not os.environ.keys() & _FRACTIONS:
+        memory = {_FRACTIONS[0]: f"{_DEFAULT_FRACTION / most:.3g}"}
+    return [{"CUDA_VISIBLE_DEVICES": share} | memory for share in shares]
 
 
 def _parameters(cluster: str, options: Mapping[str, object]) -> tuple[dict[str, object], int]:

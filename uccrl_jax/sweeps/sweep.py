@@ -13,11 +13,13 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
+from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.state import State
 from uccrl_jax.envs.base import Env
-from uccrl_jax.sweeps import batches, points
+from uccrl_jax.sweeps import points, workers
 from uccrl_jax.sweeps.execution import Execution
+from uccrl_jax.sweeps.recipes import Recipe, outline, recipe
 from uccrl_jax.sweeps.store import manifest, shards, storage
 from uccrl_jax.sweeps.store.schema import Manifest
 
@@ -53,6 +55,7 @@ def sweep(
     version: str | None = None,
     keep_state: bool = False,
     diagnostics: bool = False,
+    schedule: str = "auto",
     on_failure: str = "raise",
     progress: Callable[[int, int], None] | None = None,
 ) -> "xr.Dataset":
@@ -73,11 +76,14 @@ def sweep(
             sweep with callbacks goes on only under the version that it has.
         keep_state: add the variable `state`, whose items `resume` takes. `load` does not have it.
         diagnostics: add those of `run`'s diagnostics that are one number a step.
+        schedule: as in `run`. A folder may go on under another, and then warns.
         on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
             failed ones in silence; or "keep" them, as NaN.
         progress: called with the seed-steps done and the total that was left to do.
     """
     checks.choice("on_failure", on_failure, ("raise", "keep"))
+    checks.choice("schedule", schedule, SCHEDULES)
+    keep_state = checks.flag("keep_state", keep_state)
     numbers, folder = points.seed_numbers(seeds), None if out is None else Path(out).expanduser()
     description, recipes = prepare(
         agents, env, steps, episodes, grid, record, diagnostics, version, is_stored=out is not None
@@ -94,7 +100,7 @@ def sweep(
 
     with contextlib.nullcontext() if folder is None else storage.open_folder(folder, description):
         execution = Execution(
-            description, recipes, numbers, folder, checks.flag("keep_state", keep_state)
+            description, recipes, numbers, folder, workers.devices(), schedule, keep_state
         )
         execution.run(progress)
         data = execution.table.dataset()
@@ -124,22 +130,20 @@ def prepare(
     diagnostics: bool = False,
     version: str | None = None,
     is_stored: bool = True,
-) -> tuple[Manifest, dict[str, batches.Recipe]]:
+) -> tuple[Manifest, dict[str, Recipe]]:
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
     if version is not None:
         checks.instance("version", version, str, '"1", in quotes')
     plan = points.expand(agents, env, steps, episodes, grid, record)
     reread_user_code()
-    outlines = [
-        batches.outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points
-    ]
+    outlines = [outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points]
     description = manifest.describe(plan, diagnostics, version, is_stored)
     keys = [point["key"] for point in description["points"]]
     alike: dict[str, list[State]] = {}
-    for key, outline in zip(keys, outlines, strict=True):
-        alike.setdefault(key, []).append(outline)
+    for key, shapes in zip(keys, outlines, strict=True):
+        alike.setdefault(key, []).append(shapes)
     return description, {
-        key: batches.recipe(key, point, diagnostics, alike[key])
+        key: recipe(key, point, diagnostics, alike[key])
         for key, point in dict(zip(keys, plan.points, strict=True)).items()
     }
 

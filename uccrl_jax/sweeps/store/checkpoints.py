@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uccrl_jax.sweeps.batches import Recipe
+from uccrl_jax.sweeps.recipes import Recipe
 from uccrl_jax.sweeps.store import storage
 from uccrl_jax.sweeps.store.states import fits
-from uccrl_jax.sweeps.store.table import Part
+from uccrl_jax.sweeps.store.table import Part, joint_provenance
 
 WAIT_FACTOR = 25
 """After a save, wait this many times as long as it took: saving then costs under 4% of the time."""
@@ -46,11 +46,15 @@ class Checkpoints:
         self._throttle, self._lock = Throttle(), threading.Lock()
 
     def checkpoint(self, part: Part) -> None:
-        path = storage.write_part(self._checkpoints, part, _name(part))
+        path = storage.write_part(self._checkpoints, part, _name(part.key, part.seeds))
         with self._lock:
             self._awaited[path] = part.key, part.seeds
             if self._waiting and self._throttle.is_due():
                 self.flush()
+
+    def last(self, key: str, seeds: np.ndarray) -> Part:
+        """Read back the checkpoint that a batch wrote last."""
+        return storage.read_part(self._checkpoints / _name(key, seeds), "values", "state")
 
     def finish(self, part: Part) -> None:
         with self._lock:
@@ -86,7 +90,7 @@ class Checkpoints:
                 )
                 continue
             left[part.key] = left[part.key][~np.isin(left[part.key], part.seeds)]
-            found.append(part if wanted.all() else _rows(part, np.flatnonzero(wanted)))
+            found.append(part if wanted.all() else part.rows(wanted))
         for key in {key for key, _ in self._awaited.values()}:
             self._release(key, done[key])
         return found
@@ -101,23 +105,8 @@ class Checkpoints:
                     del self._awaited[path]
 
 
-def _name(part: Part) -> str:
-    return f"{part.key}-{hashlib.sha256(part.seeds.tobytes()).hexdigest()[:12]}.npz"
-
-
-def _rows(part: Part, rows: np.ndarray) -> Part:
-    """Some of a checkpoint's seeds, as a batch of their own."""
-    values, state = (
-        {name: x[rows] for name, x in group.items()} for group in (part.values, part.state)
-    )
-    seconds = part.about["seconds"] * len(rows) / len(part.seeds)
-    return Part(
-        part.key,
-        part.seeds[rows],
-        values,
-        state,
-        part.about | {"batch": len(rows), "seconds": seconds},
-    )
+def _name(key: str, seeds: np.ndarray) -> str:
+    return f"{key}-{hashlib.sha256(seeds.tobytes()).hexdigest()[:12]}.npz"
 
 
 def _join(parts: list[Part]) -> Part:
@@ -128,5 +117,8 @@ def _join(parts: list[Part]) -> Part:
         }
         for group in ("values", "state")
     )
-    about = parts[0].about | {"seconds": sum(part.about["seconds"] for part in parts)}
+    about = parts[0].about | {
+        "provenance": joint_provenance(*(part.provenance for part in parts)),
+        "seconds": sum(part.about["seconds"] for part in parts),
+    }
     return Part(parts[0].key, np.concatenate([part.seeds for part in parts]), values, state, about)

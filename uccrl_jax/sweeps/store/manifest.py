@@ -1,5 +1,6 @@
 """A sweep's description in plain values: all that is needed to lay out its results."""
 
+import functools
 import importlib.metadata
 import math
 import platform
@@ -170,6 +171,7 @@ def check_size(manifest: Manifest, seeds: int) -> None:
         )
 
 
+@functools.cache
 def provenance() -> dict[str, str]:
     versions = {
         f"{name}_version": importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy")

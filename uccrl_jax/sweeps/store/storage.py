@@ -81,7 +81,7 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
     """Each part in a folder, with the arrays of some groups. A damaged one is set aside."""
     for path in sorted(folder.glob("*.npz")):
         try:
-            part = _read_part(path, groups)
+            part = read_part(path, *groups)
         except Exception as error:  # a changed byte can make zipfile raise almost anything
             # A failing disk is not damage. EINVAL comes from seeking to a damaged offset.
             if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (
@@ -123,7 +123,7 @@ def _set_aside(path: Path, outcome: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _read_part(path: Path, groups: tuple[str, ...]) -> Part:
+def read_part(path: Path, *groups: str) -> Part:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
         # No checksum covers the archive's list of names, and an array lost from it would read as 0.
         assert arrays.zip is not None

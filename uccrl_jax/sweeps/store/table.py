@@ -23,7 +23,33 @@ class Part(NamedTuple):
     seeds: np.ndarray
     values: dict[str, np.ndarray]  # curves and outcomes
     state: dict[str, np.ndarray]  # leaves by their paths; empty if they were not kept
-    about: dict[str, Any]  # provenance, the batch's size, and seconds
+    about: dict[str, Any]  # provenance, the batch's size and schedule, and seconds
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """What ran these seeds. Older parts have the schedule only beside it."""
+        older = {"schedule": self.about["schedule"]} if "schedule" in self.about else {}
+        return older | self.about["provenance"]
+
+    def rows(self, rows: slice | np.ndarray) -> "Part":
+        """Some of the seeds, as a batch of their own."""
+        seeds = self.seeds[rows]
+        values, state = (
+            {name: x[: len(self.seeds)][rows] for name, x in group.items()}
+            for group in (self.values, self.state)
+        )
+        seconds = self.about["seconds"] * len(seeds) / len(self.seeds)
+        about = self.about | {"batch": len(seeds), "seconds": seconds}
+        return Part(self.key, seeds, values, state, about)
+
+
+def joint_provenance(*sources: dict[str, str]) -> dict[str, str]:
+    """Each name with all its values, as in {"schedule": "blocks, lanes"}."""
+    found: dict[str, set[str]] = {}
+    for source in sources:
+        for name, text in source.items():
+            found.setdefault(name, set()).update(text.split(", "))
+    return {name: ", ".join(sorted(texts)) for name, texts in found.items()}
 
 
 def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
@@ -42,7 +68,7 @@ class Table:
         self.values: dict[str, np.ndarray] = {}
         self.done = np.zeros((len(self.points), len(seeds)), bool)
         self.seconds = np.zeros(len(self.points))
-        self.provenance: dict[str, set[str]] = {}
+        self.provenance: dict[str, str] = {}
         self._order = np.argsort(seeds)
         self._rows: dict[str, list[int]] = {}
         for row, point in enumerate(self.points):
@@ -64,8 +90,7 @@ class Table:
                 self.values[name][row, columns] = value
             self.seconds[row] += part.about["seconds"] * np.mean(~self.done[row, columns])
             self.done[row, columns] = True
-        for name, text in part.about["provenance"].items():
-            self.provenance.setdefault(name, set()).update(text.split(", "))
+        self.provenance = joint_provenance(self.provenance, part.provenance)
 
     def dataset(self) -> "xr.Dataset":
         """Of the seeds that every point has finished."""
@@ -109,9 +134,8 @@ class Table:
             column = _column([point["settings"].get(name) for point in self.points])
             is_taken = name in (*variables, *coords, "step", "state")  # by a learner of the user's
             variables["setting_" * is_taken + name] = dims, column.reshape(shape)
-        attrs = {name: ", ".join(sorted(texts)) for name, texts in self.provenance.items()}
         seconds = self.seconds * (is_done.sum() / self.done.sum(axis=1))
-        return xr.Dataset(variables, coords, attrs | {"seconds": seconds.tolist()})
+        return xr.Dataset(variables, coords, self.provenance | {"seconds": seconds.tolist()})
 
     def _widen(self, curves: np.ndarray) -> np.ndarray:
         """A short run repeats its first record, so that the last is always the end."""

@@ -1,0 +1,151 @@
+"""The two compiled programs of a batch: one starts its seeds, and one advances them."""
+
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.agents.base import Agent
+from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import Compiled, compiled
+from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.status import Status, flag
+from uccrl_jax.engine import probes
+from uccrl_jax.engine.advance import advance, start
+from uccrl_jax.engine.debugging import advance_in_mode
+from uccrl_jax.engine.state import Result, State
+from uccrl_jax.envs.base import Env
+from uccrl_jax.sweeps.recipes import Recipe
+from uccrl_jax.sweeps.store.states import restored
+
+CURVES = ("reward", "regret", "pseudo_regret", "episodes")
+DIAGNOSTICS = ("gain", "span", "sweeps", "uncovered", "pessimistic")
+OUTCOMES = ("ok", "status", "failed_at", "unconverged")
+
+_PADDING = Status.BAD_SETTING
+"""The seeds that fill up a batch are marked as stopped, so that they take no steps."""
+
+
+class Programs:
+    """Compiled from shapes alone, so that their memory is known before any is taken.
+
+    Args:
+        recipe: with the batch's size and schedule.
+        device: where they will run.
+        is_fresh: whether the seeds are to start. Those of a checkpoint need only go on.
+    """
+
+    def __init__(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> None:
+        self.recipe, self.device = recipe, device
+        (agent, env, record_steps, _), scalar = recipe.point, np.int32(0)
+        self._start = self._advance = None
+        if is_fresh:
+            keys = self._batch_of(jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
+            args = agent, env, keys, scalar, recipe.end, recipe.diagnostics
+            self._start = self._compile(_start, *args)
+        if not modes.is_debugging():
+            state, window = (
+                jax.tree.map(self._batch_of, recipe.outline),
+                record_steps[: recipe.window],
+            )
+            self._advance = self._compile(_advance, state, env, window, scalar, recipe.schedule)
+
+    def memory(self) -> int:
+        """The most bytes that either takes on the device, or 0 if the compiler does not say."""
+        reports = [x.memory_analysis() for x in (self._start, self._advance) if x is not None]
+        needs = (
+            report.argument_size_in_bytes
+            + report.output_size_in_bytes
+            - report.alias_size_in_bytes
+            + report.temp_size_in_bytes
+            for report in reports
+            if report is not None
+        )
+        return max(needs, default=0)
+
+    @modes.without_debugging()
+    def start(self, seeds: np.ndarray) -> State:
+        assert self._start is not None
+        padded = jax.device_put(np.resize(seeds, self.recipe.size), self.device)
+        keys = jax.vmap(jax.random.key)(padded)  # `jit` would keep an older default kind
+        point = self.recipe.point
+        state = self._start(point.agent, point.env, keys, np.int32(len(seeds)))
+        return jax.tree.unflatten(jax.tree.structure(self.recipe.outline), jax.tree.leaves(state))
+
+    def restore(self, arrays: dict[str, np.ndarray], count: int) -> State:
+        """From the first `count` rows of a checkpoint's arrays."""
+        rows = np.arange(self.recipe.size)
+        if any(len(x) != len(rows) for x in arrays.values()):
+            arrays = {name: x[rows % count] for name, x in arrays.items()}
+        state = restored(self.recipe.outline, arrays)
+        status = state.status | np.int32(_PADDING) * (rows >= count)
+        return jax.device_put(state._replace(status=status), self.device)
+
+    def advance(
+        self, state: State, record_steps: np.ndarray, stop: np.int32
+    ) -> tuple[State, dict[str, jax.Array]]:
+        """The new state takes the memory of the old one, which is gone even if this fails."""
+        env = self.recipe.point.env
+        if self._advance is None:
+            return _advance_each(state, env, record_steps, stop, self.recipe.schedule)
+        return self._advance(state, env, record_steps, stop)
+
+    def _batch_of(self, x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        sharding = jax.sharding.SingleDeviceSharding(self.device)
+        shape = self.recipe.size, *x.shape
+        return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding, weak_type=x.weak_type)
+
+    @modes.without_debugging()
+    def _compile(self, function: Compiled, *args: object) -> jax.stages.Compiled:
+        return function.jitted(*args, device=self.device).trace(*args).lower().compile()
+
+
+@compiled("steps", "diagnostics")
+def _start(
+    agent: Agent, env: Env, keys: jax.Array, count: Scalar, steps: int, diagnostics: bool
+) -> State:
+    """States for a batch. Those past `count` are padding, and are marked as stopped."""
+
+    def one(key: jax.Array, index: jax.Array) -> State:
+        state = start(agent, env, key, steps, diagnostics)
+        return state.fail(flag(_PADDING, index >= count))
+
+    return jax.vmap(one)(keys, jnp.arange(len(keys), dtype=jnp.int32))
+
+
+def _probe(state: State, env: Env, *_: object) -> list[jax.Array]:
+    return probes.whole_run(jax.tree.map(lambda x: x[0], state), env)
+
+
+@compiled("schedule", probe=_probe, donate_argnums=0)
+def _advance(
+    state: State, env: Env, record_steps: jax.Array, stop: jax.Array, schedule: str
+) -> tuple[State, dict[str, jax.Array]]:
+    # These are the same in every seed. Unbatched, what depends on them is worked out once.
+    shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
+    result = jax.vmap(lambda s: advance(s._replace(**shared), env, record_steps, stop, schedule))(
+        state
+    )
+    return _state_and_values(result)
+
+
+def _advance_each(
+    state: State, env: Env, record_steps: np.ndarray, stop: np.int32, schedule: str
+) -> tuple[State, dict[str, jax.Array]]:
+    """`_advance` for a debugger, with the seeds one after another."""
+    state = jax.device_get(state)
+    seeds = (jax.tree.map(operator.itemgetter(i), state) for i in range(len(state.t)))
+    found = [
+        _state_and_values(advance_in_mode(one, env, record_steps, stop, schedule)) for one in seeds
+    ]
+    with modes.without_debugging():
+        return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
+
+
+def _state_and_values(result: Result) -> tuple[State, dict[str, jax.Array]]:
+    values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
+    if result.diagnostics is not None:
+        values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
+    assert isinstance(result.state, State)
+    return result.state, values
