@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from uccrl_jax.cli import arguments, main
+from uccrl_jax.cli import arguments, commands, main
 from uccrl_jax.sweeps import clusters
 
 pytest.importorskip("submitit")
@@ -133,6 +133,27 @@ def test_a_pre_empted_job_saves_and_is_queued_again(submit, tmp_path):
 def test_local_jobs_share_out_the_gpus(visible, jobs, each, expected, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert clusters.share_gpus(jobs, each) == expected
+
+
+def test_jobs_on_one_gpu_divide_its_memory_unless_the_user_has(monkeypatch):
+    def fractions(*shares):
+        return {job.get("XLA_CLIENT_MEM_FRACTION") for job in clusters.gpu_variables(shares)}
+
+    assert fractions("0", "1", "0") == {"0.375"}
+    assert fractions("0,1", "2,3") == fractions("", "") == {None}
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.1")
+    assert fractions("0", "0") == {None}
+
+
+def test_the_schedule_reaches_each_jobs_sweep(submit, tmp_path, monkeypatch):
+    def sweep(schedule, shard, **others):
+        raise InterruptedError(f"{schedule} {shard}")
+
+    assert submit("--jobs", "2", "--schedule", "lane") == 2
+    assert submit("--jobs", "2", "--schedule", "Lanes") == 0
+    monkeypatch.setattr(commands, "sweep", sweep)
+    with pytest.raises(InterruptedError, match=r"lanes \(1, 2\)"):
+        queued(tmp_path)[1].result()
 
 
 @pytest.mark.slow

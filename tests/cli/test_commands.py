@@ -34,6 +34,7 @@ def test_counts(text):
         ("--steps nan", "--steps"),
         ("--steps many", "--steps"),
         ("--seeds 2.5", "--seeds"),
+        ("--schedule lane", "did you mean 'lanes'"),
         ("--shard 3", "--shard must look like"),
         ("--shard 5/4", "shard's number"),
         ("--env nowhere:env", "cannot import"),

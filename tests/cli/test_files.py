@@ -130,6 +130,11 @@ def test_a_flag_overrides_the_files_length(text, tmp_path):
     assert (found["steps"], found["grid"], "episodes" in found) == (30, {}, False)
 
 
+def test_the_schedule_comes_from_the_file_or_a_flag(tmp_path):
+    assert read('Schedule = "Lanes"', tmp_path, schedule=None)["schedule"] == "lanes"
+    assert read('schedule = "lanes"', tmp_path, schedule="blocks")["schedule"] == "blocks"
+
+
 def test_own_functions_and_objects_take_settings_and_grids(tmp_path):
     (tmp_path / "makers.py").write_text(MAKERS)
     found = read(
@@ -163,6 +168,7 @@ def test_submit_refuses_another_experiments_folder(lab, tmp_path, capsys):
         ('[agent]\nname = "uccrl"\nseeds = 4', "unknown setting of uccrl 'seeds'"),
         ('[agent]\nname = "uccrl"\nscale = [1, 2]', "put agent.scale under [grid]"),
         ("steps = [10]\n[grid]\nsteps = [20]", "steps is given twice"),
+        ("schedule = true", "unknown schedule True"),
         ("out = true", "out must be"),
         ("[agent]\nscale = 1", "needs a name"),
         ("[grid]\nenv.thta = [1]", "did you mean 'env.theta'"),

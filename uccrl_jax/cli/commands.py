@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from uccrl_jax import agents, envs
-from uccrl_jax.analysis import datasets, plots, reports
+from uccrl_jax.analysis import datasets, device_check, plots, reports
 from uccrl_jax.analysis.outputs import check_outputs, write_outputs
-from uccrl_jax.cli import arguments, cache, experiment_file, output, user_code
+from uccrl_jax.cli import arguments, cache, device_report, experiment_file, output, user_code
 from uccrl_jax.figures import BY_NAME as FIGURES
 from uccrl_jax.figures import chart
 from uccrl_jax.figures.job import Job
@@ -44,6 +44,7 @@ def _option(metavar: str, text: str) -> typer.models.OptionInfo:
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
+Schedule = Annotated[str | None, _option("NAME", "auto, blocks or lanes.  [default: auto]")]
 
 
 @app.command()
@@ -62,14 +63,14 @@ def run(
     ] = None,
     seeds: Annotated[str | None, _option("COUNT", "Seeds 0, 1, ...  [default: 16]")] = None,
     shard: Annotated[str | None, _option("I/N", "Run one share of the seeds, for `merge`.")] = None,
+    schedule: Schedule = None,
 ) -> None:
     """Run learners over many seeds, or go on with a sweep that stopped."""
     counts = {"steps": steps, "episodes": episodes, "seeds": seeds}
     flags = {k: arguments.count(f"--{k}", v) for k, v in counts.items() if v is not None}
     part = None if shard is None else arguments.shard(shard)
-    settings, folder = experiment_file.experiment(
-        file, out, flags | {k: v for k, v in (("env", env), ("agent", agent)) if v}
-    )
+    names = {"env": env or None, "agent": agent or None, "schedule": schedule}
+    settings, folder = experiment_file.experiment(file, out, flags | names)
     with output.resumable_work(folder) as progress:
         data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
     _finish(data, None if part else folder)
@@ -85,12 +86,14 @@ def submit(
         list[str] | None, _option("KEY=VALUE", "For submitit, such as slurm_partition=gpu.")
     ] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the jobs, then merge.")] = False,
+    schedule: Schedule = None,
 ) -> None:
     """Run a sweep as a Slurm job array."""
     name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     if name == "local":  # this process and the jobs may share a GPU, and JAX would take most of it
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    settings, folder = experiment_file.experiment(file, out, {})
+    settings, folder = experiment_file.experiment(file, out, {"schedule": schedule})
+    schedule = settings.pop("schedule", None)
     seeds = len(points.seed_numbers(settings.pop("seeds")))
     count = arguments.count("--jobs", jobs, high=seeds)
     # Refuse here what every job would. A user's own tables may round otherwise on their devices.
@@ -99,7 +102,7 @@ def submit(
     check_named(description, settings.get("version"))
     storage.check_same(folder, description, functions=False)
     shards.check_count(folder, count)
-    task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count)
+    task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count, schedule)
     queued = clusters.submit(
         task, count, folder / "logs", name, dict(map(arguments.option, option or []))
     )
@@ -198,6 +201,18 @@ def figures(
         typer.echo(f"Wrote {picture}, with its PDF and CSV")
 
 
+@app.command()
+def check_device(
+    every: Annotated[
+        bool, typer.Option("--all", help="Every learner, and not one of each family.")
+    ] = False,
+) -> None:
+    """Check a GPU or TPU against the CPU and time it, in about five minutes."""
+    learners = device_check.EVERY_LEARNER if every else device_check.FAMILIES
+    if not device_report.check(learners, device_check.TIMED[: None if every else 1]):
+        raise typer.Exit(1)
+
+
 @app.command("list")
 def list_names() -> None:
     """List the environments, learners and figures."""
@@ -222,7 +237,7 @@ def main(args: list[str] | None = None) -> None:
     with _warnings_as_lines():
         try:
             app(args, prog_name="uccrl")
-        except (ValueError, TypeError, NotImplementedError, OSError) as error:
+        except (ValueError, TypeError, NotImplementedError, OSError, MemoryError) as error:
             typer.echo(f"{user_code.traceback_in(error)}Error: {error}", err=True)
             sys.exit(2)
 
@@ -254,10 +269,10 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
         raise typer.Exit(1)
 
 
-def _run_shard(file: Path, folder: Path, count: int, index: int) -> None:
+def _run_shard(file: Path, folder: Path, count: int, schedule: str | None, index: int) -> None:
     cache.enable()
     with _warnings_as_lines():
-        run(file, folder, shard=f"{index}/{count}")
+        run(file, folder, shard=f"{index}/{count}", schedule=schedule)
 
 
 def _beside(results: Path, name: str) -> Path:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, user_code
 from uccrl_jax.core.checks import MAX_SEED
+from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
 from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, settings_of
@@ -25,6 +26,7 @@ KEYS = (
     "episodes",
     "record",
     "diagnostics",
+    "schedule",
     "version",
     "out",
 )
@@ -39,11 +41,12 @@ def experiment(
 ) -> tuple[dict[str, Any], Path]:
     """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
     entries = {} if file is None else read(file)
+    flags = {name: value for name, value in flags.items() if value is not None}
     if flags.keys() & _LENGTHS:
         entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
         grid = _flatten(entries.get("grid", {}))
         entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
-    settings = to_sweep(entries | dict(flags), file and file.parent)
+    settings = to_sweep(entries | flags, file and file.parent)
     if (folder := out or entries.get("out")) is None:
         raise ValueError("say where the results go, with --out DIR")
     return _with_defaults(settings), folder.expanduser()
@@ -99,6 +102,8 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
     found |= {
         name: entries[name] for name in ("record", "diagnostics", "version") if name in entries
     }
+    if "schedule" in entries:
+        found["schedule"] = arguments.match("schedule", entries["schedule"], SCHEDULES)
     found["env"] = problems if len(problems) != 1 else next(iter(problems.values()))
     return found | {"agents": learners}
 
