@@ -31,9 +31,9 @@ def test_seeds_that_part_raise_few_false_alarms_however_skewed(parted):
     assert np.mean(largest(draw, 200) > largest_z(len(STEPS), false_alarms=0.1)) <= 0.1
 
 
-def test_a_shift_of_one_standard_deviation_is_caught_even_if_every_seed_parts():
+def test_a_shift_of_a_third_of_a_standard_deviation_is_caught_even_if_every_seed_parts():
     def draw(rng, shape):
-        return rng.normal([0, 100], 100, shape), rng.normal(0, 100, shape)
+        return rng.normal([0, 33], 100, shape), rng.normal(0, 100, shape)
 
     assert np.mean(largest(draw, 100) > checks_limit(len(FAMILIES))) > 0.95
 

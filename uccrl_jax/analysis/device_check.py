@@ -31,13 +31,13 @@ FAMILIES = ("kernel-ucrl", "uccrl-kd", "psrl", "optimistic-q", "kernel-ucbvi")
 EVERY_LEARNER = tuple(name for name in agents.BY_NAME if name != "fixed-policy")
 TIMED = ("kernel-ucrl", "uccrl-kd", "kernel-ucbvi")
 
-SEEDS = 128
-TIMED_SEEDS, TIMED_SEEDS_ON_CPU = 4096, 256
+SEEDS, TIMED_SEEDS = 1024, 4096
+SEEDS_ON_CPU, TIMED_SEEDS_ON_CPU = 128, 256
 FALSE_ALARMS = 0.001
 """The most often that rounding alone makes a whole check's statistics differ."""
 
 _SHARED_OPTIONS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
-_RECORDED = (0.1, 0.5, 1)  # of the run: a fault may show only while a learner still learns
+_RECORDED = (0.01, 0.1, 1)  # of the run: a fault may show only while a learner still learns
 
 
 class Case(NamedTuple):
@@ -88,6 +88,11 @@ def case(name: str, is_timed: bool = False) -> Case:
     return Case(name, kind(**settings), env, steps)
 
 
+def compared_seeds() -> int:
+    """Fewer where the device is a CPU, on which lanes are slow."""
+    return SEEDS_ON_CPU if jax.default_backend() == "cpu" else SEEDS
+
+
 def largest_z(cases: int) -> float:
     return agreement.largest_z(cases * len(agreement.CURVES) * len(_RECORDED), FALSE_ALARMS)
 
@@ -116,7 +121,7 @@ def reference_process() -> Iterator[Executor]:
 
 
 def compare(cases: Sequence[Case], reference: Executor) -> Iterator[Comparison | Failure]:
-    expected = [reference.submit(_results, one, SEEDS, "blocks") for one in cases]
+    expected = [reference.submit(_results, one, compared_seeds(), "blocks") for one in cases]
     for one, future in zip(cases, expected, strict=True):
         try:
             yield _compare(one, future)
@@ -136,7 +141,7 @@ def timings(one: Case, reference: Executor) -> tuple[Timing, Timing] | Failure:
 
 
 def _compare(one: Case, expected: "Future[xr.Dataset]") -> Comparison:
-    began, sweep = time.perf_counter(), _Sweep(one, SEEDS, "lanes")
+    began, sweep = time.perf_counter(), _Sweep(one, compared_seeds(), "lanes")
     first = sweep.run()
     seconds = time.perf_counter() - began
     repeats, resumes = sweep.run().equals(first), sweep.run_in_two().equals(first)

@@ -62,8 +62,8 @@ def _show_device() -> None:
 def _show_comparisons(learners: Sequence[str], reference: Executor) -> list[str]:
     limit, faults = device_check.largest_z(len(learners)), []
     typer.echo(
-        f"Each learner has the same {device_check.SEEDS} seeds in both. Their statistics differ if "
-        f"|z| > {limit:.2f}, which rounding alone causes in at most "
+        f"Each learner has the same {device_check.compared_seeds():,} seeds in both. Their "
+        f"statistics differ if |z| > {limit:.2f}, which rounding alone causes in at most "
         f"{device_check.FALSE_ALARMS:.1%} of checks.\n"
     )
     columns = "Mean reward", "Reference", "Equal seeds", "z", "Repeats", "Resumes", "First run, s"
@@ -73,7 +73,7 @@ def _show_comparisons(learners: Sequence[str], reference: Executor) -> list[str]
         if not isinstance(found, Failure):
             cells = [
                 *(f"{reward:,.2f}" for reward in found.rewards),
-                str(found.agreement.equal_seeds),
+                f"{found.agreement.equal_seeds:,}",
                 f"{found.agreement.z:+z.1f}",
                 *("yes" if holds else "NO" for holds in (found.repeats, found.resumes)),
                 f"{found.seconds:.0f}",
