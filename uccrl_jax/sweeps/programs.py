@@ -92,7 +92,7 @@ class Programs:
         return self._advance(state, env, record_steps, stop)
 
     def _batch_of(self, x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-        sharding = jax.sharding.SingleDeviceSharding(self.device)
+        sharding = jax.sharding.make_single_device_sharding(self.device)
         shape = self.recipe.size, *x.shape
         return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding, weak_type=x.weak_type)
 
