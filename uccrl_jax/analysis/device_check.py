@@ -81,7 +81,7 @@ def case(name: str, is_timed: bool = False) -> Case:
     env: Env
     if kind.is_episodic:
         env, steps = envs.TwinRooms(), 4000
-        wanted = {"max_representatives": 128, "min_dist": 0.12}  # few, for the CPU's sake
+        wanted = {"cells": 6, "max_representatives": 128, "min_dist": 0.12}  # few, to be quick
     else:
         env, steps, wanted = envs.CosineTilt(), 100_000 if is_timed else 20_000, {"cells": 32}
     settings = {x.name: wanted[x.name] for x in kind.settings() if x.name in wanted}
