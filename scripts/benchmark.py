@@ -1,10 +1,9 @@
 """Every figure of docs/performance.md on speed: `.venv/bin/python scripts/benchmark.py [PART...]`.
 
-The parts are engine, growth, lanes, cores, chunks and start; all take about 15 minutes. A yardstick
+The parts are engine, growth, cores, chunks and start; all take about 15 minutes. A yardstick
 is timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
 """
 
-import collections
 import json
 import multiprocessing
 import os
@@ -26,9 +25,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
-from uccrl_jax.engine.advance import SCHEDULES
-from uccrl_jax.engine.rollout import Rollout
-from uccrl_jax.engine.schedules import lanes
 
 ROOT = Path(__file__).parents[1]
 TOOLS, RIVER = ROOT / "runs" / "benchmark", ROOT / "tests" / "data" / "riverswim6.json"
@@ -205,37 +201,6 @@ def table(works: list[Work]) -> None:
         print(apart(measure, work, flags=work.flags), flush=True)
 
 
-def count_lanes(seeds: int = 128, steps: int = 10**6) -> str:
-    """Run the accelerator's program on a CPU, and count the trips of its loops."""
-    trips: collections.Counter[str] = collections.Counter()
-
-    def counted(owner: Any, name: str) -> Any:
-        original = getattr(owner, name)
-
-        def call(*args: Any) -> Any:
-            jax.debug.callback(lambda: trips.update([name]))
-            return original(*args)
-
-        return mock.patch.object(owner, name, call)
-
-    with (
-        mock.patch.dict(SCHEDULES, lanes=(lanes.roll_out,) * 2),
-        counted(Rollout, "end_block"),
-        counted(Rollout, "plan"),
-        counted(lanes, "update_where"),
-    ):
-        agent, env = uj.UCCRLKD(cells=32), uj.envs.CosineTilt()
-        seconds(
-            lambda: jax.vmap(lambda k: uj.run(agent, env, k, steps, schedule="lanes"))(keys(seeds))
-        )
-        jax.effects_barrier()
-    blocks, rounds, plans = trips["end_block"], trips["update_where"], trips["plan"]
-    return (
-        f"{seeds} lanes of {steps:,} steps: {steps / (blocks * lanes.BLOCK):.1%} busy, "
-        f"in {blocks:,} blocks and {rounds:,} rounds, {plans:,} with a plan."
-    )
-
-
 def time_sweep(cache: str) -> float:
     def sweep(seeds: int) -> Any:
         return uj.sweep(uj.UCCRLKD(cells=32), uj.envs.CosineTilt(), seeds, 10**7).ok.values
@@ -305,7 +270,6 @@ def time_commands() -> str:
 PARTS = {
     "engine": lambda: table(ENGINE),
     "growth": lambda: table(GROWTH),
-    "lanes": lambda: print(apart(count_lanes)),
     "cores": cores,
     "chunks": chunks,
     "start": lambda: print(apart(time_commands)),

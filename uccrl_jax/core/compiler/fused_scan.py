@@ -32,13 +32,9 @@ def fused_scan(
 
     @jax.jit  # so that it is traced once
     def on_scalars(given: _Pieces) -> _Pieces:
-        values = {
-            v: scalars.from_pieces(x, equations.type_of(v).shape)
-            for v, x in zip(inputs, given, strict=True)
-        }
-        return list(
-            map(scalars.pieces, equations.evaluate(live, values, jaxpr.outvars, scalars.rule))
-        )
+        values = dict(zip(inputs, _values(given, inputs), strict=True))
+        found = equations.evaluate(live, values, jaxpr.outvars, scalars.rule)
+        return list(map(scalars.pieces, found))
 
     consts, start = (list(map(scalars.pieces, x)) for x in (program.consts, jax.tree.leaves(first)))
     columns = [jax.vmap(scalars.pieces)(x) for x in jax.tree.leaves(xs)]
@@ -67,8 +63,10 @@ def _row(columns: _Pieces, i: int) -> _Pieces:
     return jax.tree.map(lambda x: lax.index_in_dim(x, i, keepdims=False), columns)
 
 
-def _joined(found: _Pieces, like: Iterable[Atom]) -> list[jax.Array]:
-    return [
-        scalars.whole(scalars.from_pieces(x, equations.type_of(v).shape))
-        for x, v in zip(found, like, strict=True)
-    ]
+def _values(given: _Pieces, like: Iterable[Atom]) -> list[scalars.Value]:
+    shapes = (equations.type_of(atom).shape for atom in like)
+    return [scalars.from_pieces(x, shape) for x, shape in zip(given, shapes, strict=True)]
+
+
+def _joined(given: _Pieces, like: Iterable[Atom]) -> list[jax.Array]:
+    return list(map(scalars.whole, _values(given, like)))
