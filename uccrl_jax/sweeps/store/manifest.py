@@ -199,7 +199,7 @@ def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
     return {
         "key": key,
         "calls_out": calls_out,
-        "revisions": {"learner": type(agent).revision, "environment": type(env).revision},
+        "revisions": {"learner": agent.revision, "environment": type(env).revision},
         "own": counted_by_program(point),
         "environment": env.describe(),
         "optimal_gain": gain,
