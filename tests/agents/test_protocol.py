@@ -91,6 +91,13 @@ def ladder(**changes):
     )
 
 
+@pytest.mark.slow
+def test_with_a_horizon_episodes_are_counted_and_not_plans():
+    result = uj.run(ExploreThenCommit(), ladder(horizon=8), KEY, STEPS)
+    assert result.episodes.tolist() == [1, 2, 3, 4, 5]
+    assert result.state.episodes == 5
+
+
 @pytest.mark.parametrize("schedule", [*SCHEDULES, "step by step"])
 @pytest.mark.slow
 def test_what_a_learner_is_given(schedule):

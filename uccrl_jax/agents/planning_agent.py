@@ -65,6 +65,14 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
         """Whether `update` never changes what `act` does, but only when a plan is due."""
         return False
 
+    def most_episodes_per_plan(self, spec: Spec) -> int | None:
+        """Return the most episodes of H steps between two calls to `plan`, if there is a bound.
+
+        The engine then takes that many as one block, and otherwise ends a block with its episode.
+        A learner that returns 1 must plan at the start of every episode, and at no other step.
+        """
+        return None
+
     def init_stats(self, spec: Spec) -> Statistics:
         """Return the statistics before any step."""
         return cast(Statistics, None)
@@ -96,6 +104,22 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
     ) -> tuple[Memory, Statistics, PlanSummary]:
         """Return the memory and statistics after a plan on all t steps so far, and its summary."""
         raise self._missing("plan(spec, memory, stats, t, key)", "a run")
+
+    def plan_where(
+        self,
+        needed: jax.Array,
+        spec: Spec,
+        memory: Memory,
+        stats: Statistics,
+        t: jax.Array,
+        key: chex.PRNGKey,
+    ) -> tuple[Memory, Statistics, PlanSummary]:
+        """Return what `plan` does if `needed`, and else the memory and statistics as they are.
+
+        It is optional. In a batch, the engine otherwise selects between the old and the new copy
+        of a table that `plan` changes in a loop.
+        """
+        raise self._missing("plan_where(needed, spec, memory, stats, t, key)", "a masked plan")
 
     def exploit(self, spec: Spec, memory: Memory, stats: Statistics, t: jax.Array) -> Memory:
         """Return the memory for `greedy`, as after a plan without optimism."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Self
 
@@ -43,6 +44,21 @@ class Learner:
             )
         return self.agent
 
+    @property
+    def most_episodes_per_plan(self) -> int | None:
+        return self.planner.most_episodes_per_plan(self.spec) if self.plans else None
+
+    @property
+    def plans_begin_episodes(self) -> bool:
+        """Whether counting its plans counts the episodes."""
+        return self.spec.horizon is None or self.most_episodes_per_plan == 1
+
+    @property
+    def masks_plans(self) -> bool:
+        """Whether the class that gave it its `plan` gave it a `plan_where` too."""
+        methods = (vars(base) for base in type(self.agent).__mro__ if base is not PlanningAgent)
+        return "plan_where" in next((own for own in methods if "plan" in own), {})
+
     def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
             memory = _arrays("init", self.agent.init(self.spec, key))
@@ -81,9 +97,15 @@ class Learner:
             return _truth_value("due", self.planner.due(self.spec, memory, seen, t))
 
     def plan(
-        self, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
+        self,
+        memory: Memory,
+        stats: Statistics,
+        t: jax.Array,
+        key: chex.PRNGKey,
+        needed: jax.Array | None = None,
     ) -> tuple[Memory, Statistics, PlanSummary]:
-        returned = self._planned(memory, stats, t, key)
+        """`needed` is for a learner that `masks_plans`."""
+        returned = self._planned(memory, stats, t, key, needed)
         with checks.returned("plan must summarise itself in single numbers", returned[2]):
             chex.assert_rank(list(returned[2]), 0)
         kinds = jnp.float32, jnp.float32, jnp.float32, jnp.int32, bool
@@ -124,10 +146,17 @@ class Learner:
             return self.planner.absorb(self.spec, _copy(stats), transitions, valid)
 
     def _planned(
-        self, memory: Memory, stats: Statistics, t: jax.Array, key: chex.PRNGKey
+        self,
+        memory: Memory,
+        stats: Statistics,
+        t: jax.Array,
+        key: chex.PRNGKey,
+        needed: jax.Array | None = None,
     ) -> tuple[Memory, Statistics, PlanSummary]:
+        planner = self.planner
+        plan = planner.plan if needed is None else functools.partial(planner.plan_where, needed)
         with self._tracing("plan"):
-            returned = self.planner.plan(self.spec, _copy(memory), _copy(stats), t, key)
+            returned = plan(self.spec, _copy(memory), _copy(stats), t, key)
         if type(returned) is not tuple or [*map(type, returned[2:])] != [PlanSummary]:
             raise ValueError("plan must return (memory, stats, PlanSummary(...))")
         return returned

@@ -72,15 +72,17 @@ def is_due(learner: Learner, state: LearnerState, obs: jax.Array) -> jax.Array:
     return learner.due(state.memory, learner.perceive(state.memory, obs), state.t)
 
 
-def replan(learner: Learner, state: AnyState) -> tuple[AnyState, PlanSummary]:
+def replan(
+    learner: Learner, state: AnyState, needed: jax.Array | None = None
+) -> tuple[AnyState, PlanSummary]:
     key = key_at(state.streams.plan, state.t)
-    memory, stats, summary = learner.plan(state.memory, state.stats, state.t, key)
+    memory, stats, summary = learner.plan(state.memory, state.stats, state.t, key, needed)
     is_nan = jnp.isnan(summary.gain)
     missed = ~jnp.asarray(summary.converged) & ~is_nan
     state = state._replace(
         live=memory,
         stats=stats,
-        episodes=state.episodes + 1,
+        episodes=state.episodes + 1 if learner.plans_begin_episodes else state.episodes,
         unconverged=state.unconverged + missed.astype(jnp.int32),
         status=state.status | flag(Status.NOT_CONVERGED, missed),
     )
@@ -94,7 +96,7 @@ def check_planned(learner: Learner, state: AnyState, obs: jax.Array) -> AnyState
 
 def absorb(learner: Learner, state: AnyState, batch: Transition, valid: jax.Array) -> AnyState:
     """Add the `valid` [B] scaled transitions, which the memory has already been updated with."""
-    if not learner.plans and (horizon := learner.spec.horizon):  # a planner counts its plans
+    if (horizon := learner.spec.horizon) and not learner.plans_begin_episodes:
         begun = (valid & (batch.t % horizon == 0)).sum(dtype=jnp.int32)
         state = state._replace(episodes=state.episodes + begun)
     return state._replace(

@@ -40,6 +40,7 @@ def learner(state: LearnerState, diagnostics: bool) -> list[jax.Array]:
         fitted.act(memory, step.seen, state.t, state.noise_key),
         learning.absorb(fitted, updated, jax.tree.map(lambda x: x[None], step), state.ok[None]),
         learning.replan(fitted, state) if fitted.plans else None,
+        learning.replan(fitted, state, state.ok) if fitted.masks_plans else None,
         fitted.confidence_set(state.stats, state.t) if diagnostics else None,
     ]
     return jax.tree.leaves(found)

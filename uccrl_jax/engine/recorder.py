@@ -17,7 +17,7 @@ from uccrl_jax.envs.spec import Spec
 
 
 class Block(NamedTuple):
-    """The rewards of consecutive steps, with no plan or end of an episode among them."""
+    """The rewards of consecutive steps, with no plan among them."""
 
     t: jax.Array  # the steps before it
     totals: sums.Sum  # [3], before it
@@ -83,8 +83,10 @@ class Recorder:
 
     def record(self, records: Records, block: Block, state: State) -> Records:
         """Fill the next slot, if its step lies in the block that `state` has just ended."""
-        due = self.is_due(records, block)
-        then = state._replace(totals=self.totals_after(block, self.next_step(records) - block.t))
+        due, step = self.is_due(records, block), self.next_step(records)
+        then = state._replace(totals=self.totals_after(block, step - block.t))
+        if self.spec.horizon is not None:  # the block may have begun more of them since
+            then = then._replace(episodes=step // self.spec.horizon)
         curves = self._write(
             records.curves, jnp.where(due, records.slot, len(self.record_steps)), then
         )

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.batching import update_where
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import key_at
@@ -118,14 +119,26 @@ class Rollout:
     def spec(self) -> Spec:
         return self.learner.spec
 
+    @property
+    def episodes_per_block(self) -> int | None:
+        """With a horizon, the most episodes in a block. At 1, a block ends with its episode."""
+        return self.spec.horizon and (self.learner.most_episodes_per_plan or 1)
+
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
 
     def due(self, state: State) -> jax.Array:
         return learning.is_due(self.learner, state, self.env.observe(state.env_state))
 
-    def plan(self, state: State) -> State:
-        state, summary = learning.replan(self.learner, state)
+    def plan_where(self, needed: jax.Array, state: State) -> State:
+        """`plan` for those members of a batch that need it."""
+        if not self.learner.masks_plans:
+            return update_where(needed, self.plan, state)
+        planned = self.plan(state, needed)
+        return select(needed, planned, state._replace(live=planned.live, stats=planned.stats))
+
+    def plan(self, state: State, needed: jax.Array | None = None) -> State:
+        state, summary = learning.replan(self.learner, state, needed)
         state = learning.check_planned(self.learner, state, self.env.observe(state.env_state))
         if self.auditor is None or state.diagnostics is None:
             return state
@@ -133,9 +146,8 @@ class Rollout:
         return state._replace(diagnostics=found)
 
     def start_block(self, state: State, most: int | jax.Array) -> Carry:
-        """With a horizon, a block ends with its episode."""
-        if (horizon := self.spec.horizon) is not None:
-            most = jnp.minimum(most, horizon - state.t % horizon)
+        if (horizon := self.spec.horizon) and (episodes := self.episodes_per_block):
+            most = jnp.minimum(most, horizon * episodes - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self.learner.perceive(state.memory, self.env.observe(state.env_state))
         may_step = (room > 0) & ~self.learner.due(state.memory, seen, state.t)
@@ -148,7 +160,9 @@ class Rollout:
         def draws_at(t: jax.Array) -> Draws:
             return Draws(t, None if horizon is None else self.env.reset(key_at(stream, t + 1)), [])
 
-        return jax.vmap(draws_at)(state.t + jnp.arange(min(most, horizon or most), dtype=jnp.int32))
+        if horizon and self.episodes_per_block:
+            most = min(most, horizon * self.episodes_per_block)
+        return jax.vmap(draws_at)(state.t + jnp.arange(most, dtype=jnp.int32))
 
     def noise(self, state: State, size: int) -> list[jax.Array]:
         """`Draws.noise`. It counts the steps anew: in a `cond`, `draws.t` would cost a kernel."""
@@ -172,11 +186,16 @@ class Rollout:
     def step(self, draws: Draws, carry: Carry) -> Outcome:
         return self.outcome(draws, carry.env_state, carry.seen, self.act(draws, carry))
 
+    def after_reset(self, draws: Draws, env_state: chex.ArrayTree | None) -> chex.ArrayTree | None:
+        """The state that a step led to or, if that step ended an episode, the next one's start."""
+        if self.spec.horizon is None:
+            return env_state
+        return select((draws.t + 1) % self.spec.horizon == 0, draws.start, env_state)
+
     def arrive(self, draws: Draws, carry: Carry, outcome: Outcome) -> Carry:
         """The learner takes note of an outcome, and looks at the next state."""
-        t, taken, env_state = draws.t + 1, carry.taken + 1, outcome.env_state
-        if self.spec.horizon is not None:
-            env_state = select(t % self.spec.horizon == 0, draws.start, env_state)
+        t, taken = draws.t + 1, carry.taken + 1
+        env_state = self.after_reset(draws, outcome.env_state)
         memory = self.learner.update(carry.memory, learning.scaled(self.spec, outcome.step))
         seen = self.learner.perceive(memory, self.env.observe(env_state))
         is_inside = self.spec.states.contains(outcome.step.next_obs)

@@ -71,6 +71,9 @@ class AllSamples(PlanningAgent[Memory, None], kw_only=True):
     def perceive(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
         return spec.states.rescale(obs)
 
+    def most_episodes_per_plan(self, spec: Spec) -> int:
+        return 1
+
     def due(self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array) -> jax.Array:
         return (memory.taken % horizon_of(spec) == 0) & (memory.planned != memory.taken)
 
