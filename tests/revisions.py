@@ -18,7 +18,7 @@ VARIANTS = {
     "uccrl": [{"confidence": "certified"}, {"confidence": "paper"}, {"confidence": "bernstein"}],
     "uccrl-kd": [{"confidence": "certified"}, {"confidence": "paper"}, {"bandwidth": "cv"}],
     "kernel-ucrl": [{"smoothing": True, "bonus": "hoeffding"}],
-    "kernel-ucbvi": [{"form": "greedy", "as_published": True}, {"form": "theory"}],
+    "kernel-ucbvi": [{"form": "greedy", "as_published": True}, {"form": "theory"}, {"growth": 2}],
     "ucbvi": [{"form": "greedy", "as_published": True}],
 }
 VARIANTS["uccrl"].append({"doubling": True, "cells": 4})

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import uccrl_jax as uj
-from tests.helpers import reference, walk
+from tests.helpers import SCHEDULES, assert_same_bits, keys, reference, walk
+from uccrl_jax.engine.learner import Learner
 
 KEY, ROOMS = jax.random.key(0), uj.envs.TwinRooms()
 CASE = reference("rs_kernel_ucbvi_case")
@@ -50,13 +51,14 @@ def plain_model(steps, forgetting=1.0):
     points, sums = np.zeros((0, 2)), np.zeros((24, 4, 26))
     for t in range(steps):
         pair = []
-        for x in (X[t], Y[t]):
+        for x in (X[t % 600], Y[t % 600]):
             if not len(points) or distances(x, points).min() > CASE["min_dist"]:
                 points = np.vstack([points, x])
             pair.append(distances(x, points).argmin())
         sums = sums * (forgetting if t % H == 0 else 1)
         weights = np.exp(-((distances(points[pair[0]], points) / CASE["bandwidth"]) ** 2) / 2)
-        sums[: len(points), A[t], [24, 25, pair[1]]] += weights[:, None] * [1, R[t], 1]
+        weights[weights < 1e-6] = 0
+        sums[: len(points), A[t % 600], [24, 25, pair[1]]] += weights[:, None] * [1, R[t % 600], 1]
         yield pair[0], sums
 
 
@@ -65,15 +67,89 @@ def plain_q(sums, values, left):
     return (sums[..., 25] + sums[..., :24] @ values) / c + c**-0.5 + (1 + BETA) * left / c
 
 
+def plain_plan(sums):
+    """Q [H, A, M]."""
+    table, values = np.zeros((H, 4, 24)), np.zeros(24)
+    for stage in reversed(range(H)):
+        table[stage] = plain_q(sums, values, H - stage).T
+        values = np.minimum(table[stage].max(axis=0), H - stage)
+    return table
+
+
 @pytest.mark.parametrize("forgetting", [1.0, 0.97])
-def test_the_default_and_kerns_match_the_formulas(forgetting):
+def test_a_plan_every_episode_matches_the_formulas(forgetting):
     *_, (_, sums) = plain_model(600, forgetting)
     table = fed(uj.KeRNS(forgetting=forgetting, **KERNEL)).live.table
-    values = np.zeros(24)
-    for stage in reversed(range(H)):
-        q = plain_q(sums, values, H - stage)
-        values = np.minimum(q.max(axis=1), H - stage)
-        np.testing.assert_allclose(table[stage, :, :16].T, q[:16], rtol=5e-5)
+    np.testing.assert_allclose(table[..., :16], plain_plan(sums)[..., :16], rtol=5e-5)
+
+
+def test_it_plans_only_once_some_pairs_visits_have_grown():
+    def episode(state, steps):
+        state = feed(state, *steps)
+        return state, state.live.table
+
+    steps = [np.concatenate([x] * 4).reshape(-1, H, *x.shape[1:]) for x in (S, A, R, NEXT)]
+    first = uj.init(uj.KernelUCBVI(growth=0.75, **KERNEL), SPEC, KEY)
+    last, tables = jax.device_get(jax.lax.scan(episode, first, steps))
+
+    visits, planned, plans = np.zeros((24, 4)), np.zeros((24, 4)), []
+    for t, (source, sums) in enumerate(plain_model(2400)):
+        visits[source, A[t % 600]] += 1
+        if t % H < H - 1:
+            continue
+        if ((visits > planned) & (visits >= 1.75 * planned)).any():
+            planned, table, in_use = visits.copy(), plain_plan(sums), sums.any(axis=(1, 2))
+            plans.append(t)
+        np.testing.assert_allclose(tables[t // H][..., in_use], table[..., in_use], rtol=5e-5)
+    assert np.diff(plans).max() > len(last.live.log.source)  # so the log filled between two
+    assert last.episodes == 2400 // H
+
+
+def test_a_representative_added_since_the_last_plan_is_explored():
+    first, corner = uj.init(uj.KernelUCBVI(growth=0.75, **KERNEL), SPEC, KEY), np.float32([2, 1])
+    state = feed(first, S[:5], A[:5], R[:5], np.vstack([NEXT[:4], corner]))
+    assert (state.live.places.states[state.live.places.used - 1] == 1).all()
+    act = Learner(state.agent, SPEC).act
+    actions = jax.jit(jax.vmap(lambda key: act(state.live, jnp.ones(2), state.t, key)))(keys(40))
+    assert set(actions.tolist()) == {0, 1, 2, 3}
+
+
+@pytest.mark.rounding
+def test_blocks_of_several_episodes_are_the_steps_of_a_plain_loop():
+    env = walk(reset=lambda key: jax.random.uniform(key, (1,)), horizon=3)
+    agent, episodes = uj.KernelUCBVI(max_representatives=8, min_dist=0.2, growth=0.5), 500
+
+    def episode(state, _):
+        def step(carry, _):
+            action, state = uj.act(*carry)
+            arrived, reward = env.step(env.noise(state.noise_key), carry[1], action)
+            return (uj.update(state, carry[1], action, reward, arrived), arrived), reward
+
+        (state, _), rewards = jax.lax.scan(step, (state, env.reset(state.reset_key)), length=3)
+        return state, rewards.sum()
+
+    state, returns = jax.lax.scan(episode, uj.init(agent, env, KEY), length=episodes)
+    for schedule in SCHEDULES:
+        result = uj.run(agent, env, KEY, 3 * episodes, record=episodes, schedule=schedule)
+        np.testing.assert_array_equal(result.episodes, 1 + np.arange(episodes))
+        np.testing.assert_allclose(np.diff(result.reward, prepend=0), returns, atol=2e-4)
+        assert_same_bits(result.state.live.visits, state.live.visits)
+        np.testing.assert_allclose(result.state.live.table, state.live.table, rtol=1e-5)
+
+
+def test_a_subclasses_own_plan_is_not_bypassed_in_a_batch():
+    class Own(uj.KernelUCBVI, kw_only=True):
+        def plan(self, *args):
+            return super().plan(*args)
+
+    assert Learner(uj.KeRNS(), SPEC).masks_plans
+    assert not Learner(Own(), SPEC).masks_plans
+
+
+def test_only_a_learner_that_skips_plans_has_a_new_revision():
+    same = [{"growth": 0}, {"as_published": True}, {"forgetting": 1}, {"form": "greedy"}]
+    assert [uj.KernelUCBVI(**settings).revision for settings in same] == [1] * 4
+    assert (uj.KeRNS().revision, uj.KeRNS(forgetting=None).revision) == (1, 2)
 
 
 def test_the_greedy_form_backs_up_where_it_stands():
@@ -211,6 +287,10 @@ def test_a_horizon_restarts_the_problem():
         (lambda: uj.run(uj.KernelUCBVI(metric=jnp.subtract), ROOMS, KEY, 20), "one number"),
         (lambda: uj.KeRNS(form="greedy"), "cannot go with forgetting"),
         (lambda: uj.KernelUCBVI(forgetting=1.1), "forgetting"),
+        (lambda: uj.KernelUCBVI(growth=-0.1), "growth"),
+        (lambda: uj.KeRNS(growth=0.1), "must be 0 or unset"),
+        (lambda: uj.KernelUCBVI(growth=0.1, as_published=True), "must be 0 or unset"),
+        (lambda: uj.KernelUCBVI(growth=0.1, form="greedy"), "must be 0 or unset"),
         (lambda: uj.UCBVI(form="theory"), "unknown form"),
     ],
 )

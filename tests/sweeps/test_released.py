@@ -1,5 +1,6 @@
 """Folders that the first release wrote open whole, and go on as they would have."""
 
+import dataclasses
 import tarfile
 
 import jax
@@ -40,6 +41,8 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     finished, work = uj.load(folders / f"{name}-finished.nc"), []
     if name == "own-functions" and jax.__version__ != finished.jax_version:
         pytest.skip("another version of JAX traces functions otherwise")
+    if name == "kernel-ucbvi":
+        agent = dataclasses.replace(agent, growth=0)  # as that release planned
     for part in folders.glob(f"{name}/parts/*"):
         part.unlink()
     options = options | {"out": folders / name, "progress": lambda done, total: work.append(done)}
@@ -50,6 +53,10 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     assert ("is_error_estimated" in data) == (env.spec.horizon is not None)  # marked since
     data = data.drop_vars("is_error_estimated", errors="ignore")
     data, finished = (x.drop_vars("regret_error") for x in (data, finished))
+    if isinstance(agent, uj.KernelUCBVI):  # a setting since, which notes show unless it is implied
+        assert data.growth == 0
+        assert data.notes.item() == finished.notes.item() + ", growth 0" * (name != "kerns")
+        data = data.drop_vars("growth").assign(notes=finished.notes)
     for curve in ("reward", "regret", "pseudo_regret", "episodes"):
         xr.testing.assert_equal(data[curve][:, :2], finished[curve][:, :2])
     if name == "psrl":  # its draws magnify another CPU's rounding, after the checkpoint
@@ -58,9 +65,8 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     xr.testing.assert_allclose(data, finished, rtol=1e-5)
 
 
-def test_a_learner_whose_numbers_changed_loads_but_takes_no_more(folders, monkeypatch):
-    monkeypatch.setattr(uj.KernelUCRL, "revision", 2, raising=False)
-    agent, env, _ = EXPERIMENTS["kernel-ucrl"]
-    with pytest.raises(FileExistsError, match="KernelUCRL have changed, from revision 1 to 2"):
-        uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, out=folders / "kernel-ucrl")
-    assert uj.load(folders / "kernel-ucrl").sizes["seed"] == 2
+def test_a_learner_whose_numbers_changed_loads_but_takes_no_more(folders):
+    agent, env, _ = EXPERIMENTS["kernel-ucbvi"]
+    with pytest.raises(FileExistsError, match="KernelUCBVI have changed, from revision 1 to 2"):
+        uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, out=folders / "kernel-ucbvi")
+    assert uj.load(folders / "kernel-ucbvi").sizes["seed"] == 2

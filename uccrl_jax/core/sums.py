@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uccrl_jax.core.pytree import select
+
 BITS = 20
 MAX_TERMS = 1024
 """How many digits can be added up before `Sum.add` must carry, without overflowing int32."""
@@ -83,3 +85,11 @@ class Compensated(NamedTuple):
         """Add at distinct flat indices."""
         new = Compensated(*(x.ravel().at[index].get(mode="clip") for x in self)).add(terms)
         return jax.tree.map(lambda x, y: x.ravel().at[index].set(y).reshape(x.shape), self, new)
+
+    def add_where(
+        self, needed: jax.Array, index: tuple[jax.Array, ...], terms: jax.Array
+    ) -> "Compensated":
+        """Add at distinct entries if `needed`. Under `vmap`, flat indices would cost copies."""
+        old = Compensated(*(x.at[index].get(mode="clip") for x in self))
+        new = select(needed, old.add(terms), old)
+        return jax.tree.map(lambda x, y: x.at[index].set(y, unique_indices=True), self, new)

@@ -1,29 +1,34 @@
 """The base of the finite-horizon learners: a model on finitely many places, planned with a bonus.
 
 Places are a grid's cells or a kernel's representatives. Steps are only logged as they are taken.
-Each plan folds the last episode into the model, which all stages share.
+Each plan folds the log into the model, which all stages share.
 """
 
+import functools
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import chex
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from uccrl_jax.agents.base import Transition, scale_note
+from uccrl_jax.agents.finite_horizon.growth import Visits
+from uccrl_jax.agents.finite_horizon.model import Logged, Model
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
-from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.successor_counts import SuccessorCounts
+from uccrl_jax.estimation.successor_counts import Totals
 from uccrl_jax.planning.dynamic_programming import backward_induction
 from uccrl_jax.planning.value_iteration import greedy
 
 NEGLIGIBLE = 1e-6
 """Smaller weights count as 0, which keeps the model sparse. A sample weighs 1 where it is."""
 
+LOGGED_STEPS = 128
+"""The log of a learner that does not plan every episode has the episodes that fit, or one."""
 
 Places = TypeVar("Places")
 
@@ -44,29 +49,14 @@ def check_model_size(places: int, spec: Spec, setting: str) -> None:
     )
 
 
-class Model(NamedTuple):
-    """Sums over the samples, weighted by their similarity to each of M places."""
-
-    weight: Compensated  # [A, M]
-    reward: Compensated  # [A, M]
-    arrivals: SuccessorCounts
-
-
-class Logged(NamedTuple):
-    source: jax.Array  # int32
-    action: jax.Array  # int32
-    reward: jax.Array
-    arrival: jax.Array  # int32
-    places: jax.Array  # int32, how many there were; 0 marks an empty entry
-
-
 class Memory(NamedTuple, Generic[Places]):
-    stage: jax.Array  # [] int32, from 0; it is H when a plan is due
+    stage: jax.Array  # [] int32, the steps in the log
     places: Places
     model: Model
-    log: Logged  # [H]
+    log: Logged  # [H], or a multiple of H
     table: jax.Array  # Q [H, A, M]; or V [H + 1, M] in the greedy form
     optimism: jax.Array  # [], 1 or 0: whether there is a bonus
+    visits: Visits | None  # None if it plans every episode
 
 
 class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_only=True):
@@ -122,6 +112,15 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
         """η, the factor by which old samples fade with each episode, or None."""
         return None
 
+    @property
+    def growth_per_plan(self) -> float:
+        """The fraction by which some pair's visits must grow for a plan. At 0, none need to."""
+        return 0.0
+
+    def most_episodes_per_plan(self, spec: Spec) -> int:
+        """As many as its log holds. When that is full `plan` empties it, but may keep the old Q."""
+        return max(1, LOGGED_STEPS // horizon_of(spec)) if self.growth_per_plan else 1
+
     def notes(self) -> list[str]:
         return ["as published"] * self.as_published + scale_note("bonus", self.scale)
 
@@ -130,30 +129,52 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory[Places]:
         pairs, horizon = (spec.num_actions, self.capacity(spec)), horizon_of(spec)
-        model = Model(
-            Compensated.zeros(pairs),
-            Compensated.zeros(pairs),
-            SuccessorCounts.empty(self.capacity(spec), pairs[0]),
-        )
-        empty = jnp.zeros(horizon, jnp.int32)
-        log = Logged(empty, empty, empty.astype(jnp.float32), empty, empty)
+        model, log = Model.empty(*pairs), Logged.empty(horizon * self.most_episodes_per_plan(spec))
         table = jnp.zeros((horizon, *pairs), jnp.float32)
         if self.is_greedy:
             most = jnp.append(self._most(spec, jnp.arange(horizon)), jnp.float32(0))
             table = jnp.broadcast_to(most[:, None], (horizon + 1, self.capacity(spec)))
-        return Memory(jnp.int32(horizon), self.init_places(spec), model, log, table, jnp.float32(1))
+        stage, places = jnp.int32(len(log.source)), self.init_places(spec)
+        visits = Visits.none(pairs) if self.growth_per_plan else None
+        return Memory(stage, places, model, log, table, jnp.float32(1), visits)
 
     def due(self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array) -> jax.Array:
-        return memory.stage == horizon_of(spec)
+        is_full = memory.stage == len(memory.log.source)
+        if memory.visits is None:
+            return is_full
+        return is_full | (memory.visits.has_grown & (memory.stage % horizon_of(spec) == 0))
 
     def plan(
         self, spec: Spec, memory: Memory[Places], stats: None, t: jax.Array, key: chex.PRNGKey
     ) -> tuple[Memory[Places], None, PlanSummary]:
         memory = self._fold(spec, memory)._replace(stage=jnp.int32(0))
-        if not self.is_greedy:
+        if (visits := memory.visits) is not None:
+            table = lax.cond(
+                visits.has_grown, lambda: self._induction(spec, memory), lambda: memory.table
+            )
+            memory = memory._replace(table=table, visits=visits.after_plan(visits.has_grown))
+        elif not self.is_greedy:
             memory = memory._replace(table=self._induction(spec, memory))
-        witness = memory.model.weight.value.max() + memory.table[0].max()
-        return memory, None, PlanSummary.exact(witness)
+        return memory, None, _summary(memory)
+
+    def plan_where(
+        self,
+        needed: jax.Array,
+        spec: Spec,
+        memory: Memory[Places],
+        stats: None,
+        t: jax.Array,
+        key: chex.PRNGKey,
+    ) -> tuple[Memory[Places], None, PlanSummary]:
+        memory = self._fold(spec, memory, needed)._replace(stage=jnp.where(needed, 0, memory.stage))
+        if (visits := memory.visits) is not None:
+            needed &= visits.has_grown
+            memory = memory._replace(visits=visits.after_plan(needed))
+        if not self.is_greedy:
+            induction = functools.partial(self._induction, spec, memory)
+            table = memory.model.arrivals.with_totals(needed, induction, memory.table)
+            memory = memory._replace(table=table)
+        return memory, None, _summary(memory)
 
     def act(
         self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array, key: chex.PRNGKey
@@ -171,7 +192,9 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
         in_use = cast(jax.Array, self.count(spec, places))
         entry = Logged(source, transition.action, transition.reward, arrival, in_use)
         log = jax.tree.map(lambda column, x: column.at[stage].set(x), memory.log, entry)
-        return memory._replace(stage=stage + 1, places=places, log=log, table=table)
+        if (visits := memory.visits) is not None:
+            visits = visits.add(transition.action, source, self.growth_per_plan)
+        return memory._replace(stage=stage + 1, places=places, log=log, table=table, visits=visits)
 
     def exploit(
         self, spec: Spec, memory: Memory[Places], stats: None, t: jax.Array
@@ -182,30 +205,43 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
             table=jnp.pad(q.max(axis=1), ((0, 1), (0, 0))) if self.is_greedy else q
         )
 
-    def _fold(self, spec: Spec, memory: Memory[Places]) -> Memory[Places]:
-        """Add the log to the model, and empty it."""
-        model, log = memory.model, memory.log
-        if (decay := self.decay) is not None:
-            weight, reward = jax.tree.map(lambda x: decay * x, model[:2])
-            model = Model(weight, reward, model.arrivals.scaled(jnp.asarray(decay)))
-        existed = jnp.arange(self.capacity(spec), dtype=jnp.int32)[None] < log.places[:, None]
-        weights = self.similarities(spec, memory.places, log.source)
+    def _fold(
+        self, spec: Spec, memory: Memory[Places], needed: jax.Array | None = None
+    ) -> Memory[Places]:
+        """Add the log to the model, an episode at a time, and empty it."""
+        horizon, room, log = horizon_of(spec), self.most_episodes_per_plan(spec), memory.log
+        add = functools.partial(self._with_episode, spec, memory.places)
+        if room == 1:
+            return memory._replace(model=add(memory.model, log, needed), log=log.emptied(needed))
+        logged = -(-memory.stage // horizon)
+
+        def add_episode(i: jax.Array, model: Model) -> Model:
+            steps = jax.tree.map(lambda column: column.reshape(room, horizon)[i], log)
+            return add(model, steps, None if needed is None else needed & (i < logged))
+
+        model = lax.fori_loop(0, logged if needed is None else room, add_episode, memory.model)
+        return memory._replace(model=model, log=log.emptied(needed))
+
+    def _with_episode(
+        self, spec: Spec, places: Places, model: Model, steps: Logged, needed: jax.Array | None
+    ) -> Model:
+        if self.decay is not None:
+            model = model.faded(self.decay, needed)
+        existed = jnp.arange(self.capacity(spec), dtype=jnp.int32)[None] < steps.places[:, None]
+        weights = self.similarities(spec, places, steps.source)
         weights = jnp.where(existed & ~(weights < NEGLIGIBLE), weights, 0)  # NaN is kept
-        taken = jax.nn.one_hot(log.action, spec.num_actions, dtype=jnp.float32, axis=0)
+        return model.add(steps, weights, needed)
 
-        model = Model(
-            weight=model.weight.add(jnp.matmul(taken, weights, precision="highest")),
-            reward=model.reward.add(
-                jnp.matmul(taken * log.reward[None], weights, precision="highest")
-            ),
-            arrivals=model.arrivals.add(log.action, log.arrival, weights),
-        )
-        return memory._replace(model=model, log=log._replace(places=jnp.zeros_like(log.places)))
+    def _induction(
+        self, spec: Spec, memory: Memory[Places], totals: Totals | None = None
+    ) -> jax.Array:
+        """Q [H, A, M], by the model's own `totals` unless others are given.
 
-    def _induction(self, spec: Spec, memory: Memory[Places]) -> jax.Array:
-        """Q [H, A, M], which is 0 at the places not yet in use."""
-        model, totals = memory.model, memory.model.arrivals.totals()
-        size = self.capacity(spec)
+        It is 0 at the places not yet in use. So at one that is added before the next plan all
+        actions tie, as they do with the bonus of pairs that were never played.
+        """
+        model, size = memory.model, self.capacity(spec)
+        totals = totals or model.arrivals.totals()
         in_use = jnp.arange(size, dtype=jnp.int32)[None] < self.count(spec, memory.places)
 
         def backup(values: jax.Array, stage: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -242,3 +278,7 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
     def _most(self, spec: Spec, stage: jax.Array) -> jax.Array:
         """H − h + 1 at stage h ≥ 1. The authors' code has H throughout, which learns slowly."""
         return (horizon_of(spec) - (0 * stage if self.as_published else stage)).astype(jnp.float32)
+
+
+def _summary(memory: Memory[Places]) -> PlanSummary:
+    return PlanSummary.exact(memory.model.weight.value.max() + memory.table[0].max())

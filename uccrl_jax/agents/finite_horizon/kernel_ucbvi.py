@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.base import Agent
@@ -15,9 +16,10 @@ from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, Memory, check_mo
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.similarity import Similarity
+from uccrl_jax.estimation.similarity import Similarity, nearest
 
 FORMS = ("representatives", "greedy", "theory")
+GROWTH = 0.1
 
 
 class Representatives(NamedTuple):
@@ -42,6 +44,9 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         max_representatives: running out of them sets `Status.OUT_OF_ROOM`.
         beta: β, added to every sum of weights.
         forgetting: η. A sample that is k episodes old also weighs η^k.
+        growth: it plans after an episode in which the visits to some representative and action
+            have come to exceed those at the last plan by this fraction. 0 is after every episode,
+            as it must be with `forgetting`, `as_published` or another form. Otherwise 0.1.
         scale: multiplies the bonus's 1/√C, or in theory the whole bonus.
         as_published: cap values at H and not at what is left, and give ties to the first action.
         reward_lipschitz, transition_lipschitz: λ_r and λ_p, for the theory's form.
@@ -56,6 +61,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     max_representatives: int = fields.integer(default=500)
     beta: Scalar = fields.number(default=0.01, within="(0, inf)")
     forgetting: Scalar | None = fields.number(default=None, within="(0, 1]")
+    growth: float | None = fields.constant(default=None, within="[0, inf)")
     reward_lipschitz: Scalar = fields.number(default=1.0, within="[0, inf)")
     transition_lipschitz: Scalar = fields.number(default=1.0, within="[0, inf)")
     max_episodes: int | None = fields.integer(default=None)
@@ -66,6 +72,16 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
             raise ValueError('form="greedy" never raises a value, so it cannot go with forgetting')
         if self.form == "theory" and (self.as_published or self.min_dist is not None):
             raise ValueError('as_published and min_dist are for representatives, not form="theory"')
+        if self.growth and not self._may_skip_plans:
+            raise ValueError(
+                f"growth is {self.growth:g}, but with forgetting, as_published or another form "
+                'than "representatives" it must be 0 or unset'
+            )
+
+    @property
+    def revision(self) -> int:  # type: ignore[override]
+        """Revision 1 planned every episode, so a learner that does still has its numbers."""
+        return 2 if self.growth_per_plan else 1
 
     @property
     def needs_total_steps(self) -> bool:
@@ -83,6 +99,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
             if apart is None:
                 apart = 0.05 ** (2 / max(spec.dim, 2)) * self._box_size(spec)
             agent, bandwidth = self._replace(min_dist=apart), apart / 2
+        agent = agent._replace(growth=self.growth_per_plan)
         return agent._replace(bandwidth=bandwidth) if self.bandwidth is None else agent
 
     def _box_size(self, spec: Spec) -> Scalar:
@@ -124,10 +141,20 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def decay(self) -> Scalar | None:
         return self.forgetting
 
+    @property
+    def growth_per_plan(self) -> float:
+        return GROWTH * self._may_skip_plans if self.growth is None else self.growth
+
+    @property
+    def _may_skip_plans(self) -> bool:
+        return self.form == "representatives" and self.forgetting is None and not self.as_published
+
     def notes(self) -> list[str]:
         found = [f"σ = {self.bandwidth:.3g}"]
         found += [self.form] * (self.form != "representatives") + ["own metric"] * bool(self.metric)
         found += [] if self.forgetting is None else [f"η = {self.forgetting!s}"]
+        if self._may_skip_plans and self.growth_per_plan != GROWTH:
+            found.append(f"growth {self.growth:g}")
         return found + super().notes()
 
     def capacity(self, spec: Spec) -> int:
@@ -145,16 +172,18 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         return memory.places.turned_away > 0
 
     def locate(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
-        return jax.lax.argmin(self._distances(spec, places, obs), 0, jnp.int32)
+        distances = self._distances(spec, places, obs)
+        # Folders of the other learners with a user's metric are keyed by a plain `argmin`.
+        return nearest(distances) if self.growth_per_plan else lax.argmin(distances, 0, jnp.int32)
 
     def settle(
         self, spec: Spec, places: Representatives, obs: jax.Array
     ) -> tuple[Representatives, jax.Array]:
         assert self.min_dist is not None, "the learner has been resolved"
-        nearest = self.locate(spec, places, obs)
-        is_far = self._distances(spec, places, obs)[nearest] > self.min_dist
+        closest = self.locate(spec, places, obs)
+        is_far = self._distances(spec, places, obs)[closest] > self.min_dist
         founds = is_far & (places.used < self.max_representatives)
-        place = jnp.where(founds, places.used, nearest)
+        place = jnp.where(founds, places.used, closest)
         states = places.states.at[place].set(jnp.where(founds, obs, places.states[place]))
         added, refused = (x.astype(jnp.int32) for x in (founds, is_far & ~founds))
         turned_away = jnp.minimum(places.turned_away, checks.MAX_STEPS - 1) + refused

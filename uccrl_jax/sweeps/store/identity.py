@@ -124,6 +124,8 @@ def _settings(thing: Agent | Env) -> list[object]:
     """The settings that are not at their defaults, so that a later version may add more."""
     if type(thing) not in _STOCK:
         return _digests(thing) + _static_settings(thing)
+    if isinstance(thing, agents.KernelUCBVI):  # 0.1.0 planned every episode, with no such setting
+        thing = thing._replace(growth=thing.growth_per_plan or None)
     found: list[object] = [type(thing).__name__]
     for field in thing.settings():
         value = getattr(thing, field.name)
