@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.core.checks import MAX_STEPS
-from uccrl_jax.core.compiler.batching import in_groups, least_in_batch, update_where
+from uccrl_jax.core.compiler.batching import in_groups, least_in_batch
 from uccrl_jax.core.pytree import select
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout
 
@@ -49,7 +49,7 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
     def round_(progress: Progress) -> Progress:
         state = progress.state
         if rollout.learner.plans:
-            state = update_where(rollout.running(state) & rollout.due(state), rollout.plan, state)
+            state = rollout.plan_where(rollout.running(state) & rollout.due(state), state)
         blocks = 1 + slowest(progress) // (BLOCK * ROUNDS_PER_DOUBLING)
         if rollout.spec.horizon is not None:
             blocks = jnp.int32(math.ceil(rollout.spec.horizon / BLOCK))
