@@ -8,6 +8,7 @@ from uccrl_jax.analysis.statistics import mean_interval
 FOLDED = uj.envs.TwinRooms.folded_metric
 LEARNERS = {
     "`KernelUCBVI()`": (uj.KernelUCBVI, {}),
+    "with `growth=0`": (uj.KernelUCBVI, {"growth": 0}),
     "with the folded metric": (uj.KernelUCBVI, {"metric": FOLDED}),
     'with `form="greedy"`': (uj.KernelUCBVI, {"form": "greedy"}),
     "`UCBVI()`": (uj.UCBVI, {}),

@@ -46,8 +46,8 @@ def twin_rooms(job: Job) -> Chart:
     weight = np.maximum(np.asarray(memory.model.weight.value).sum(axis=0)[used], 1)
     return Chart(
         f"Means of {seeds} seeds, with 95% intervals. Dashed learners follow their authors' "
-        "code. Repaired ones, the defaults, cap values at H − h + 1 and not H. The map is seed 0 "
-        "of repaired Kernel-UCBVI.",
+        "code. Repaired ones, the defaults, cap values at H − h + 1 and not H. Repaired "
+        "Kernel-UCBVI plans only as visits grow, and the map is its seed 0.",
         [
             Panel("Twin rooms", "Episode", "Total reward", curves),
             Panel(
