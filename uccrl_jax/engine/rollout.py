@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core import checks
-from uccrl_jax.core.compiler.batching import update_where
+from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
 from uccrl_jax.core.pytree import select
 from uccrl_jax.core.random import key_at
@@ -133,7 +133,7 @@ class Rollout:
     def plan_where(self, needed: jax.Array, state: State) -> State:
         """`plan` for those members of a batch that need it."""
         if not self.learner.masks_plans:
-            return update_where(needed, self.plan, state)
+            return masked(needed, self.plan, state)
         planned = self.plan(state, needed)
         return select(needed, planned, state._replace(live=planned.live, stats=planned.stats))
 
