@@ -16,7 +16,7 @@ from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core.compiler.arrays import packed
 from uccrl_jax.core.compiler.fused_scan import fused_scan
 from uccrl_jax.core.compiler.in_place import masked
-from uccrl_jax.core.pytree import Tree, select
+from uccrl_jax.core.pytree import Tree
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Rollout, transition
 from uccrl_jax.engine.schedules.blocks import LARGEST_LOGGED_STATE
@@ -37,7 +37,7 @@ def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Ca
     seen, actions, arrived = _walk(rollout, start, draws, unroll)
 
     # The walk left out the rewards. Vector code takes the steps again, for those.
-    following = jax.vmap(functools.partial(_after_reset, rollout))(draws, arrived)
+    following = jax.vmap(rollout.after_reset)(draws, arrived)
     states = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), start.env_state, following)
     sources = jax.tree.map(lambda x: x[:-1], states)
     paid = jax.vmap(rollout.outcome)(draws, sources, seen, actions)
@@ -76,15 +76,10 @@ def _walk(
         action = look_up(seen) if look_up else rollout.act(now, start._replace(seen=seen))
         arrived = rollout.outcome(now, env_state, seen, action).env_state
         # Each array that is logged costs a kernel, and a policy can be read again.
-        return _after_reset(rollout, now, arrived), (seen, None if look_up else action, arrived)
+        return rollout.after_reset(now, arrived), (seen, None if look_up else action, arrived)
 
     seen, actions, arrived = fused_scan(step, start.env_state, draws, unroll)[1]
     return seen, actions if budgets is None else budgets.policy.at[seen].get(mode="clip"), arrived
-
-
-def _after_reset(rollout: Rollout, now: Draws, arrived: object) -> object:
-    horizon = rollout.spec.horizon
-    return arrived if horizon is None else select((now.t + 1) % horizon == 0, now.start, arrived)
 
 
 def _update_until_due(
