@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import chex
 import jax
@@ -12,7 +12,7 @@ from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
-from uccrl_jax.core.pytree import select
+from uccrl_jax.core.pytree import Tree, select
 from uccrl_jax.core.random import key_at
 from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.diagnostics import Auditor
@@ -186,11 +186,11 @@ class Rollout:
     def step(self, draws: Draws, carry: Carry) -> Outcome:
         return self.outcome(draws, carry.env_state, carry.seen, self.act(draws, carry))
 
-    def after_reset(self, draws: Draws, env_state: chex.ArrayTree | None) -> chex.ArrayTree | None:
+    def after_reset(self, draws: Draws, env_state: Tree) -> Tree:
         """The state that a step led to or, if that step ended an episode, the next one's start."""
         if self.spec.horizon is None:
             return env_state
-        return select((draws.t + 1) % self.spec.horizon == 0, draws.start, env_state)
+        return select((draws.t + 1) % self.spec.horizon == 0, cast(Tree, draws.start), env_state)
 
     def arrive(self, draws: Draws, carry: Carry, outcome: Outcome) -> Carry:
         """The learner takes note of an outcome, and looks at the next state."""
