@@ -63,7 +63,7 @@ def roll_out(rollout: Rollout, progress: Progress, stride: Stride = ON_ACCELERAT
         return progress, jnp.where(waiting == lanes, PATIENCE, loop[1] + share)
 
     def round_(progress: Progress) -> Progress:
-        state = masked(is_waiting(progress), rollout.plan, progress.state)
+        state = rollout.plan_where(is_waiting(progress), progress.state)
         first = progress._replace(state=state), jnp.float32(0)
         return lax.while_loop(lambda loop: loop[1] < PATIENCE, block_and_wait, first)[0]
 
