@@ -91,8 +91,8 @@ CASES |= {
     "UCCRL with doubling, tilt": Case(
         functools.partial(uj.UCCRL, doubling=True), uj.envs.CosineTilt, {"launches": 1}, 32
     ),
-    "Q-learning with 256 bins, tilt": Case(
-        lambda: from_manual("own-learners.md", 2, "QLearning")(bins=256),
+    "Q-learning with 256 cells, tilt": Case(
+        lambda: from_manual("own-learners.md", 2, "QLearning")(cells=256),
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
         8,
@@ -107,7 +107,7 @@ CHECKED = [
     "KernelUCRL, tilt",
     "PSRL, vortex",
     "UCCRL, tank",
-    "Q-learning with 256 bins, tilt",
+    "Q-learning with 256 cells, tilt",
 ]
 
 
