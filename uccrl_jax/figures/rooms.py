@@ -47,7 +47,7 @@ def twin_rooms(job: Job) -> Chart:
     return Chart(
         f"Means of {seeds} seeds, with 95% intervals. Dashed learners follow their authors' "
         "code. Repaired ones, the defaults, cap values at H − h + 1 and not H. Repaired "
-        "Kernel-UCBVI plans as visits grow. The map is its seed 0.",
+        "Kernel-UCBVI plans as visits grow. The map shows where it goes with seed 0.",
         [
             Panel("Twin rooms", "Episode", "Total reward", curves),
             Panel(
