@@ -87,6 +87,7 @@ CASES = {
     for learner, agent in LEARNERS.items()
 }
 CASES["KernelUCRL, tilt"].limits["bytes"] = CASES["KernelUCRL, river"].limits["bytes"] = 260
+CASES["UCCRL-KD, river"].limits["written"] = 0.1  # under half of its counts
 CASES |= {
     "UCCRL with doubling, tilt": Case(
         functools.partial(uj.UCCRL, doubling=True), uj.envs.CosineTilt, {"launches": 1}, 32

@@ -27,6 +27,7 @@ def labelled(counts: Counts | None = None) -> Iterator[None]:
 
     def tick(label: str, body: int | None) -> None:
         if counts is not None:
+            counts[label, body] += 0  # so that it is known, even if it never runs
             jax.debug.callback(lambda: counts.update([(label, body)]))
 
     def counted(label: str, body: int, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,7 +67,7 @@ def once(instruction: Instruction) -> list[float]:
 
 def measured(counts: Counts) -> Trips:
     def trips(instruction: Instruction) -> list[float]:
-        if not (label := label_of(instruction)):
+        if (label := label_of(instruction), None) not in counts:
             raise LookupError(f"no trips were counted for {instruction.scope or instruction.name}")
         bodies = range(len(once(instruction)))
         return [counts[label, body] / max(counts[label, None], 1) for body in bodies]

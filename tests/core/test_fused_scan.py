@@ -17,6 +17,8 @@ ON_SCALARS = {
     "stacks": lambda x, i: jnp.stack([*jnp.unstack(x, axis=1), jnp.split(x[0], [1])[1]], -1),
     "sums": lambda x, i: (x.sum(0), x.max(1), x.min(), x.prod((0, 1)), (x > 0).all(1), x.mean()),
     "products": lambda x, i: (x @ MATRIX.T, x.T @ x[:, 0], x[0] @ x[1], jnp.outer(x[0], x[:, 0])),
+    "more products than numbers": lambda x, i: (y := jnp.concatenate([x, -x])) @ y.T,
+    "many branches": lambda x, i: lax.switch(i, [lambda x, j=j: x + j for j in range(70)], x[0, 0]),
     "look-ups": lambda x, i: (x[i], x[0][i - 1], lax.dynamic_slice(x, (i, i), (1, 2))),
     "writes": lambda x, i: (x[0].at[1].set(4.0), x[1].at[i].add(2.0), x[0].at[i - 2].set(x[1, 0])),
     "a write into a matrix": lambda x, i: (x.at[1, i].set(5.0), x.at[i].multiply(x[0])),
@@ -73,6 +75,7 @@ def test_a_fused_scan_is_a_scan(length):
     def found(scan):
         rng = np.random.default_rng(0)
         xs = {"pair": rng.integers(9, size=(3, length, 2)), "i": rng.integers(40, size=(3, length))}
+        xs["empty"] = np.zeros((3, length, 0, 2))
         first = jnp.int32([1, 2]), jnp.arange(40), jax.random.key(0)
         (*last, key), ys = jax.jit(jax.vmap(lambda xs: scan(step, first, xs)))(xs)
         return [x.tolist() for x in (*last, jax.random.key_data(key), *ys[:2])]

@@ -84,3 +84,43 @@ def test_a_step_that_may_not_end_or_has_effects_is_not_taken_ahead(step, monkeyp
     monkeypatch.delattr(walk_ahead, "block")
     run = functools.partial(uj.run, uj.UCCRL(cells=2), walk(step=step), steps=9, schedule="lanes")
     assert jax.eval_shape(run, keys(1)[0]).reward.dtype == np.float32
+
+
+class Committing(uj.PlanningAgent):
+    """Explores until step 20, and then plays the action that it has least often just played."""
+
+    is_fixed_between_plans = True
+
+    def init(self, spec, key):
+        return {"last": 0, "best": -1}
+
+    def init_stats(self, spec):
+        return jnp.zeros(spec.num_actions, int)
+
+    def perceive(self, spec, memory, obs):
+        return memory["last"]
+
+    def act(self, spec, memory, obs, t, key):
+        return jnp.where(memory["best"] < 0, jnp.int32(t % 4 == 0), memory["best"])
+
+    def update(self, spec, memory, step):
+        return memory | {"last": step.action}
+
+    def absorb(self, spec, stats, steps, valid):
+        return stats.at[steps.seen].add(valid.astype(int))
+
+    def due(self, spec, memory, obs, t):
+        return (memory["best"] < 0) & (t >= 20)
+
+    def plan(self, spec, memory, stats, t, key):
+        jax.debug.callback(lambda t: PLANNED_AT.add(int(t)), t)
+        return memory | {"best": stats.argmin()}, stats, uj.PlanSummary()
+
+
+PLANNED_AT = set()
+
+
+def test_perception_follows_the_memory_and_no_plan_is_made_before_one_is_due():
+    result = uj.run(Committing(), walk(), keys(1)[0], 30, record=1, schedule="lanes")
+    jax.effects_barrier()
+    assert (result.state.stats.tolist(), PLANNED_AT) == ([16, 14], {20})

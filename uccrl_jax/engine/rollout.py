@@ -7,9 +7,11 @@ from typing import NamedTuple, cast
 import chex
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.batching import count_in_batch
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
 from uccrl_jax.core.pytree import Tree, select
@@ -133,7 +135,9 @@ class Rollout:
     def plan_where(self, needed: jax.Array, state: State) -> State:
         """`plan` for those members of a batch that need it."""
         if not self.learner.masks_plans:
-            return masked(needed, self.plan, state)
+            # Before any is due, a user's planner might fail or never end.
+            plan = functools.partial(masked, needed, self.plan)
+            return lax.cond(count_in_batch(needed) > 0, plan, lambda state: state, state)
         planned = self.plan(state, needed)
         return select(needed, planned, state._replace(live=planned.live, stats=planned.stats))
 

@@ -3,13 +3,11 @@
 They share data between similar states. The signed kernels of `kernels` smooth over next states.
 """
 
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
@@ -51,15 +49,3 @@ class Similarity(Pytree):
 
     def weights(self, distances: jax.Array) -> jax.Array:
         return jnp.exp(self.log_weights(distances))
-
-
-def nearest(distances: jax.Array) -> jax.Array:
-    """`argmin` of distances [N], which is four times as quick on a CPU at N = 500.
-
-    Their bits are ordered as they are, and only a minimum of integers becomes vector code.
-    """
-    width = math.isqrt(len(distances))
-    padded = jnp.pad(distances, (0, -len(distances) % width), constant_values=math.inf)
-    rows = lax.bitcast_convert_type(padded, jnp.int32).reshape(-1, width)
-    row = lax.argmin(rows.min(axis=1), 0, jnp.int32)
-    return row * width + lax.argmin(rows[row], 0, jnp.int32)

@@ -73,7 +73,7 @@ def _refresh(
     stale: jax.Array,
 ) -> jax.Array:
     rows, size = len(masses), max(_GROUP, seeds)  # a CPU's lanes round as one seed does
-    by_level = tuned.sort(jnp.where(stale, level, LEVELS))
+    by_level = tuned.sort(jnp.where(stale, level, LEVELS), LEVELS)
     levels, order = (jnp.pad(x, (0, size), constant_values=-1) for x in by_level)
     count = stale.sum(dtype=jnp.int32)
 

@@ -7,16 +7,16 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, Memory, check_model_size
 from uccrl_jax.core import checks, fields
+from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.similarity import Similarity, nearest
+from uccrl_jax.estimation.similarity import Similarity
 
 FORMS = ("representatives", "greedy", "theory")
 GROWTH = 0.1
@@ -172,9 +172,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         return memory.places.turned_away > 0
 
     def locate(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
-        distances = self._distances(spec, places, obs)
-        # Folders of the other learners with a user's metric are keyed by a plain `argmin`.
-        return nearest(distances) if self.growth_per_plan else lax.argmin(distances, 0, jnp.int32)
+        return tuned.nearest(self._distances(spec, places, obs))
 
     def settle(
         self, spec: Spec, places: Representatives, obs: jax.Array

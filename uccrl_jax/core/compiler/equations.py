@@ -67,6 +67,19 @@ def without_dead(
     return kept[::-1], list(needed)
 
 
+def leaves_read(function: Callable[..., object], tree: object, *rest: object) -> set[int]:
+    """The indices of the tree's leaves that `function(tree, *rest)` depends on."""
+    jaxpr, count = flat_program(function, tree, *rest)[0].jaxpr, len(jax.tree.leaves(tree))
+    needed = set(without_dead(jaxpr.eqns, jaxpr.outvars)[1])
+    return {i for i, v in enumerate(jaxpr.invars[:count]) if v in needed}
+
+
+def leaves_changed(update: Callable[..., object], tree: object, *rest: object) -> set[int]:
+    """The indices of the tree's leaves that `update(tree, *rest)` does not just hand back."""
+    jaxpr = flat_program(update, tree, *rest)[0].jaxpr
+    return {i for i, v in enumerate(jaxpr.outvars) if v is not jaxpr.invars[i]}
+
+
 def variables(atoms: Iterable[Atom]) -> list[Var]:
     return list(dict.fromkeys(atom for atom in atoms if not isinstance(atom, Literal)))
 

@@ -51,7 +51,7 @@ def fused_scan(
         carry, ys = lax.optimization_barrier((carry, [step[carried:] for step in found]))
         return carry, jax.tree.map(lambda *steps: jnp.stack(steps), *ys)
 
-    grouped = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]), columns)
+    grouped = jax.tree.map(lambda x: x.reshape(length // count, count, *x.shape[1:]), columns)
     last, ys = lax.scan(several, start, grouped)
     ys = jax.tree.map(lambda x: lax.collapse(x, 0, 2), ys)
     leaves = _joined(last, jaxpr.outvars[:carried])

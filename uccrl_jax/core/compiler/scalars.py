@@ -5,6 +5,7 @@ array of traced scalars, so those are done while tracing, and under `vmap` a ker
 elementwise operations. An equation without a rule is run as it is, on whole arrays.
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -45,10 +46,10 @@ def pieces(x: Value) -> list[jax.Array]:
 
 
 def from_pieces(found: Iterable[jax.Array], shape: tuple[int, ...]) -> Value:
-    found = list(found)
-    if not is_small(shape):
-        return found[0]
-    return np.fromiter(found, object, len(found)).reshape(shape)
+    if is_small(shape):
+        return _objects(found, shape)
+    [only] = found
+    return only
 
 
 def rule(equation: JaxprEqn, args: Sequence[Value]) -> list[Value]:
@@ -60,9 +61,15 @@ def rule(equation: JaxprEqn, args: Sequence[Value]) -> list[Value]:
     if not equation.effects and all(is_small(equations.type_of(v).shape) for v in arrays):
         if name in _ELEMENTWISE:
             return [_each(lambda *xs: equations.apply(equation, xs)[0], *map(_apart, args))]
-        if name in _RULES and (found := _RULES[name](*map(_apart, args), **params)) is not None:
-            return found if equation.primitive.multiple_results else [found]
+        # Another version of JAX may give an equation parameters that its rule does not know.
+        with contextlib.suppress(TypeError, KeyError):
+            if name in _RULES and (found := _RULES[name](*map(_apart, args), **params)) is not None:
+                return found if equation.primitive.multiple_results else [found]
     return equations.apply(equation, list(map(whole, args)))
+
+
+def _objects(items: Iterable[jax.Array], shape: tuple[int, ...]) -> np.ndarray:
+    return np.fromiter(items, object, math.prod(shape)).reshape(shape)
 
 
 def _is_apart(x: Value) -> bool:
@@ -83,9 +90,9 @@ def whole(x: Value) -> jax.Array:
 
 
 def _each(function: Callable[..., jax.Array], *arrays: np.ndarray) -> np.ndarray:
-    together = np.broadcast(*arrays)
-    rows = zip(*(np.broadcast_to(x, together.shape).flat for x in arrays), strict=True)
-    return from_pieces(itertools.starmap(function, rows), together.shape)
+    shape = np.broadcast_shapes(*{x.shape for x in arrays})
+    rows = zip(*(np.broadcast_to(x, shape).flat for x in arrays), strict=True)
+    return _objects(itertools.starmap(function, rows), shape)
 
 
 def _reduce(combine: Callable[..., jax.Array], x: np.ndarray, axes: Any, **_: object) -> Value:

@@ -1,7 +1,6 @@
-"""Quicker forms of some small operations, for planning. Each gives what its plain form does.
+"""Quicker forms of some small operations. Each gives what its plain form does.
 
-A plan is thousands of tiny kernels, and mostly pays for calling them. A folder's fingerprint is
-taken of the plain forms, so that tuning leaves it as it is.
+A folder's fingerprint is taken of the plain forms, so that tuning leaves it as it is.
 """
 
 import contextlib
@@ -16,9 +15,7 @@ from jax.typing import ArrayLike
 _Entry: TypeAlias = tuple[jax.Array, jax.Array]
 """Values, and their indices."""
 
-MOST_COMPARED = 64
-"""Up to so many keys, comparing every pair in vector code is quicker than XLA's sort."""
-
+_GROUP = 32
 _is_plain = jax.make_user_context(False)
 
 
@@ -33,7 +30,7 @@ def _is_on() -> bool:
 def count_up_to(ascending: ArrayLike, values: jax.Array) -> jax.Array:
     """How many entries of a short table are at most each of the values."""
     return jnp.searchsorted(
-        ascending, values, "right", method="compare_all" if _is_on() else "scan"
+        ascending, values, "right", method="scan_unrolled" if _is_on() else "scan"
     )
 
 
@@ -53,15 +50,34 @@ def argmin(x: jax.Array) -> jax.Array:
     return lax.reduce((x, place), last, lesser, (x.ndim - 1,))[1]
 
 
-def sort(keys: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Integers [N] in a stable ascending order, and their indices.
+def nearest(distances: jax.Array) -> jax.Array:
+    """`argmin` of distances [N], four times as quick on a CPU at N = 500.
 
-    Not floats: two copies of one might round differently, and leave the ranks with a gap.
+    Their bits are ordered as they are, and only a minimum of integers becomes vector code.
+    """
+    if not _is_on():
+        return lax.argmin(distances, 0, jnp.int32)
+    width = math.isqrt(len(distances))
+    padded = jnp.pad(distances, (0, -len(distances) % width), constant_values=math.inf)
+    rows = lax.bitcast_convert_type(padded, jnp.int32).reshape(-1, width)
+    row = lax.argmin(rows.min(axis=1), 0, jnp.int32)
+    return row * width + lax.argmin(rows[row], 0, jnp.int32)
+
+
+def sort(keys: jax.Array, most: int) -> tuple[jax.Array, jax.Array]:
+    """Integers [N] from 0 to `most` in a stable ascending order, and their indices.
+
+    It is a counting sort. XLA's own is slow to run on a CPU, and to compile for a GPU.
     """
     place = jnp.arange(len(keys), dtype=jnp.int32)
-    if not _is_on() or len(keys) > MOST_COMPARED:
+    if not _is_on():
         return lax.sort_key_val(keys, place)
-    a, b, is_earlier = keys[:, None], keys[None], place[:, None] < place[None]
-    rank = ((a < b) | is_earlier & (a == b)).sum(axis=0, dtype=jnp.int32)
-    order = jnp.where(rank[:, None] == place[None], place[:, None], 0).sum(axis=0, dtype=jnp.int32)
+    groups = jnp.pad(keys, (0, -len(keys) % _GROUP), constant_values=most).reshape(-1, _GROUP)
+    is_earlier = jnp.tri(_GROUP, k=-1, dtype=bool)[None]
+    within = ((groups[:, :, None] == groups[:, None]) & is_earlier).sum(axis=2, dtype=jnp.int32)
+    values = jnp.arange(most + 1, dtype=jnp.int32)[:, None, None]
+    counts = (groups[None] == values).sum(axis=2, dtype=jnp.int32)  # by key, then by group
+    first = counts.cumsum().reshape(counts.shape) - counts
+    rank = jnp.take_along_axis(first.T, groups, axis=1, mode="clip") + within
+    order = place.at[rank.ravel()[: len(keys)]].set(place, unique_indices=True)
     return keys.at[order].get(mode="clip"), order

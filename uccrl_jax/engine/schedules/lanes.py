@@ -17,11 +17,15 @@ from uccrl_jax.core.compiler.batching import count_in_batch, in_groups
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout
 from uccrl_jax.engine.schedules import walk_ahead
+from uccrl_jax.engine.state import State
 
 BLOCK = 128
 CPU_LANES = 8
 PATIENCE = 2.0
 """How many blocks the average lane waits, between one round of plans and the next."""
+
+MOST_WAITING = 0.75
+"""With this share of the lanes waiting, they plan at once."""
 
 
 class Stride(NamedTuple):
@@ -53,17 +57,17 @@ def roll_out(rollout: Rollout, progress: Progress, stride: Stride = ON_ACCELERAT
         state, paid = rollout.end_block(state, *walk(rollout, start, draws))
         return Progress(state, rollout.recorder.record(records, paid, state))
 
-    def is_waiting(progress: Progress) -> jax.Array:
-        return rollout.running(progress.state) & rollout.due(progress.state)
+    def is_waiting(state: State) -> jax.Array:
+        return rollout.running(state) & rollout.due(state)
 
     def block_and_wait(loop: tuple[Progress, jax.Array]) -> tuple[Progress, jax.Array]:
         progress = block(loop[0])
-        waiting, lanes = count_in_batch(is_waiting(progress)), running(progress)
+        waiting, lanes = count_in_batch(is_waiting(progress.state)), running(progress)
         share = waiting.astype(jnp.float32) / lanes.astype(jnp.float32)
-        return progress, jnp.where(waiting == lanes, PATIENCE, loop[1] + share)
+        return progress, jnp.where(share < MOST_WAITING, loop[1] + share, PATIENCE)  # also at 0/0
 
     def round_(progress: Progress) -> Progress:
-        state = rollout.plan_where(is_waiting(progress), progress.state)
+        state = rollout.plan_where(is_waiting(progress.state), progress.state)
         first = progress._replace(state=state), jnp.float32(0)
         return lax.while_loop(lambda loop: loop[1] < PATIENCE, block_and_wait, first)[0]
 

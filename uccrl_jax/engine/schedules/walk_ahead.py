@@ -14,6 +14,7 @@ from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.base import Seen, Transition
 from uccrl_jax.core.compiler.arrays import packed
+from uccrl_jax.core.compiler.equations import leaves_changed, leaves_read
 from uccrl_jax.core.compiler.fused_scan import fused_scan
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.pytree import Tree
@@ -25,16 +26,22 @@ from uccrl_jax.engine.state import State
 
 def suits(rollout: Rollout, state: State) -> bool:
     """Steps that are rolled back must leave no trace, and must end even from a wild state."""
-    numbers = sum(x.size for x in jax.tree.leaves(state.env_state))
-    is_fixed = rollout.learner.plans and rollout.learner.planner.is_fixed_between_plans
+    learner, memory = rollout.learner, state.memory
+    is_fixed = learner.plans and learner.planner.is_fixed_between_plans
     is_harmless = rollout.move.is_harmless and rollout.choose.is_harmless
-    return is_fixed and is_harmless and numbers <= LARGEST_LOGGED_STATE
+    numbers = sum(x.size for x in jax.tree.leaves(state.env_state))
+    if not (is_fixed and is_harmless and numbers <= LARGEST_LOGGED_STATE):
+        return False
+    # The learner vouches only for its actions. What it perceives must not wait on `update` either.
+    step = jax.eval_shape(learner.some_transition, memory)
+    read = leaves_read(learner.perceive, memory, step.obs)
+    return not read & leaves_changed(learner.update, memory, step)
 
 
 def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Carry, Outcome]:
     """The carry after the steps that stand, and the outcomes [B] of all that were walked."""
     budgets = _budgets(rollout, start)
-    seen, actions, arrived = _walk(rollout, start, draws, unroll)
+    seen, actions, arrived = _walk(rollout, start, budgets, draws, unroll)
 
     # The walk left out the rewards. Vector code takes the steps again, for those.
     following = jax.vmap(rollout.after_reset)(draws, arrived)
@@ -66,9 +73,9 @@ def _budgets(rollout: Rollout, start: Carry) -> CellMemory | None:
 
 
 def _walk(
-    rollout: Rollout, start: Carry, draws: Draws, unroll: int
+    rollout: Rollout, start: Carry, budgets: CellMemory | None, draws: Draws, unroll: int
 ) -> tuple[Seen, jax.Array, object]:
-    budgets = _budgets(rollout, start)
+    """For each step [B]: what the learner saw, its action, and the state that this led to."""
     look_up = None if budgets is None else packed(budgets.policy, rollout.spec.num_actions)
 
     def step(env_state: Any, now: Draws) -> tuple[Any, tuple[Seen, Any, object]]:
