@@ -136,7 +136,7 @@ ENGINE = [
     Work("A search, with the flag", 8, 10**6, env=search, flags=WHOLE_LOOP, repeats=3),
     Work("The tilt in 3-D, 27 cells, UCCRL", 4, 10**7, uj.UCCRL(cells=3), cube, repeats=3),
     Work("UCCRL, six-state river", 4, 10**7, uj.UCCRL(), riverswim, yardstick=peer, repeats=3),
-    Work("Kernel-UCBVI, twin rooms", 1, 260_000, uj.KernelUCBVI(), uj.envs.TwinRooms, repeats=2),
+    Work("Kernel-UCBVI, twin rooms", 1, 10**6, uj.KernelUCBVI(), uj.envs.TwinRooms, repeats=2),
 ]
 GROWTH = [
     Work("To start from", 8, 10**6, repeats=3),
