@@ -1,7 +1,8 @@
-"""Compile for an H100, with no card: `.venv/bin/python -m scripts.h100 [--check] [WORDS...]`.
+"""Compile for an H100, with no card: `.venv/bin/python -m scripts.h100 [OPTIONS] [WORDS...]`.
 
 It prints a row for each case whose name has all the words, and fails if one is over its limits.
-`--check` takes a few cases, and leaves out the estimate of speed, which needs a run on the CPU.
+To estimate speeds it counts the trips of loops on the CPU, with 64 lanes or with `--lanes N`.
+At 0 it skips that. `--check` does so too, and takes a few cases only.
 It needs Linux, and installs JAX's CUDA plugin (230 MB) into runs/.
 """
 
@@ -47,8 +48,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--check", action="store_true")
+    parser.add_argument("--lanes", type=int, default=64)
     options = parser.parse_args()
-    names = cases.CHECKED if options.check and not options.words else cases.CASES
+    names = cases.CHECKED if options.check else cases.CASES
     names = [name for name in names if all(word in name for word in options.words)]
     if not names:
         parser.error("no case has those words. There are:\n  " + "\n  ".join(cases.CASES))
@@ -59,7 +61,7 @@ def main() -> None:
     excesses = []
     workers, spawn = min(len(os.sched_getaffinity(0)), 4), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, spawn, max_tasks_per_child=1) as pool:
-        rows = pool.map(cases.measure, names, [not options.check] * len(names))
+        rows = pool.map(cases.measure, names, [0 if options.check else options.lanes] * len(names))
         for name, found in zip(names, rows, strict=True):
             print(f"| {name} | " + " | ".join(found.cells()) + " |", flush=True)
             excesses += [f"{name}: {excess}" for excess in cases.CASES[name].excesses(found)]

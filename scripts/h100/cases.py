@@ -47,8 +47,6 @@ class Case(NamedTuple):
     agent: Callable[[], uj.Agent]
     env: Callable[[], uj.Env]
     limits: dict[str, float]
-    lanes: int = 256  # that the CPU runs, to count the trips of loops
-    steps: int = STEPS
 
     def excesses(self, found: Counts) -> list[str]:
         return [
@@ -82,7 +80,7 @@ PROBLEMS = {
     "tank": (functools.partial(from_manual, "environments.md", 1, "tank"), 1),
 }
 CASES = {
-    f"{learner}, {problem}": Case(agent, env, {"launches": most}, 256 if most < 1 else 32)
+    f"{learner}, {problem}": Case(agent, env, {"launches": most})
     for problem, (env, most) in PROBLEMS.items()
     for learner, agent in LEARNERS.items()
 }
@@ -90,16 +88,19 @@ CASES["KernelUCRL, tilt"].limits["bytes"] = CASES["KernelUCRL, river"].limits["b
 CASES["UCCRL-KD, river"].limits["written"] = 0.1  # under half of its counts
 CASES |= {
     "UCCRL with doubling, tilt": Case(
-        functools.partial(uj.UCCRL, doubling=True), uj.envs.CosineTilt, {"launches": 1}, 32
+        functools.partial(uj.UCCRL, doubling=True),
+        uj.envs.CosineTilt,
+        {"launches": 1},
     ),
     "Q-learning with 256 cells, tilt": Case(
         lambda: from_manual("own-learners.md", 2, "QLearning")(cells=256),
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
-        8,
     ),
     "Kernel-UCBVI, twin rooms": Case(
-        uj.KernelUCBVI, uj.envs.TwinRooms, {"memory": 12, "written": 0.5}, 8
+        uj.KernelUCBVI,
+        uj.envs.TwinRooms,
+        {"memory": 12, "written": 0.5},
     ),
 }
 CHECKED = [
@@ -112,12 +113,12 @@ CHECKED = [
 ]
 
 
-def measure(name: str, estimate: bool) -> Counts:
+def measure(name: str, counted_lanes: int) -> Counts:
     case = CASES[name]
     agent, env = case.agent(), case.env()
 
     def batch(keys: jax.Array) -> uj.Result:
-        return jax.vmap(lambda key: uj.run(agent, env, key, case.steps, schedule="lanes"))(keys)
+        return jax.vmap(lambda key: uj.run(agent, env, key, STEPS, schedule="lanes"))(keys)
 
     card = Path(__file__).with_name("card.txtpb").read_text()
     topology = topologies.get_topology_desc("h100", "cuda", target_config=card, topology="1x1x1")
@@ -137,14 +138,14 @@ def measure(name: str, estimate: bool) -> Counts:
     block = sum((program.cost(x, trips.once) for x in blocks.callees), collections.Counter())
     held = size.argument_size_in_bytes + size.output_size_in_bytes + size.temp_size_in_bytes
     speed = None
-    if estimate:
+    if counted_lanes:
         counts: trips.Counts = collections.Counter()
         rolled = functools.partial(lanes.roll_out, stride=lanes.ON_ACCELERATOR._replace(unroll=1))
         with trips.labelled(counts), mock.patch.dict(SCHEDULES, lanes=(rolled, rolled)):
-            assert jax.jit(batch)(jax.random.split(jax.random.key(0), case.lanes)).ok.all()
+            assert jax.jit(batch)(jax.random.split(jax.random.key(0), counted_lanes)).ok.all()
             jax.effects_barrier()
         total = program.cost(program.entry, trips.measured(counts))
-        speed = SEEDS * case.steps / sum(SECONDS[what] * x for what, x in total.items())
+        speed = SEEDS * STEPS / sum(SECONDS[what] * x for what, x in total.items())
     return Counts(
         launches=block["launches"] / steps_a_block,
         bytes=(block["read"] + block["written"]) / steps_a_block / SEEDS,

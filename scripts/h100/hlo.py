@@ -42,10 +42,14 @@ class Instruction(NamedTuple):
 
     @property
     def callees(self) -> list[str]:
-        """A loop's condition and body, a conditional's branches, or what a fusion computes."""
-        keys = "condition|body|calls|to_apply|branch_computations|(?:true|false)_computation"
-        listed = re.findall(rf"\b(?:{keys})=(\{{.*?\}}|%[\w.-]+)", self.attributes)
-        return re.findall(r"%([\w.-]+)", " ".join(listed))
+        """A loop's condition and body, a conditional's branches from 0 or false, or a kernel."""
+        keys = (
+            "condition body calls to_apply branch_computations false_computation true_computation"
+        )
+        listed = (
+            re.findall(rf"\b{key}=(\{{.*?\}}|%[\w.-]+)", self.attributes) for key in keys.split()
+        )
+        return re.findall(r"%([\w.-]+)", " ".join(map("".join, listed)))
 
     def _arrays(self) -> Iterator[tuple[int, int]]:
         for _, bits, sizes in _ARRAY.findall(self.shape):

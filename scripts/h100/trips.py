@@ -39,7 +39,7 @@ def labelled(counts: Counts | None = None) -> Iterator[None]:
         stack = [x[:2] for x in traceback.extract_stack() if "/uccrl_jax/" in x.filename]
         place = zlib.crc32(repr(stack[-3:]).encode())
         label = f"at_{getattr(bodies[0], '__name__', '').strip('<>')}_{place:08x}"
-        # XLA lists a conditional's false branch first.
+        # The false branch is number 0.
         order = reversed(range(2)) if name == "cond" else range(len(bodies))
         bodies = list(map(functools.partial(counted, label), order, bodies))
         args[_BODIES.get(name, slice(1, 2))] = [bodies] if name == "switch" else bodies
