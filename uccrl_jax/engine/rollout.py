@@ -122,9 +122,9 @@ class Rollout:
         return self.learner.spec
 
     @property
-    def episodes_per_block(self) -> int | None:
+    def episodes_per_block(self) -> int:
         """With a horizon, the most episodes in a block. At 1, a block ends with its episode."""
-        return self.spec.horizon and (self.learner.most_episodes_per_plan or 1)
+        return self.learner.most_episodes_per_plan or 1
 
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
@@ -150,8 +150,8 @@ class Rollout:
         return state._replace(diagnostics=found)
 
     def start_block(self, state: State, most: int | jax.Array) -> Carry:
-        if (horizon := self.spec.horizon) and (episodes := self.episodes_per_block):
-            most = jnp.minimum(most, horizon * episodes - state.t % horizon)
+        if (horizon := self.spec.horizon) is not None:
+            most = jnp.minimum(most, horizon * self.episodes_per_block - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self.learner.perceive(state.memory, self.env.observe(state.env_state))
         may_step = (room > 0) & ~self.learner.due(state.memory, seen, state.t)
@@ -164,7 +164,7 @@ class Rollout:
         def draws_at(t: jax.Array) -> Draws:
             return Draws(t, None if horizon is None else self.env.reset(key_at(stream, t + 1)), [])
 
-        if horizon and self.episodes_per_block:
+        if horizon is not None:
             most = min(most, horizon * self.episodes_per_block)
         return jax.vmap(draws_at)(state.t + jnp.arange(most, dtype=jnp.int32))
 

@@ -112,7 +112,7 @@ def _walk_then_replay(
         rollout, start, draws, noise, lambda x: (x.step.seen, x.step.action, x.env_state), first
     )
     (seen, actions, arrived), sources = _part(log, slice(1, None)), _part(log[2], slice(-1))
-    if (rollout.episodes_per_block or 1) > 1:
+    if rollout.spec.horizon is not None and rollout.episodes_per_block > 1:
         later = _part(jax.vmap(rollout.after_reset)(draws, arrived), slice(-1))
         sources = jax.tree.map(lambda x, y: x.at[1:].set(y), sources, later)
 
