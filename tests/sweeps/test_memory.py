@@ -89,8 +89,8 @@ def compiled_sizes(monkeypatch):
 
         tried, found = [], sizes.Sizes()
         monkeypatch.setattr(sizes, "Programs", programs)
-        for _ in range(2):
-            found.compile(recipe(seeds), CPU, is_fresh=True)
+        for is_fresh in (True, False):
+            found.compile(recipe(seeds), CPU, is_fresh)
         assert tried.pop() == tried[-1]  # the next batch goes straight to the size that fits
         return tried
 
@@ -110,19 +110,21 @@ def test_the_size_comes_from_the_programs_memory_in_few_compilations(compiled_si
 
 
 @pytest.mark.parametrize(
-    ("schedule", "limit", "steps", "expected"),
+    ("schedule", "limit", "share", "short", "long"),
     [
-        ("blocks", None, 10**7, 1),
-        ("blocks", None, 10**4, 52),
-        ("blocks", 10**9, 10**4, 52),  # one seed at a time, so a large batch would only delay saves
-        ("lanes", None, 10**7, 8),
-        ("lanes", None, 10**4, 48),
-        ("lanes", 10**9, 10**7, 4096),
+        ("blocks", None, 32, (1, 1), (1, 1)),
+        ("blocks", None, 33, (8, 8), (8, 2)),
+        ("blocks", None, 4096, (64, 64), (64, 64)),
+        ("blocks", 10**9, 4096, (64, 64), (64, 64)),  # a larger batch would only delay saves
+        ("lanes", None, 33, (8, 8), (8, 8)),
+        ("lanes", None, 4096, (64, 64), (64, 64)),
+        ("lanes", 10**9, 4096, (4096, 4096), (4096, 4096)),
     ],
 )
-def test_sizes_under_each_schedule_and_device(schedule, limit, steps, expected, monkeypatch):
+def test_sizes_under_each_schedule_and_device(schedule, limit, share, short, long, monkeypatch):
     monkeypatch.setattr(sizes, "memory_limit", lambda device: limit)
-    assert sizes.wanted(recipe(1, schedule, steps), CPU, 4096) == expected
+    found = [sizes.wanted(recipe(1, schedule, steps), CPU, share) for steps in (10**4, 10**7)]
+    assert found == [short, long]
 
 
 def test_an_accelerator_has_a_limit_and_one_worker(monkeypatch):
@@ -175,7 +177,7 @@ def test_a_checkpoint_goes_on_on_a_smaller_card(card, whole, tmp_path):
 @pytest.mark.parametrize(
     ("method", "call", "error"),
     [
-        ("_compile", 1, ERRORS[2]),
+        ("_lower", 1, ERRORS[2]),
         ("start", 1, ERRORS[0]),
         ("restore", 1, ERRORS[1]),
         ("advance", 4, ERRORS[0]),  # the first call takes no steps
@@ -242,7 +244,7 @@ def test_if_one_seed_runs_out_the_error_says_so_and_finished_seeds_stay(
 
     sweep(tmp_path, 3)
     with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
-        patch.setattr(Programs, "_compile", compile_)
+        patch.setattr(Programs, "_lower", compile_)
         with pytest.raises(MemoryError, match=r"one seed of OptimisticQ .*allocate 9 bytes"):
             sweep(tmp_path)
     data, seen = sweep(tmp_path)

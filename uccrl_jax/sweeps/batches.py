@@ -71,7 +71,9 @@ class Batch:
         began, record_steps = time.perf_counter(), self.recipe.point.record_steps
         first = int(record_steps.searchsorted(np.int32(self.t), "right"))
         offset = min(first, len(record_steps) - self.recipe.window)
-        window = record_steps[offset : offset + self.recipe.window]
+        # Where a run has fewer records than the window, the first of them are at step 0.
+        window = np.zeros(self.recipe.window, np.int32)
+        window[max(-offset, 0) :] = record_steps[max(offset, 0) : offset + len(window)]
         stop = np.int32(min(self.t + steps, int(window[-1])))
         self.state, fresh = self._programs.advance(self.state, window, stop)
         last = int(record_steps.searchsorted(stop, "right"))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from uccrl_jax.core import imports
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import FEWEST_KEPT
 from uccrl_jax.engine.advance import schedule_for
@@ -34,10 +35,10 @@ class _Task(NamedTuple):
     def t(self) -> int:
         return self.saved.about["t"] if self.saved else 0
 
-    def split(self, size: int) -> "list[_Task]":
-        """Into batches of one size, so that they share a compilation."""
+    def split(self, size: int, count: int) -> "list[_Task]":
+        """Into batches of `count` seeds, padded to one size so that they share a compilation."""
         recipe = self.recipe._replace(size=size)
-        cuts = (slice(first, first + size) for first in range(0, len(self.seeds), size))
+        cuts = (slice(first, first + count) for first in range(0, len(self.seeds), count))
         return [_Task(recipe, self.seeds[x], self.saved and self.saved.rows(x)) for x in cuts]
 
 
@@ -90,6 +91,7 @@ class Execution:
 
     def run(self, progress: Callable[[int, int], None] | None = None) -> None:
         tasks = self._tasks()
+        imports.expect("xarray", *["h5netcdf"] * (self.checkpoints is not None))
         self._warn_of_other_schedules(tasks)
         self._batches = len(tasks)
         self._tally = _Tally(sum(len(x.seeds) * (x.recipe.end - x.t) for x in tasks), progress)
@@ -102,7 +104,7 @@ class Execution:
         """Run a task, or return those that are to take its place."""
         programs = self._sizes.compile(task.recipe, device, is_fresh=task.saved is None)
         if len(task.seeds) > programs.recipe.size:
-            pieces = task.split(programs.recipe.size)
+            pieces = task.split(programs.recipe.size, programs.recipe.size)
             with self._lock:
                 self._batches += len(pieces) - 1
             return pieces
@@ -146,13 +148,11 @@ class Execution:
         left = {key: self.seeds[~has[: len(self.seeds)]] for key, has in self._has.items()}
         done = {key: self.table.seeds[has] for key, has in self._has.items()}
         saved = self.checkpoints.resumable(self.recipes, left, done) if self.checkpoints else []
-        # An accelerator's rounding may depend on the batch's size, so that is kept if it fits.
-        tasks = [task for x in saved for task in self._split(x.key, x.seeds, x, x.about["batch"])]
+        tasks = [task for x in saved for task in self._split(x.key, x.seeds, x)]
         by_program: dict[Hashable, list[_Task]] = {}
-        share = math.ceil(len(self.seeds) / len(self.devices))
         for key, seeds in left.items():
             queue = by_program.setdefault(self.recipes[key].program, [])
-            queue += self._split(key, seeds, None, share)
+            queue += self._split(key, seeds, None)
         # Programs take turns, so that workers compile different ones at the same time. But only a
         # few do at once, so that none is freed before its last batch.
         queues, few = list(by_program.values()), max(1, FEWEST_KEPT // 4 // len(set(self.devices)))
@@ -161,9 +161,13 @@ class Execution:
             tasks += [task for turn in turns for task in turn if task]
         return tasks
 
-    def _split(self, key: str, seeds: np.ndarray, saved: Part | None, share: int) -> list[_Task]:
-        recipe = self.recipes[key]
-        return _Task(recipe, seeds, saved).split(sizes.wanted(recipe, self.devices[0], share))
+    def _split(self, key: str, seeds: np.ndarray, saved: Part | None) -> list[_Task]:
+        recipe, device = self.recipes[key], self.devices[0]
+        share = math.ceil(len(self.seeds) / len(self.devices))
+        # An accelerator's rounding may depend on the batch's size, so that is kept if it fits.
+        if saved and sizes.is_wide(recipe, device):
+            share = saved.about["batch"]
+        return _Task(recipe, seeds, saved).split(*sizes.wanted(recipe, device, share))
 
     def _warn_of_other_schedules(self, tasks: list[_Task]) -> None:
         saved = (task.saved.provenance for task in tasks if task.saved)

@@ -1,22 +1,26 @@
 """The two compiled programs of a batch: one starts its seeds, and one advances them."""
 
 import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from uccrl_jax.agents.base import Agent
+from uccrl_jax.core import imports
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import Compiled, compiled
-from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.pytree import Scalar, Tree
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, start
 from uccrl_jax.engine.debugging import advance_in_mode
 from uccrl_jax.engine.state import Result, State
 from uccrl_jax.envs.base import Env
-from uccrl_jax.sweeps.recipes import Recipe
+from uccrl_jax.sweeps.recipes import Beginning, Recipe
 from uccrl_jax.sweeps.store.states import restored
 
 CURVES = ("reward", "regret", "pseudo_regret", "episodes")
@@ -38,18 +42,22 @@ class Programs:
 
     def __init__(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> None:
         self.recipe, self.device = recipe, device
-        (agent, env, record_steps, _), scalar = recipe.point, np.int32(0)
-        self._start = self._advance = None
-        if is_fresh:
-            keys = self._batch_of(jax.ShapeDtypeStruct((), jax.random.key(0).dtype))
-            args = agent, env, keys, scalar, recipe.end, recipe.diagnostics
-            self._start = self._compile(_start, *args)
-        if not modes.is_debugging():
-            state, window = (
-                jax.tree.map(self._batch_of, recipe.outline),
-                record_steps[: recipe.window],
-            )
-            self._advance = self._compile(_advance, state, env, window, scalar, recipe.schedule)
+        agent, env, scalar = recipe.point.agent, recipe.point.env, np.int32(0)
+        starting = advancing = None
+        with ThreadPoolExecutor(2) as pool:  # Python goes on while XLA compiles
+            if is_fresh:
+                seeds = self._batch_of(jax.ShapeDtypeStruct((), jnp.uint32))
+                # `jit` would keep an older default kind of key.
+                fixed = jax.config.values["jax_default_prng_impl"], recipe.beginning
+                args = agent, env, seeds, scalar, *fixed, recipe.diagnostics
+                starting = pool.submit(self._lower(_start, *args).compile)
+            if not modes.is_debugging():
+                state = jax.tree.map(self._batch_of, recipe.outline)
+                window = np.zeros(recipe.window, np.int32)
+                lowered = self._lower(_advance, state, env, window, scalar, recipe.schedule)
+                advancing = pool.submit(lowered.compile)
+            imports.catch_up()
+        self._start, self._advance = (x and x.result() for x in (starting, advancing))
 
     def memory(self) -> int:
         """The most bytes that either takes on the device, or 0 if the compiler does not say."""
@@ -67,11 +75,9 @@ class Programs:
     @modes.without_debugging()
     def start(self, seeds: np.ndarray) -> State:
         assert self._start is not None
-        padded = jax.device_put(np.resize(seeds, self.recipe.size), self.device)
-        keys = jax.vmap(jax.random.key)(padded)  # `jit` would keep an older default kind
-        point = self.recipe.point
-        state = self._start(point.agent, point.env, keys, np.int32(len(seeds)))
-        return jax.tree.unflatten(jax.tree.structure(self.recipe.outline), jax.tree.leaves(state))
+        point, padded = self.recipe.point, np.resize(seeds, self.recipe.size)
+        state = self._start(point.agent, point.env, padded, np.int32(len(seeds)))
+        return self.recipe.beginning.kind.unflatten(jax.tree.leaves(state))
 
     def restore(self, arrays: dict[str, np.ndarray], count: int) -> State:
         """From the first `count` rows of a checkpoint's arrays."""
@@ -97,21 +103,36 @@ class Programs:
         return jax.ShapeDtypeStruct(shape, x.dtype, sharding=sharding, weak_type=x.weak_type)
 
     @modes.without_debugging()
-    def _compile(self, function: Compiled, *args: object) -> jax.stages.Compiled:
-        return function.jitted(*args, device=self.device).trace(*args).lower().compile()
+    def _lower(self, function: Compiled, *args: object) -> jax.stages.Lowered:
+        return function.jitted(*args, device=self.device).trace(*args).lower()
 
 
-@compiled("steps", "diagnostics")
+def _for_each(function: Callable[..., Tree], *batches: object) -> Tree:
+    """`jax.vmap`. Without it, a batch of one seed compiles in two thirds of the time."""
+    if len(jax.tree.leaves(batches)[0]) > 1:
+        return jax.vmap(function)(*batches)
+    found = function(*jax.tree.map(lambda x: lax.squeeze(x, [0]), batches))
+    return jax.tree.map(lambda x: lax.expand_dims(x, [0]), found)
+
+
+@compiled("key_kind", "beginning", "diagnostics")
 def _start(
-    agent: Agent, env: Env, keys: jax.Array, count: Scalar, steps: int, diagnostics: bool
+    agent: Agent,
+    env: Env,
+    seeds: jax.Array,
+    count: Scalar,
+    key_kind: str,
+    beginning: Beginning,
+    diagnostics: bool,
 ) -> State:
     """States for a batch. Those past `count` are padding, and are marked as stopped."""
 
-    def one(key: jax.Array, index: jax.Array) -> State:
-        state = start(agent, env, key, steps, diagnostics)
+    def one(seed: jax.Array, index: jax.Array) -> State:
+        key = jax.random.key(seed, impl=key_kind)
+        state = start(agent, env, key, beginning.total_steps, diagnostics)
         return state.fail(flag(_PADDING, index >= count))
 
-    return jax.vmap(one)(keys, jnp.arange(len(keys), dtype=jnp.int32))
+    return _for_each(one, seeds, jnp.arange(len(seeds), dtype=jnp.int32))
 
 
 def _probe(state: State, env: Env, *_: object) -> list[jax.Array]:
@@ -124,10 +145,13 @@ def _advance(
 ) -> tuple[State, dict[str, jax.Array]]:
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
-    result = jax.vmap(lambda s: advance(s._replace(**shared), env, record_steps, stop, schedule))(
-        state
-    )
-    return _state_and_values(result)
+
+    def one(state: State) -> tuple[State, dict[str, jax.Array]]:
+        return _state_and_values(
+            advance(state._replace(**shared), env, record_steps, stop, schedule)
+        )
+
+    return _for_each(one, state)
 
 
 def _advance_each(

@@ -1,11 +1,16 @@
 """How the seeds of one point are run."""
 
+import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
+from uccrl_jax.core.compiler.signature import Signature, signature
+from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine.advance import ready, start
 from uccrl_jax.engine.state import State
 from uccrl_jax.sweeps.points import Point
@@ -14,12 +19,23 @@ MOST_RECORDS = 2**16
 """That a chunk is given, so that its cost does not grow with a long record."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Beginning:
+    """How a point's runs start. Lengths that resolve to the same settings have equal ones."""
+
+    signature: Signature  # of the program that makes the first state
+    kind: jax.tree_util.PyTreeDef  # of that state
+    outline: State = dataclasses.field(compare=False)  # its shapes
+    total_steps: int = dataclasses.field(compare=False)
+
+
 class Recipe(NamedTuple):
     key: str
     point: Point
     diagnostics: bool
-    outline: State  # the shapes of one seed's state
+    beginning: Beginning
     kinds: tuple[jax.tree_util.PyTreeDef, ...]  # of the state at each point with this key
+    window: int  # how many recorded steps a chunk is given
     size: int = 1  # of a batch, with its padding
     schedule: str = "blocks"
 
@@ -28,9 +44,9 @@ class Recipe(NamedTuple):
         return int(self.point.record_steps[-1])
 
     @property
-    def window(self) -> int:
-        """How many of the recorded steps a chunk is given."""
-        return min(len(self.point.record_steps), MOST_RECORDS)
+    def outline(self) -> State:
+        """The shapes of one seed's state."""
+        return self.beginning.outline
 
     @property
     def program(self) -> Hashable:
@@ -39,13 +55,22 @@ class Recipe(NamedTuple):
         return jax.tree.structure(trees), self.window, *map(np.shape, jax.tree.leaves(trees))
 
 
-def recipe(key: str, point: Point, diagnostics: bool, outlines: list[State]) -> Recipe:
+def recipe(key: str, point: Point, diagnostics: bool, beginnings: list[Beginning]) -> Recipe:
     """Points that run alike may still differ, as two learners can in their `greedy`."""
     point = point._replace(env=ready(point.env, diagnostics))
-    return Recipe(key, point, diagnostics, outlines[-1], tuple(map(jax.tree.structure, outlines)))
+    window = min(len(point.record_steps), MOST_RECORDS)
+    kinds = tuple(x.kind for x in beginnings)
+    return Recipe(key, point, diagnostics, beginnings[-1], kinds, window)
 
 
-def outline(point: Point, diagnostics: bool) -> State:
-    """The shapes of a seed's state. It raises the errors that `run` would, and compiles nothing."""
-    agent, env, steps = point.agent, ready(point.env, diagnostics), int(point.record_steps[-1])
-    return jax.eval_shape(lambda: start(agent, env, jax.random.key(0), steps, diagnostics))
+def outline(point: Point, diagnostics: bool) -> Beginning:
+    """It raises the errors that `run` would, and compiles nothing."""
+    steps, key = int(point.record_steps[-1]), jax.eval_shape(fixed_key)
+    args = point.agent, ready(point.env, diagnostics), key, steps, diagnostics
+    traced = start.jitted(*args).trace(*args)
+    return Beginning(_signature(traced.jaxpr), traced.out_tree, traced.out_info, steps)
+
+
+@functools.lru_cache(maxsize=8)  # points that differ only in leaves have the very same program
+def _signature(program: ClosedJaxpr) -> Signature:
+    return signature(program)

@@ -18,6 +18,9 @@ from uccrl_jax.sweeps.recipes import Recipe
 
 SMALL_BATCH_BYTES = 2**23
 SMALL_BATCH_STEPS = 2**19
+BATCHES_A_WORKER = 32
+"""Enough for the workers to finish together, and few enough to cost Python little time."""
+
 ASSUMED_LIMIT = 2**32
 """The bytes of an accelerator that does not report its memory."""
 
@@ -27,6 +30,7 @@ USABLE = 0.9
 # It comes as a JaxRuntimeError or a ValueError, and autotuning wraps it in another status.
 _OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out.of.memory", re.IGNORECASE)
 
+_MOST_RECENT = 16
 _compiling: weakref.WeakValueDictionary[Hashable, threading.Lock] = weakref.WeakValueDictionary()
 
 
@@ -49,16 +53,22 @@ def is_wide(recipe: Recipe, device: jax.Device) -> bool:
     return recipe.schedule == "lanes" and memory_limit(device) is not None
 
 
-def wanted(recipe: Recipe, device: jax.Device, share: int) -> int:
-    """The size of a batch if memory allows, for a device with this share of the seeds."""
+def wanted(recipe: Recipe, device: jax.Device, share: int) -> tuple[int, int]:
+    """The size of a batch if memory allows, and how many seeds it has beside its padding.
+
+    `share` is the device's share of the point's seeds.
+    """
     if modes.is_debugging():
-        return 1
+        return 1, 1
     if is_wide(recipe, device):
-        return share
-    # Padding is free here, so one size, and one compilation, serves any number of seeds.
-    size = min(SMALL_BATCH_BYTES // _least_bytes(recipe), SMALL_BATCH_STEPS // recipe.end)
-    at_a_time = CPU_LANES if recipe.schedule == "lanes" else 1
-    return max(at_a_time, size - size % at_a_time)
+        return share, share
+    # Each size is compiled, so there are few, and the length of the run has no say in them.
+    size = at_a_time = CPU_LANES if recipe.schedule == "lanes" else 1
+    even = math.ceil(share / BATCHES_A_WORKER)
+    most = SMALL_BATCH_BYTES // _least_bytes(recipe) if even > size else 0
+    while size < even and 8 * size <= min(most, max(8, even)):
+        size *= 8
+    return size, min(size, max(at_a_time, even, SMALL_BATCH_STEPS // recipe.end))
 
 
 class Sizes:
@@ -66,9 +76,19 @@ class Sizes:
 
     def __init__(self) -> None:
         self._most: dict[Hashable, int] = {}
+        self._recent: dict[Hashable, Programs] = {}
 
     def compile(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> Programs:
         """For the recipe's size, or for an equal share of it that fits the device."""
+        # A batch may take less time than it does to look its programs up in JAX's caches.
+        recent, name = self._recent, (recipe.key, self._allowed(recipe), device, is_fresh)
+        if name not in recent:
+            recent = dict(list(recent.items())[-_MOST_RECENT:])
+            recent[name] = self._compile(recipe, device, is_fresh)
+            self._recent = recent
+        return recent[name]
+
+    def _compile(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> Programs:
         limit = memory_limit(device)
         # Workers wait for one another only if they may need the same program.
         with _compiling.setdefault(recipe.program, threading.Lock()):
@@ -108,7 +128,8 @@ class Sizes:
         )
 
     def _allowed(self, recipe: Recipe) -> int:
-        return min(recipe.size, self._most.get(recipe.program, recipe.size))
+        most = self._most.get(recipe.program) if self._most else None
+        return min(recipe.size, most or recipe.size)
 
     def _lower(self, recipe: Recipe, most: float) -> None:
         """To equal shares of the recipe's size, since a lane of padding costs as much as a seed."""

@@ -1,0 +1,35 @@
+"""Less waiting for imports."""
+
+import contextlib
+import gc
+import importlib
+import threading
+from collections.abc import Iterator
+
+_wanted: list[str] = []
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Modules are no garbage, yet looking for some takes a quarter of the time of importing JAX."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def expect(*modules: str) -> None:
+    """Name modules that will be needed, for `catch_up`."""
+    with _lock:
+        _wanted.extend(name for name in modules if name not in _wanted)
+
+
+def catch_up() -> None:
+    """Import the expected modules now, when there is time to spare."""
+    with _lock, without_collecting():
+        while _wanted:
+            importlib.import_module(_wanted.pop(0))
