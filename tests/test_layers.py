@@ -11,6 +11,7 @@ LAYERS = [
     "agents",
     "engine",
     "sweeps",
+    "saving",
     "analysis",
     "figures",
     "cli",

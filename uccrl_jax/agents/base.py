@@ -6,6 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from uccrl_jax.agents.learned import Learned
+from uccrl_jax.core import reprs
 from uccrl_jax.core.extensible import Extensible
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.spec import Spec
@@ -134,6 +136,16 @@ class Agent(Extensible, Generic[Memory]):
     def panels(self, spec: Spec, memory: Memory) -> dict[str, jax.Array]:
         """Return more panels for `plot_policy`: by title, values on equal cells of the states."""
         return {}
+
+    def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
+        """Return the tables for `learned`."""
+        raise ValueError(
+            f"{type(self).__name__} has no model or values that `learned` knows how to read: all "
+            "that it keeps is in state.memory"
+        )
+
+    def _summary(self) -> str:
+        return reprs.call(type(self).__name__, **reprs.changed_settings(self))
 
     def _missing(self, method: str, user: str) -> Exception:
         return ValueError(f"{type(self).__name__} has no method {method}, which {user} needs")

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.base import Agent, Memory, Seen, Transition
+from uccrl_jax.agents.learned import Learned
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 
 Statistics = TypeVar("Statistics")
 
-_INSPECTION = "`plot_density` or a run with diagnostics"
+_INSPECTION = "`learned`, `plot_density` or a run with diagnostics"
 
 
 class PlanSummary(NamedTuple):
@@ -141,3 +142,18 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
     def confidence_set(self, spec: Spec, stats: Statistics, t: jax.Array) -> ConfidenceSet:
         """Return what is plausible after t steps, for diagnostics and `plot_density`."""
         raise self._missing("confidence_set(spec, stats, t)", _INSPECTION)
+
+    def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
+        grid, sets = self.partition(spec), self.confidence_set(spec, cast(Statistics, stats), t)
+        low, height = spec.rewards.low, spec.rewards.high - spec.rewards.low
+        sizes = jnp.zeros(grid.size, jnp.float32).at[sets.stands_for].add(1)
+        return Learned.on_grid(
+            spec,
+            grid,
+            visits=sets.visits,
+            rewards=low + height * sets.rewards,
+            masses=(sets.masses / sizes[None, None])[..., sets.stands_for],
+            reward_radius=height * sets.reward_radius,
+            transition_radius=sets.transition_radius,
+            stands_for=sets.stands_for,
+        )

@@ -9,12 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.average_reward.base import CellAgent
-from uccrl_jax.agents.planning_agent import ConfidenceSet
 from uccrl_jax.analysis.plots import COLOURS, new_figure
 from uccrl_jax.core import checks
-from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning, policies, stepwise
+from uccrl_jax.engine.learned import learned
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs import exact_model
@@ -39,7 +38,6 @@ def plot_density(
 ) -> "Axes":
     """Draw the learned density of the next state along one axis, and the truth if `env` has it."""
     learning.check_state(state)
-    reread_user_code()
     if env is not None:
         checks.instance("env", env, Env, "make_env(...), or None")
     spec, grid = state.spec, Learner(state.agent, state.spec).partition()
@@ -53,14 +51,11 @@ def plot_density(
         edges = np.asarray(exact_model.edges(spec, cells)[axis])
         ax.stairs(np.reshape(masses, cells).sum(others) / np.diff(edges), edges, **style)
 
-    sets, cell = jax.device_get(_beliefs(state)), int(grid.cell(spec.states.rescale(point)))
-    shared = (
-        sets.masses[cell, action][sets.stands_for] / np.bincount(sets.stands_for)[sets.stands_for]
-    )
+    sets, cell = jax.device_get(learned(state)), int(grid.cell(spec.states.rescale(point)))
     label = f"learned from {sets.visits[cell, action]:,} visits"
     if not np.isnan(radius := sets.transition_radius[cell, action]):
         label += f", L1 radius {radius:.2g}"
-    draw(shared, grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
+    draw(sets.masses[cell, action], grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
     fine = spec.cells([512 if i == axis else 1 for i in range(spec.dim)])
     exact = env and exact_model.masses_at(
         env, spec, Grid(fine, fine), jnp.asarray(point), jnp.int32(action)
@@ -139,8 +134,3 @@ def _draw(ax: "Axes", spec: Spec, name: str, values: np.ndarray) -> "Axis":
     bar.set_label(name, parse_math=False)
     ax.set(xlabel="State[0]", ylabel="State[1]")
     return bar.ax.yaxis
-
-
-@compiled()
-def _beliefs(state: LearnerState) -> ConfidenceSet:
-    return Learner.of(state.agent, state.spec).confidence_set(state.stats, state.t)

@@ -1,8 +1,10 @@
 """Frozen dataclasses that JAX can flatten."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
@@ -14,6 +16,8 @@ Scalar: TypeAlias = float | np.floating | np.integer | np.ndarray | jax.Array
 """A Python, NumPy or JAX number, possibly traced."""
 
 Tree = TypeVar("Tree")
+
+_is_in_full = contextvars.ContextVar("is_in_full", default=False)
 
 
 def field(default: object, check: Callable[..., object] | None, **metadata: bool) -> Any:
@@ -49,7 +53,8 @@ class Pytree:
     def __init_subclass__(cls, *, kw_only: bool = False) -> None:
         super().__init_subclass__()
         inherited = getattr(cls, "__dataclass_fields__", {})
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, kw_only=kw_only)(cls))
+        dataclasses.dataclass(frozen=True, kw_only=kw_only, repr=False)(cls)
+        fields = dataclasses.fields(cls)
         for one in fields:
             if not one.metadata and one.name in inherited:  # a new default keeps the old rules
                 one.metadata = inherited[one.name].metadata
@@ -75,6 +80,17 @@ class Pytree:
             if check and not (value is None and one.metadata["is_optional"]):
                 self._set(**{one.name: check(one.name, value)})
 
+    def __repr__(self) -> str:
+        if not _is_in_full.get() and (summary := self._summary()):
+            return summary
+        shown = (one.name for one in dataclasses.fields(self) if one.repr)
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"{type(self).__qualname__}({fields})"
+
+    def _summary(self) -> str | None:
+        """A short text to print in place of all the fields."""
+        return None
+
     @classmethod
     def settings(cls) -> list[dataclasses.Field[object]]:
         """The fields that users give."""
@@ -89,6 +105,16 @@ class Pytree:
         tree = object.__new__(type(self))
         vars(tree).update(vars(self), **fields)
         return tree
+
+
+@contextlib.contextmanager
+def in_full() -> Iterator[None]:
+    """Within it, trees print every field. Stored labels do, so that they tell values apart."""
+    token = _is_in_full.set(True)
+    try:
+        yield
+    finally:
+        _is_in_full.reset(token)
 
 
 def select(condition: jax.Array, new: Tree, old: Tree) -> Tree:

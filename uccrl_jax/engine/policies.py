@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.reference import FixedPolicy, follow
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import check_callable
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
@@ -43,6 +43,8 @@ class Policy(Pytree):
     t: jax.Array  # the steps that it has learned from
     is_greedy: bool = static()
 
+    __eq__, __hash__ = object.__eq__, object.__hash__  # as a function's, which `jax.jit` needs
+
     def __call__(
         self, obs: ArrayLike, stage: Scalar | None = None, key: chex.PRNGKey | None = None
     ) -> jax.Array:
@@ -55,6 +57,10 @@ class Policy(Pytree):
             raise ValueError("obs is NaN")
         key = None if key is None else learning.typed_key(key)
         return _act(self, x, *checks.index("stage", stage if horizon else 0, horizon or 1), key)
+
+    def _summary(self) -> str:
+        learned = {"agent": self.agent, **reprs.batch(self.t), "steps": reprs.typical(self.t)}
+        return reprs.call("Policy", **learned, optimistic=not self.is_greedy, spec=self.spec)
 
 
 @compiled()

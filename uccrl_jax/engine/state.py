@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.agents.base import Agent
+from uccrl_jax.core import reprs
 from uccrl_jax.core.pytree import Pytree, static
 from uccrl_jax.core.random import key_at
-from uccrl_jax.core.status import FATAL
+from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
 from uccrl_jax.envs.spec import Spec
@@ -66,6 +68,9 @@ class LearnerState(Pytree):
         """Stop at the present step, if any flag is set."""
         failed_at = jnp.where(self.ok & (flags != 0), self.t, self.failed_at)
         return self._replace(status=self.status | flags, failed_at=failed_at)
+
+    def _summary(self) -> str:
+        return reprs.call(type(self).__name__, **_overview(self), spec=self.spec)
 
 
 class State(LearnerState):
@@ -124,3 +129,29 @@ class Result(Pytree):
     def unconverged(self) -> jax.Array:
         """In how many episodes the planner ran out of sweeps."""
         return self.state.unconverged
+
+    def _summary(self) -> str:
+        sums: dict[str, Any]
+        sums = {"reward": self.reward, "regret": self.regret, "pseudo_regret": self.pseudo_regret}
+        if all(reprs.is_known(x) and x.ndim for x in sums.values()):
+            last = {name: np.asarray(x)[..., -1] for name, x in sums.items()}
+            known = {name: x for name, x in last.items() if not np.isnan(x).all()}
+            sums = {f"final_{name}": reprs.typical(x) for name, x in known.items()}
+            sums["recorded"] = self.reward.shape[-1]
+        return reprs.call("Result", **_overview(self.state), **sums)
+
+
+def _overview(state: LearnerState) -> dict[str, object]:
+    """Who ran, for how long, and how it went."""
+    found = {"agent": state.agent, **reprs.batch(state.t), "steps": reprs.typical(state.t)}
+    found["episodes"] = reprs.typical(state.episodes)
+    if not reprs.is_known(state.status) or state.status.dtype != np.int32:
+        return found
+    status = np.asarray(state.status)
+    is_ok = status & FATAL == 0
+    found["ok"] = reprs.Text(f"{is_ok.sum()} of {is_ok.size}" if is_ok.ndim else is_ok)
+    if not is_ok.ndim and not is_ok:
+        found["failed_at"] = state.failed_at
+    if flags := Status(int(np.bitwise_or.reduce(status, axis=None))):
+        found["status"] = reprs.Text(flags.name)
+    return found

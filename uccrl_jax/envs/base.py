@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from uccrl_jax.core import reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import has_live_code
 from uccrl_jax.core.extensible import Extensible
@@ -157,6 +158,9 @@ class Env(Extensible, Generic[State, Noise]):
     def without_masses(self) -> Self:
         """Return the same environment, for a run that has no use for `masses`."""
         return self
+
+    def _summary(self) -> str:
+        return reprs.call(type(self).__name__, **reprs.changed_settings(self))
 
     def _missing(self, what: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} must define {what}")

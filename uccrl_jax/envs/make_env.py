@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import check_callable, live
 from uccrl_jax.core.compiler.traced import Traced, shapes_of, trace
@@ -171,6 +171,11 @@ class _Custom(Env[jax.Array, object]):
 
     def describe(self) -> str:
         return f"make_env(step={self.functions.step.program.name})"
+
+    def _summary(self) -> str:
+        step = reprs.Text(self.functions.step.program.name)
+        gain = {} if self.gain is None else {"optimal_gain": self.gain.rounded}
+        return reprs.call("make_env", step=step, **self.spec.keywords(), **gain)
 
     def reset(self, key: jax.Array) -> jax.Array:
         return self.functions.reset(key)

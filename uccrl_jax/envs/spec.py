@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs.actions import ActionSpace, FiniteActions, action_space
@@ -92,6 +92,32 @@ class Spec(Pytree, kw_only=True):
         if not self.discrete:
             return inside
         return inside & ((obs.round() == obs) | ~np.array(self.discrete)).all()
+
+    def keywords(self) -> dict[str, object]:
+        """The arguments of `make_spec` that are compiled in, but for those at their defaults."""
+        margin = np.array(self.discrete or False) / 2
+        low, high = (self.states.low + margin).tolist(), (self.states.high - margin).tolist()
+        found: dict[str, object] = {"low": low, "high": high}
+        if not isinstance(actions := self.actions, FiniteActions):
+            found |= {"action_low": [*actions.box.low], "action_high": [*actions.box.high]}
+        elif actions.values is None:
+            found["num_actions"] = actions.count
+        else:
+            found["actions"] = list(np.array(actions.values, actions.dtype))
+        if (rewards := (self.rewards.low, self.rewards.high)) != (0, 1):
+            found["reward_range"] = rewards
+        discrete = bool(self.num_states) or list(self.discrete)
+        optional = {"discrete": discrete, "periodic": self.periodic, "horizon": self.horizon}
+        return found | {name: value for name, value in optional.items() if value}
+
+    def _summary(self) -> str:
+        declared = {"span": self.span, "smoothness": self.smoothness}
+        scaled: dict[str, object] = {
+            name: value for name, value in declared.items() if value is not None
+        }
+        if isinstance(known := self.smoothness, Smoothness):
+            scaled["smoothness"] = tuple(getattr(known, one.name) for one in known.settings())
+        return reprs.call("Spec", **self.keywords(), **scaled)
 
 
 def make_spec(

@@ -122,6 +122,13 @@ class SuccessorCounts(NamedTuple):
         skip = functools.partial(jnp.zeros, otherwise.shape, otherwise.dtype)
         return jnp.where(needed, lax.switch(which, [skip, *branches]), otherwise)
 
+    def dense(self) -> jax.Array:
+        """[M, A, M]: the weight of each place and action's moves to each place."""
+        _, actions, places = self.weights.value.shape
+        sources = jnp.arange(places, dtype=jnp.int32)[None]
+        entries = jnp.zeros((places, actions, places), jnp.float32).at[sources, :, self.successor]
+        return entries.add(self.weights.value.transpose(0, 2, 1))
+
     def total_from(self, place: jax.Array, values: jax.Array) -> jax.Array:
         """[A]: `totals` at one place."""
 

@@ -12,6 +12,7 @@ from jax import lax
 from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.cells import check_memory, default_cells, resolve_cells
+from uccrl_jax.agents.learned import Learned
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.compiler.arrays import at
@@ -182,6 +183,10 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
         backup = tables.backup(masses, rewards)
         plan = value_iteration(backup, stats.bias, tol=1e-5, max_iter=10 * self.max_sweeps)
         return memory._replace(policy=plan.policy)
+
+    def _learned(self, spec: Spec, memory: CellMemory, stats: object, t: jax.Array) -> Learned:
+        bias = cast(Stats[Model], stats).bias * (spec.rewards.high - spec.rewards.low)
+        return super()._learned(spec, memory, stats, t)._replace(values=bias)
 
     def _with_cells(self, spec: Spec, default: int) -> Self:
         cells = resolve_cells(self.cells, spec, default)

@@ -10,6 +10,7 @@ from jax import lax
 
 from uccrl_jax.agents.base import Agent, Transition, scale_note
 from uccrl_jax.agents.cells import default_cells, resolve_cells
+from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.envs.spec import Spec
@@ -114,6 +115,12 @@ class OptimisticQ(Agent[jax.Array], kw_only=True):
 
     def panels(self, spec: Spec, memory: jax.Array) -> dict[str, jax.Array]:
         return {"Visits": _unpacked(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
+
+    def _learned(self, spec: Spec, memory: jax.Array, stats: object, t: jax.Array) -> Learned:
+        _, least, visits = self.tables(memory)
+        q = in_reward_units(spec, least, steps=1 / (1 - self.discount))
+        grid = spec.grid(self.cells or 1)
+        return Learned.on_grid(spec, grid, visits=visits, values=q.max(axis=1), q=q)
 
     @property
     def _horizon(self) -> Scalar:

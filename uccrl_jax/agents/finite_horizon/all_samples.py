@@ -10,9 +10,11 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.finite_horizon.base import horizon_of
+from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
@@ -104,6 +106,20 @@ class AllSamples(PlanningAgent[Memory, None], kw_only=True):
     def exploit(self, spec: Spec, memory: Memory, stats: None, t: jax.Array) -> Memory:
         memory = memory._replace(optimism=jnp.float32(0))
         return memory._replace(q=self._induction(spec, memory))
+
+    def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
+        """Each stage has its own places: the states that it was seen in."""
+        at_samples, (horizon, room) = self._induction(spec, memory), memory.q.shape
+        in_use = (jnp.arange(room, dtype=jnp.int32) < memory.taken // horizon)[:, None]
+
+        def one(stage: jax.Array) -> tuple[jax.Array, jax.Array]:
+            x, left = memory.samples.seen[stage], (horizon - stage).astype(jnp.float32)
+            q = self._interpolate(spec, memory, at_samples[stage], stage, x)
+            found = jax.vmap(spec.from_unit)(x), in_reward_units(spec, q, left)
+            return jax.tree.map(lambda table: jnp.where(in_use, table, math.nan), found)
+
+        centres, q = lax.map(one, jnp.arange(horizon, dtype=jnp.int32))
+        return Learned(centres=centres, values=q.max(axis=2), q=q)
 
     def _induction(self, spec: Spec, memory: Memory) -> jax.Array:
         horizon, room = memory.q.shape

@@ -5,6 +5,7 @@ Each plan folds the log into the model, which all stages share.
 """
 
 import functools
+import math
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import chex
@@ -15,6 +16,7 @@ from jax import lax
 from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.finite_horizon.growth import Visits
 from uccrl_jax.agents.finite_horizon.model import Logged, Model
+from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
@@ -203,6 +205,29 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
         q = self._induction(spec, memory)
         return memory._replace(
             table=jnp.pad(q.max(axis=1), ((0, 1), (0, 0))) if self.is_greedy else q
+        )
+
+    def _where(self, spec: Spec, places: Places) -> Learned:
+        """Return the `centres` of the places, and any `edges`, for `learned`."""
+        raise NotImplementedError
+
+    def _learned(self, spec: Spec, memory: Memory[Places], stats: object, t: jax.Array) -> Learned:
+        memory, stages = self._fold(spec, memory), jnp.arange(horizon_of(spec))[:, None]
+        model, left = memory.model, (horizon_of(spec) - stages).astype(jnp.float32)
+        weight = model.weight.value.T
+        divisor = jnp.where(weight > 0, weight, 1)
+        in_use = jnp.arange(len(weight), dtype=jnp.int32)[None] < self.count(spec, memory.places)
+        values, q = memory.table[:-1], None
+        if not self.is_greedy:
+            q = self._induction(spec, memory).transpose(0, 2, 1)
+            values = jnp.minimum(q.max(axis=2), self._most(spec, stages))
+            q = jnp.where(in_use[..., None], in_reward_units(spec, q, left[..., None]), math.nan)
+        return self._where(spec, memory.places)._replace(
+            visits=weight,
+            rewards=in_reward_units(spec, model.reward.value.T / divisor, steps=1),
+            masses=model.arrivals.dense() / divisor[..., None],
+            values=jnp.where(in_use, in_reward_units(spec, values, left), math.nan),
+            q=q,
         )
 
     def _fold(

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, Memory, check_model_size
+from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.pytree import Scalar
@@ -197,6 +198,11 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         c = self.beta + weight
         return jnp.asarray(self.scale / jnp.sqrt(c) + (1 + self.beta) * most / c)
+
+    def _where(self, spec: Spec, places: Representatives) -> Learned:
+        in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used
+        states = jax.vmap(spec.from_unit)(places.states)
+        return Learned(centres=jnp.where(in_use[:, None], states, math.nan))
 
     def _distances(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
         in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, check_model_size
+from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.spec import Spec
@@ -65,3 +66,6 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
     def bonus(self, weight: jax.Array, most: jax.Array) -> jax.Array:
         visits = jnp.maximum(weight, 1)
         return jnp.minimum(self.scale / jnp.sqrt(visits) + most / visits, most)
+
+    def _where(self, spec: Spec, places: None) -> Learned:
+        return Learned.on_grid(spec, spec.grid(self.cells or 1))

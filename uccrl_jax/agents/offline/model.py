@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.compiler.traced import trace_with_leaves
@@ -53,6 +53,11 @@ class Samples(Pytree):
         means = jnp.matmul(shares, jnp.where(taken, targets[:, None], 0), precision="highest")
         return jnp.where(jnp.broadcast_to(taken.any(axis=0), means.shape), means, -math.inf)
 
+    def overview(self) -> dict[str, object]:
+        """The fields that a model or its solution prints."""
+        bandwidth = self.similarity.bandwidth
+        return {"states": self.states, "num_actions": self.num_actions, "bandwidth": bandwidth}
+
 
 class Solution(Pytree):
     """Action values at any state. `stage` counts from 0; with no horizon it is ignored."""
@@ -90,6 +95,11 @@ class Solution(Pytree):
             level, targets = level[stage], checks.nan_unless(valid, targets[stage])
         return level, _q(self.samples, targets, x)
 
+    def _summary(self) -> str:
+        stages = getattr(self.level, "shape", ())[len(getattr(self.converged, "shape", ())) :]
+        solved = {"horizon": stages[0] if stages else None, "converged": self.converged}
+        return reprs.call("Solution", **self.samples.overview(), **solved)
+
 
 class Model(Pytree):
     """A model from `fit_kbrl` or `fit_kbsf`.
@@ -125,6 +135,12 @@ class Model(Pytree):
         )
         tol = checks.number("tol", tol, "[0, inf)")
         return _solve(self, horizon, discount, tol, checks.integer("max_iter", max_iter))
+
+    def _summary(self) -> str:
+        if self.spread is None:
+            return reprs.call("KBRL", **self.samples.overview())
+        count = getattr(self.spread, "shape", [None])[-1]
+        return reprs.call("KBSF", **self.samples.overview(), representatives=count)
 
 
 @compiled("horizon")

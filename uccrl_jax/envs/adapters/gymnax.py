@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Scalar, static
@@ -144,6 +144,9 @@ class _Gymnax(Env):
 
     def describe(self) -> str:
         return f"gymnax {self.name}"
+
+    def _summary(self) -> str:
+        return reprs.call("from_gymnax", env=reprs.Text(self.name), **self.spec.keywords())
 
     def reset(self, key: jax.Array) -> _State:
         raw, inner = self.traced_reset(key, self.params)

@@ -1,0 +1,26 @@
+"""Reading a state's tables."""
+
+from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.planning_agent import PlanningAgent
+from uccrl_jax.core.compiler.programs import compiled, reread_user_code
+from uccrl_jax.engine import learning
+from uccrl_jax.engine.learner import Learner
+from uccrl_jax.engine.state import LearnerState
+
+
+def learned(state: LearnerState) -> Learned:
+    """The visits, rewards, masses, radii and values of a state, in the environment's units.
+
+    The estimates count every step so far. The function is pure: `jit` and `vmap` it freely.
+    """
+    learning.check_state(state)
+    reread_user_code()
+    return _learned(state)
+
+
+@compiled()
+def _learned(state: LearnerState) -> Learned:
+    learner = Learner.of(state.agent, state.spec)
+    if learner.plans and learner.agent._overrides(PlanningAgent, "confidence_set"):
+        learner.confidence_set(state.stats, state.t)  # checks a user's, and XLA then drops it
+    return learner.agent._learned(state.spec, state.memory, state.stats, state.t)

@@ -1,0 +1,1 @@
+"""States and policies in files that hold no code."""
