@@ -28,22 +28,47 @@ class _Basis(NamedTuple):
 
 
 def cross_validate(
-    counts: jax.Array,
-    transform: Callable[[jax.Array], jax.Array],
-    boundary: str,
-    ties: jax.Array | None = None,
+    counts: jax.Array, transform: Callable[[jax.Array], jax.Array], boundary: str
 ) -> jax.Array:
     """The bandwidth of least score for counts [*bins], between a bin's width and ½.
 
-    `transform` comes from `Kernel.transform`. `ties` [*bins] counts the ordered pairs of equal
-    samples, each with itself too. They are left out together, or else they would pull h to 0.
+    `transform` comes from `Kernel.transform`.
     """
-    import optax
-
-    bases = [_basis(bins, boundary == "wrap") for bins in counts.shape]
     total = counts.sum(dtype=jnp.int32).astype(jnp.float32)
     mean = counts.astype(jnp.float32) / jnp.maximum(total, 1)
-    tied = (counts if ties is None else ties).astype(jnp.float32) / jnp.maximum(total, 1) ** 2
+    tied = counts.astype(jnp.float32) / jnp.maximum(total, 1) ** 2
+    best, distinct = _search(mean, tied, transform, boundary, is_shared=True)
+    return jnp.where((total < 2) | (distinct < 1e-6), WIDEST, jnp.exp(best))
+
+
+def cross_validate_shares(
+    mean: jax.Array,
+    tied: jax.Array,
+    transform: Callable[[jax.Array], jax.Array],
+    boundary: str,
+    is_shared: bool,
+) -> jax.Array:
+    """Like `cross_validate`, for weighted samples, and unless `is_shared` for each axis apart.
+
+    `mean` [*bins] has their shares of the weight. `tied` [*bins] adds up the products of shares
+    over the ordered pairs of equal samples, each with itself too. Those are left out together, or
+    else they would pull h to 0.
+    """
+    best, distinct = _search(mean, tied, transform, boundary, is_shared)
+    return jnp.where(distinct < 1e-6, WIDEST, jnp.exp(best))
+
+
+def _search(
+    mean: jax.Array,
+    tied: jax.Array,
+    transform: Callable[[jax.Array], jax.Array],
+    boundary: str,
+    is_shared: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """The logarithm of the best bandwidth, and the share of the pairs that are not tied."""
+    import optax
+
+    bases, finest = [_basis(bins, boundary == "wrap") for bins in mean.shape], max(mean.shape)
     distinct = 1 - tied.sum()
     for basis in bases:
         mean = jnp.tensordot(mean, basis.values, (0, 0), precision="highest")
@@ -52,13 +77,21 @@ def cross_validate(
     noise = (tied - (1 - distinct) * power) / distinct  # what leaving out takes from the power
 
     def score(log_h: jax.Array) -> jax.Array:
-        gain = outer(transform(jnp.exp(log_h) * basis.frequencies) for basis in bases)
+        axes = zip(log_h if log_h.ndim else [log_h] * len(bases), bases, strict=True)
+        gain = outer(transform(jnp.exp(own) * basis.frequencies) for own, basis in axes)
         return ((1 - gain) ** 2 * power + 2 * gain * noise).sum()
 
     # The score can have several minima, so descend from the best of a coarse ladder.
-    low, high = math.log(min(1 / max(counts.shape), WIDEST)), math.log(WIDEST)
+    low, high = math.log(min(1 / finest, WIDEST)), math.log(WIDEST)
     starts = jnp.linspace(high, low, _STARTS, dtype=jnp.float32)
     start = starts[jnp.argmin(jax.vmap(score)(starts))]
+    if not is_shared:
+
+        def along_one_axis(turn: jax.Array, log_h: jax.Array) -> jax.Array:
+            tried = jax.vmap(log_h.at[turn % len(bases)].set)(starts)
+            return tried[jnp.argmin(jax.vmap(score)(tried))]
+
+        start = lax.fori_loop(0, 2 * len(bases), along_one_axis, jnp.full(len(bases), start))
     rate = optax.cosine_decay_schedule((high - low) / _STARTS / 4, _STEPS)
     optimiser = optax.adam(rate, b1=0.5, eps=1e-30)
 
@@ -71,8 +104,7 @@ def cross_validate(
 
     with jax.numpy_dtype_promotion("standard"):  # which optax relies on
         fitted, _ = lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))
-    best = jnp.where(score(fitted) <= score(start), fitted, start)
-    return jnp.where((total < 2) | (distinct < 1e-6), WIDEST, jnp.exp(best))
+    return jnp.where(score(fitted) <= score(start), fitted, start), distinct
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The kernel density estimate of the paper's eq. (3), on a grid."""
+"""The kernel density estimate of the paper's eq. (3), on a grid or at given points."""
 
 import math
 import string
@@ -8,22 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
-from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.core.types import Array
-from uccrl_jax.estimation import edges, kernels
-from uccrl_jax.estimation.cross_validation import cross_validate
+from uccrl_jax.core.types import Array, Truth
+from uccrl_jax.estimation import bandwidths, edges
 from uccrl_jax.estimation.kernels import Kernel
-from uccrl_jax.estimation.partitions import Grid
+from uccrl_jax.estimation.samples import Samples, checked_kernel, checked_samples
+from uccrl_jax.estimation.units import Bounds, Precise, checked_at, checked_bandwidth, shown
 
 MAX_POINTS = 2**24
-_CV_BINS = (1024, 128, 32, 16, 12, 8)
-_CHUNK_ENTRIES = 2**20
-_EDGE_TOLERANCE = 2.0**-21
+CHUNK_ENTRIES = 2**20
 _TOTAL_TOLERANCE = 0.1
 _SAMPLE_TOLERANCE = 0.25
 """The share of a sample's mass that an axis may lose or gain, by where its points happen to be."""
@@ -32,77 +29,100 @@ _SAMPLE_TOLERANCE = 0.25
 @modes.without_debugging()
 def kde(
     samples: ArrayLike,
-    bandwidth: Scalar | str,
+    bandwidth: ArrayLike | str,
     *,
     kernel: Kernel | None = None,
     bins: int | Sequence[int] = 64,
     boundary: str = "reflect",
+    at: ArrayLike | None = None,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """Estimate a density on the unit box, at the centres of a grid.
+    """Estimate a density in the samples' own units, at the centres of a grid or at given points.
 
-    The sum runs over the samples themselves, so there is no binning error.
+    The sum runs over the samples themselves, so there is no binning error. Bad values are an
+    error, or under `jit` make the result NaN.
 
     Args:
-        samples: [N, d], in [0, 1]. Others are an error, or under `jit` make the result NaN.
-        bandwidth: in (0, 1], or "cv" for `select_bandwidth`'s, but no less than the grid can hold.
-            If the mass falls between its points, that is an error, or under `jit` gives NaN.
+        samples: [N, d], in the box.
+        bandwidth: one number or one for each axis, no wider than the box. "cv" takes
+            `select_bandwidth`'s, but no less than the grid can hold. One so narrow that the mass
+            falls between the grid's points is refused.
         kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
-        bins: how many points each axis has, or a count for each.
+        bins: how many points each axis of the grid has, or a count for each.
         boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
+        at: [M, d], points to use in place of the grid. The result is then [M]. It is 0 outside
+            the box, unless `boundary` is "none".
+        low, high: the box; one number, or one for each axis. With `at` they may be infinite.
+        weights: [N], of any total. A sample of weight 0 is left out, even if it is NaN.
 
     >>> [round(float(p), 3) for p in kde([[0.5]], 0.5, bins=3)]
     [0.833, 1.5, 0.833]
+    >>> print(kde([[70.0]], 10, at=[[65.0]], low=0, high=math.inf))
+    [0.05625]
     """
-    x, kernel = _checked(samples, kernel, boundary)
-    shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), x.shape[1])
+    reread_user_code()
+    data, kernel = checked_samples(samples, weights, low, high, boundary), checked_kernel(kernel)
+    if is_cv := isinstance(bandwidth, str):
+        checks.choice("bandwidth", bandwidth, ["cv"])
+        bandwidth = bandwidths.select(data, kernel, boundary, bandwidths.is_cube(low, high))
+    if at is None:
+        return _on_grid(data, bandwidth, kernel, grid_shape(bins, data.dim), boundary, is_cv)
+    points, is_finite = checked_at(at, data.dim)
+    h, fits = checked_bandwidth(bandwidth, data.bounds)
+    crossings = _crossings(kernel, h, data.bounds, boundary)
+    return _at_points(data, h, kernel, points, boundary, crossings, is_finite & fits)
+
+
+def grid_shape(bins: int | Sequence[int], dim: int) -> tuple[int, ...]:
+    shape = checks.for_each_axis("bins", checks.per_axis("bins", bins), dim)
     if math.prod(shape) > MAX_POINTS:
         raise ValueError(f"a grid of shape {shape} has over {MAX_POINTS:,} points: lower bins")
-    least = _least_bandwidth(kernel) / min(shape)
-    h: Scalar
-    if isinstance(bandwidth, str):
-        checks.choice("bandwidth", bandwidth, ["cv"])
-        h = jnp.maximum(_select(x, kernel, boundary), jnp.clip(least, 1 / min(shape), 1))
-    else:
-        h = checks.number("bandwidth", bandwidth, "(0, 1]")
-    density = _kde(x, h, kernel, shape, boundary)
-    is_fine = h >= (1 - 1e-6) * least
+    return shape
+
+
+def _on_grid(
+    data: Samples,
+    bandwidth: ArrayLike,
+    kernel: Kernel,
+    shape: tuple[int, ...],
+    boundary: str,
+    may_widen: bool,
+) -> jax.Array:
+    width = data.bounds.width
+    valid = checks.require(
+        width < math.inf,
+        lambda i: f"axis {i} is unbounded, so there is no grid: give the points with at=",
+    )
+    spacing = width / np.array(shape, np.float32)
+    least = _least_bandwidth(kernel) * spacing
+    if may_widen:
+        chosen, floor = jnp.asarray(bandwidth), jnp.clip(least, spacing, width)
+        bandwidth = jnp.maximum(chosen, floor if chosen.ndim else floor.max())
+    h, fits = checked_bandwidth(bandwidth, data.bounds)
+
+    def estimate(boundary: str) -> jax.Array:
+        crossings = _crossings(kernel, h, data.bounds, boundary)
+        return _at_centres(data, h, kernel, shape, boundary, crossings, valid & fits)
+
+    density, is_fine = estimate(boundary), (h >= (1 - 1e-6) * least).all()
     if not checks.is_traced(is_fine) and is_fine:
         return density
     # Over many samples, what a coarse grid loses of some it may gain of others.
-    kept = density if boundary in ("wrap", "reflect") else _kde(x, h, kernel, shape, "wrap")
-    valid = checks.require(
-        is_fine | (abs(kept.mean() - 1) <= _TOTAL_TOLERANCE),
-        lambda: (
-            f"bins={min(shape)} is too coarse for bandwidth={h:g}: the grid would hold "
-            f"{kept.mean():.0%} of the mass. Use bins={math.ceil(least * min(shape) / h)} or "
-            f"more, or a bandwidth of at least {1.005 * least:.3g}"
-        ),
-    )
-    return checks.nan_unless(valid, density)
+    mass = (density if boundary in ("wrap", "reflect") else estimate("wrap")).mean() * width.prod()
 
+    def message() -> str:
+        axis = int((least / h).argmax())
+        own, needed, held = (float(shown(x)) for x in (h[axis], least[axis], mass))
+        return (
+            f"bins={shape[axis]} is too coarse for bandwidth={own:g}: the grid would hold "
+            f"{held:.0%} of the mass. Use bins={math.ceil(1.00001 * needed * shape[axis] / own)} "
+            f"or more, or a bandwidth of at least {1.005 * needed:.3g}"
+        )
 
-def select_bandwidth(
-    samples: ArrayLike, *, kernel: Kernel | None = None, boundary: str = "reflect"
-) -> jax.Array:
-    """The bandwidth that `kde(samples, "cv")` uses, by least-squares cross-validation.
-
-    It is at most ½, and at least a bin: 1/1024 in 1-D, 1/128 in 2-D and 1/32 in 3-D.
-    """
-    return _select(*_checked(samples, kernel, boundary), boundary)
-
-
-def _checked(samples: ArrayLike, kernel: Kernel | None, boundary: str) -> tuple[Array, Kernel]:
-    reread_user_code()
-    x = checks.array("samples", samples)
-    if x.ndim != 2 or x.size == 0:
-        raise ValueError(f"samples must have shape [N, d] with N, d ≥ 1, got {x.shape}")
-    if not checks.is_traced(x) and not _inside(x).all():
-        row = np.argmin(_inside(x))
-        raise ValueError(f"samples[{row}] = {x[row]} is NaN or outside the unit box")
-    kernel = kernels.epanechnikov() if kernel is None else kernel
-    checks.instance("kernel", kernel, Kernel, "kernels.epanechnikov(4)")
-    checks.choice("boundary", boundary, edges.BOUNDARIES)
-    return x, kernel
+    is_held = checks.require(is_fine | (abs(mass - 1) <= _TOTAL_TOLERANCE), message)
+    return density * checks.nan_unless(is_held, np.float32(1))
 
 
 @compiled(probe=lambda kernel: kernel(jnp.zeros(1, jnp.float32)))
@@ -117,62 +137,113 @@ def _least_bandwidth(kernel: Kernel) -> jax.Array:
     return jnp.where(is_coarse, 2 ** (1 / 8) * widths, widths[0]).max()
 
 
-@compiled("boundary")
-def _select(x: Array, kernel: Kernel, boundary: str) -> jax.Array:
-    dim = x.shape[1]
-    if dim > len(_CV_BINS):
-        raise ValueError(f"cross-validation takes at most {len(_CV_BINS)} dimensions, got {dim}")
-    bins = (_CV_BINS[dim - 1],) * dim
-    _, value, repeats = jnp.unique(x, axis=0, return_inverse=True, return_counts=True, size=len(x))
-    counts, ties = (
-        jnp.zeros(math.prod(bins), amount.dtype)
-        .at[Grid(bins, bins).slot(jnp.asarray(x))]
-        .add(amount)
-        .reshape(bins)
-        for amount in (jnp.int32(1), repeats[value.ravel()].astype(jnp.float32))
-    )
-    bandwidth = cross_validate(counts, kernel.transform(), boundary, ties)
-    return jnp.where(_inside(x).all(), bandwidth, math.nan)
+def _crossings(kernel: Kernel, h: Array, bounds: Bounds, boundary: str) -> int:
+    """A bound on how many edges a sample's mass crosses, as it wraps or is reflected."""
+    if boundary not in ("wrap", "reflect"):
+        return 0
+    if not checks.is_traced(bounds) and np.isinf([corner.rounded for corner in bounds]).all():
+        return 0
+    is_narrow = (kernel.support * h <= bounds.width).all()
+    return 1 if not checks.is_traced(is_narrow) and is_narrow else math.ceil(kernel.support)
 
 
-def _inside(x: Array) -> Array | np.bool_:
-    return ((x >= -_EDGE_TOLERANCE) & (x <= 1 + _EDGE_TOLERANCE)).all(axis=1)
-
-
-@compiled("shape", "boundary")
-def _kde(
-    x: Array, bandwidth: Scalar, kernel: Kernel, shape: tuple[int, ...], boundary: str
+@compiled("shape", "boundary", "crossings")
+def _at_centres(
+    data: Samples,
+    h: Array,
+    kernel: Kernel,
+    shape: tuple[int, ...],
+    boundary: str,
+    crossings: int,
+    valid: Truth,
 ) -> jax.Array:
-    (count, dim), bandwidth = x.shape, jnp.asarray(bandwidth)
-    size = min(count, max(1, _CHUNK_ENTRIES // max(math.prod(shape[1:]), *shape)))
-    padding = -count % size
-    chunks = jnp.pad(jnp.clip(x, 0, 1), ((0, padding), (0, 0))).reshape(-1, size, dim)
-    shares = jnp.pad(jnp.ones(count, jnp.float32), (0, padding)).reshape(-1, size)
-    axes = string.ascii_letters[1 : dim + 1]
-    product = ",".join(["a", *(f"{axis}a" for axis in axes)]) + f"->{axes}"
+    def centres(axis: int) -> Precise:
+        across = (np.arange(shape[axis]) + 0.5) / shape[axis]
+        low, offsets = data.bounds.low.pick(axis), across.astype("f4") * data.bounds.width[axis]
+        return Precise(jnp.full_like(offsets, low.rounded), low.rest + offsets)
 
-    def add(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        points, share = chunk
-        factors = [
-            _weights(kernel, points[:, i], bandwidth, shape[i], boundary) for i in range(dim)
-        ]
-        return total + jnp.einsum(product, share, *factors, precision="highest"), None
-
-    total, _ = lax.scan(add, jnp.zeros(shape, jnp.float32), (chunks, shares))
-    return jnp.where(_inside(x).all(), total / count, math.nan)
+    points, axes = list(map(centres, range(data.dim))), string.ascii_letters[1 : data.dim + 1]
+    size = CHUNK_ENTRIES // max(math.prod(shape[1:]), *shape)
+    total = _summed(data, h, kernel, points, boundary, crossings, axes, size)
+    return total * jnp.where(valid & data.is_valid, 1, math.nan).astype(jnp.float32)
 
 
-def _weights(
-    kernel: Kernel, samples: jax.Array, bandwidth: jax.Array, bins: int, boundary: str
+@compiled("boundary", "crossings")
+def _at_points(
+    data: Samples,
+    h: Array,
+    kernel: Kernel,
+    at: Precise,
+    boundary: str,
+    crossings: int,
+    valid: Truth,
 ) -> jax.Array:
-    """[bins, N]: the density that each sample puts at each centre of one axis."""
-    centres = (jnp.arange(bins, dtype=jnp.float32) + 0.5) / bins
-    sources = [samples, -samples] if boundary == "reflect" else [samples]
-    total = sum(
-        kernel((source[None] - (centres[:, None] + shift)) / bandwidth)
-        for source in sources
-        for shift in edges.shifts(boundary, kernel.support)
-    )
+    points = [at.pick(slice(None), axis) for axis in range(data.dim)]
+    size = CHUNK_ENTRIES // len(at.rounded)
+    total = _summed(data, h, kernel, points, boundary, crossings, "b" * data.dim, size)
+    if boundary != "none":
+        total = jnp.where(data.bounds.holds(at), total, 0)
+    return total * jnp.where(valid & data.is_valid, 1, math.nan).astype(jnp.float32)
+
+
+def _summed(
+    data: Samples,
+    h: Array,
+    kernel: Kernel,
+    points: list[Precise],
+    boundary: str,
+    crossings: int,
+    axes: str,
+    size: int,
+) -> jax.Array:
+    """The sum over the samples, `size` at a time. `axes` has each axis's letter in the result."""
+    count = len(data.shares)
+    size = min(count, max(1, size))
+    product = ",".join(["a", *(f"{axis}a" for axis in axes)]) + "->" + "".join(dict.fromkeys(axes))
+
+    def in_chunks(x: Array) -> jax.Array:
+        padding = [(0, -count % size)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(-1, size, *x.shape[1:])
+
+    def factor(x: Precise, axis: int) -> jax.Array:
+        ends = Bounds(*(corner.pick(axis) for corner in data.bounds))
+        own = x.pick(slice(None), axis)
+        return _along_axis(kernel, own, points[axis], ends, h[axis], boundary, crossings)
+
+    @jax.checkpoint  # or a gradient would keep every pair of a sample and a point
+    def add(total: jax.Array, chunk: tuple[Precise, jax.Array]) -> tuple[jax.Array, None]:
+        factors = [factor(chunk[0], axis) for axis in range(data.dim)]
+        return total + jnp.einsum(product, chunk[1], *factors, precision="highest"), None
+
+    shape = {axis: len(own.rounded) for axis, own in zip(axes, points, strict=True)}
+    chunks = jax.tree.map(in_chunks, (data.x, data.shares))
+    return lax.scan(add, jnp.zeros(tuple(shape.values()), jnp.float32), chunks)[0]
+
+
+def _along_axis(
+    kernel: Kernel, x: Precise, at: Precise, ends: Bounds, h: Array, boundary: str, crossings: int
+) -> jax.Array:
+    """[M, N]: the density that each of the samples x [N] puts at each of the points [M]."""
+    far = lax.stop_gradient(2 * kernel.support * h)  # stands for any greater distance, even ∞
+    x, at = x.pick(None), at.pick(slice(None), None)
+    gaps = jnp.clip(x.minus(at), -far, far)
+
+    def to_edges(point: Precise) -> list[jax.Array]:
+        return [jnp.minimum(d, far) for d in (point.minus(ends.low), ends.high.minus(point))]
+
+    total, width = kernel(gaps / h), jnp.minimum(ends.width, far)
+    for crossed in range(crossings):
+        # The mass leaves by one edge, and comes back by the same or by the opposite one.
+        is_same = boundary == "reflect" and crossed % 2 == 0
+        for out, back in zip(to_edges(x), to_edges(at)[:: 1 if is_same else -1], strict=True):
+            total += kernel((out + back + crossed * width) / h)
     if boundary == "kernel":
-        total += edges.correction(kernel, centres, samples, bandwidth)
-    return total / bandwidth
+        below, above = (jnp.maximum(distance[:, 0], 0) for distance in to_edges(at))
+
+        def correction(below: jax.Array, length: jax.Array, gaps: jax.Array) -> jax.Array:
+            """The part of the axis that is within reach of the point stands for [0, 1]."""
+            x, samples = below[None] / length, (below + gaps) / length
+            return edges.correction(kernel, x, samples, h / length)[0]
+
+        total += jax.vmap(correction)(below, below + above, gaps)
+    return total / h
