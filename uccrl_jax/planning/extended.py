@@ -13,7 +13,8 @@ from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.core.types import Array, Truth
-from uccrl_jax.planning import tables
+from uccrl_jax.planning import derivatives, tables
+from uccrl_jax.planning.derivatives import Problem, Solution
 from uccrl_jax.planning.value_iteration import Backup, Plan, value_iteration
 
 _Pair: TypeAlias = tuple[jax.Array, jax.Array]
@@ -45,30 +46,28 @@ def extended_value_iteration(
 
     Bad values are an error. Under `jit` they give a gain of NaN, and -1 for every action.
 
+    The gain and the bias have first derivatives in the tables, the radii, `max_span` and
+    `max_reward`. Where actions tie, they are those of the policy that is returned. They are NaN if
+    the iteration did not converge, or the policy's chain splits into recurrent classes, or
+    nearly does.
+
     >>> swap = [[[0.0, 1.0]], [[1.0, 0.0]]]
     >>> plan = extended_value_iteration([[0.0], [1.0]], swap, 0.0, 0.0)
     >>> round(float(plan.gain), 4)
     0.5
     """
     p, r = tables.check_shapes(transitions, rewards)
-    reward_radius = _radius("reward_radius", reward_radius, r.shape)
-    radius = _radius("transition_radius", transition_radius, r.shape)
-    cap = checks.number("max_reward", max_reward, "(-inf, inf]")
-    valid = tables.check_values(p, r, unknown=radius >= 2) & checks.require(
-        r <= cap,
-        lambda *_: f"rewards reach {r.max():g}, above max_reward={cap:g}: raise max_reward",
-    )
-    return _solve(
+    problem = Problem(
         r,
         p,
-        reward_radius,
-        radius,
-        checks.number("max_span", max_span, "(0, inf]"),
-        cap,
-        checks.number("tol", tol, "[0, inf)"),
-        checks.integer("max_iter", max_iter),
-        valid,
+        _radius("reward_radius", reward_radius, r.shape),
+        _radius("transition_radius", transition_radius, r.shape),
+        checks.array("max_span", max_span),
+        checks.array("max_reward", max_reward),
     )
+    valid = _check(jax.tree.map(_without_gradient, problem))
+    tol, max_iter = checks.number("tol", tol, "[0, inf)"), checks.integer("max_iter", max_iter)
+    return _solve(problem, tol, max_iter, valid)
 
 
 def optimistic_backup(rewards: jax.Array, transitions: Array, radius: Array) -> Backup:
@@ -120,35 +119,68 @@ def _loss(heights: jax.Array, masses: jax.Array, first: jax.Array, base: jax.Arr
 
 
 @compiled()
-def _solve(
-    rewards: Array,
-    transitions: Array,
-    reward_radius: Array,
-    radius: Array,
-    max_span: Scalar,
-    max_reward: Scalar,
-    tol: Scalar,
-    max_iter: Scalar,
-    valid: Truth,
-) -> Plan:
-    for setting in (reward_radius, radius, max_span, tol):
-        valid &= ~jnp.isnan(setting).any()
+def _solve(problem: Problem, tol: Scalar, max_iter: Scalar, valid: Truth) -> Plan:
+    fixed, tol = lax.stop_gradient((problem, tol))
+    valid &= ~jnp.isnan(tol)
     # Rewards far from 0 would use up float32's digits, so they are counted from near the best.
-    best = jnp.minimum(rewards + reward_radius, max_reward).max(axis=1)
+    best = jnp.minimum(fixed.rewards + fixed.reward_radius, fixed.max_reward).max(axis=1)
     level = jnp.clip(0, best.min(), best.max())
-    rewards = jnp.minimum(rewards - level + reward_radius, max_reward - level)
-    plan = value_iteration(
-        optimistic_backup(jnp.where(valid, rewards, math.nan), transitions, radius),
-        jnp.zeros(len(rewards), jnp.float32),
-        tol=tol,
-        max_iter=max_iter,
-        max_span=max_span,
-        by_state=True,
-    )
+    rewards = jnp.minimum(fixed.rewards - level + fixed.reward_radius, fixed.max_reward - level)
+    rewards = jnp.where(valid, rewards, math.nan)
+    plan = _iterate(fixed, rewards, jnp.zeros(len(rewards), jnp.float32), tol, max_iter)
+    gain, bias = _with_derivatives(problem, rewards, plan, max_iter)
     return plan._replace(
-        gain=level + plan.gain,
-        bias=jnp.where(valid, plan.bias, math.nan),
+        gain=level + gain,
+        bias=bias * jnp.where(valid, 1, math.nan).astype(jnp.float32),
         policy=jnp.where(valid, plan.policy, -1),
+    )
+
+
+def _iterate(
+    problem: Problem, rewards: jax.Array, start: jax.Array, tol: Scalar, max_iter: Scalar
+) -> Plan:
+    backup = optimistic_backup(rewards, problem.transitions, problem.radius)
+    return value_iteration(
+        backup, start, tol=tol, max_iter=max_iter, max_span=problem.max_span, by_state=True
+    )
+
+
+@jax.custom_jvp
+def _with_derivatives(problem: Problem, rewards: jax.Array, plan: Plan, max_iter: Scalar) -> _Pair:
+    """The gain and the bias of a plan that was found without derivatives."""
+    return plan.gain, plan.bias - plan.bias.min()
+
+
+@_with_derivatives.defjvp
+def _jvp(
+    given: tuple[Problem, jax.Array, Plan, Scalar], changes: tuple[Problem, ...]
+) -> tuple[_Pair, _Pair]:
+    problem, rewards, plan, max_iter = given
+    problem = derivatives.constant(problem)
+    # A loose `tol` may have left another policy than the best.
+    exact = _iterate(problem, rewards, plan.bias, 0.0, max_iter)
+    solution = Solution(rewards, exact.bias, exact.policy, plan.converged & exact.converged)
+    return _with_derivatives(*given), derivatives.tangents(problem, solution, changes[0])
+
+
+def _without_gradient(x: Array) -> Array:
+    """Outside `jit`, a value that `jax.grad` traces can still be refused by name."""
+    return lax.stop_gradient(x) if checks.is_traced(x) else x
+
+
+def _check(problem: Problem) -> Truth:
+    r, p, reward_radius, radius, max_span, max_reward = problem
+    span = checks.number("max_span", max_span, "(0, inf]")
+    cap = checks.number("max_reward", max_reward, "(-inf, inf]")
+    return (
+        checks.require(reward_radius >= 0, lambda *_: "reward_radius must not be negative or NaN")
+        & checks.require(radius >= 0, lambda *_: "transition_radius must not be negative or NaN")
+        & tables.check_values(p, r, unknown=radius >= 2)
+        & checks.require(
+            r <= cap,
+            lambda *_: f"rewards reach {r.max():g}, above max_reward={cap:g}: raise max_reward",
+        )
+        & namespace(span).all(span > 0)
     )
 
 
@@ -156,5 +188,4 @@ def _radius(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
     radius = checks.array(name, value)
     if radius.shape not in ((), shape):
         raise ValueError(f"{name} must be one number or have shape {shape}, got {radius.shape}")
-    valid = checks.require(radius >= 0, lambda *_: f"{name} must not be negative or NaN")
-    return namespace(radius).broadcast_to(checks.nan_unless(valid, radius), shape)
+    return namespace(radius).broadcast_to(radius, shape)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.core.reprs import call
 
 Backup: TypeAlias = Callable[[jax.Array], jax.Array]
 """Values [S] in, action values [S, A] out."""
@@ -28,6 +29,9 @@ class Plan(NamedTuple):
     policy: jax.Array  # [S], int32
     converged: jax.Array  # [], bool
     iterations: jax.Array  # [], int32
+
+    def __repr__(self) -> str:
+        return call("Plan", **self._asdict())
 
 
 class _Iteration(NamedTuple):
@@ -54,7 +58,7 @@ def value_iteration(
     With `anchor` [S], a distribution over states, H counts from the mean of Tv and not its least.
     Among tied actions the policy takes the one of highest `priority` [S, A], or the first.
     With `by_state`, each value is resolved by its own size, so that one state far below the rest
-    does not use up their digits. That costs a sort in each sweep.
+    does not use up their digits. That costs a sort in each sweep, and the bias has maximum 0.
     """
 
     def bracket(change: jax.Array, best: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -81,7 +85,7 @@ def value_iteration(
     last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), iterate, first)
     if by_state:
         low, high = bracket(last.change, last.values + last.change)
-        gain, bias = (low + high) / 2, last.values - last.values.min()
+        gain, bias = (low + high) / 2, last.values
     else:
         gain, bias = (last.change.max() + last.change.min()) / 2, last.values
     return Plan(
