@@ -4,8 +4,8 @@ import os
 import pickle
 import subprocess
 import sys
+import typing
 import zipfile
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,9 @@ from tests import saved
 from tests.helpers import assert_same_bits, keys
 from uccrl_jax.agents import BY_NAME
 from uccrl_jax.core.random import as_numbers
+from uccrl_jax.engine.state import State
 from uccrl_jax.saving import archive
+from uccrl_jax.saving.trees import CLASSES
 
 POLICY = saved.FOLDER / "policy.npz"
 
@@ -48,6 +50,12 @@ def test_files_of_format_1_open_whole(name):
 def test_every_stock_learner_has_such_a_file():
     kinds = {type(agent) for agent in saved.LEARNERS.values()}
     assert set(BY_NAME.values()) - kinds == {uj.FixedPolicy}
+
+
+def test_files_can_name_every_record_in_a_state():
+    hints = [field.type for field in State.settings()]
+    kinds = {kind for hint in hints for kind in typing.get_args(hint) or [hint]}
+    assert {kind for kind in kinds if hasattr(kind, "_fields")} <= set(CLASSES.values())
 
 
 def test_a_policy_acts_the_same_also_under_jit(path):
@@ -81,7 +89,7 @@ class Mode(enum.IntEnum):
     SLOW, FAST = 1, 2
 
 
-class Table(NamedTuple):
+class Table(typing.NamedTuple):
     values: jax.Array
     key: jax.Array
 

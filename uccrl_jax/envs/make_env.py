@@ -173,7 +173,7 @@ class _Custom(Env[jax.Array, object]):
         return f"make_env(step={self.functions.step.program.name})"
 
     def _summary(self) -> str:
-        step = reprs.Text(self.functions.step.program.name)
+        step = reprs.Text(self.functions.step.program.name.partition("[")[0])  # less its arguments
         gain = {} if self.gain is None else {"optimal_gain": self.gain.rounded}
         return reprs.call("make_env", step=step, **self.spec.keywords(), **gain)
 

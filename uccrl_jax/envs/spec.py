@@ -96,8 +96,8 @@ class Spec(Pytree, kw_only=True):
     def keywords(self) -> dict[str, object]:
         """The arguments of `make_spec` that are compiled in, but for those at their defaults."""
         margin = np.array(self.discrete or False) / 2
-        low, high = (self.states.low + margin).tolist(), (self.states.high - margin).tolist()
-        found: dict[str, object] = {"low": low, "high": high}
+        low, high = np.array([self.states.low + margin, self.states.high - margin], np.float32)
+        found: dict[str, object] = {"low": [*low], "high": [*high]}
         if not isinstance(actions := self.actions, FiniteActions):
             found |= {"action_low": [*actions.box.low], "action_high": [*actions.box.high]}
         elif actions.values is None:
