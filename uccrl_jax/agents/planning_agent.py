@@ -146,12 +146,13 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
     def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
         grid, sets = self.partition(spec), self.confidence_set(spec, cast(Statistics, stats), t)
         low, height = spec.rewards.low, spec.rewards.high - spec.rewards.low
+        most = jnp.where(sets.rewards <= 1, spec.rewards.high, jnp.inf)  # rounding may pass it
         sizes = jnp.zeros(grid.size, jnp.float32).at[sets.stands_for].add(1)
         return Learned.on_grid(
             spec,
             grid,
             visits=sets.visits,
-            rewards=low + height * sets.rewards,
+            rewards=jnp.minimum(low + height * sets.rewards, most),
             masses=(sets.masses / sizes[None, None])[..., sets.stands_for],
             reward_radius=height * sets.reward_radius,
             transition_radius=sets.transition_radius,
