@@ -29,6 +29,7 @@ from uccrl_jax.core.status import Status
 from uccrl_jax.core.version import __version__
 from uccrl_jax.engine.conformance import check_agent
 from uccrl_jax.engine.gymnasium_loop import run_gymnasium
+from uccrl_jax.engine.learned import learned
 from uccrl_jax.engine.policies import evaluate, policy
 from uccrl_jax.engine.run import resume, run
 from uccrl_jax.engine.state import Result
@@ -40,8 +41,11 @@ from uccrl_jax.envs.gains.estimated import estimated_gain
 from uccrl_jax.envs.make_env import make_env
 from uccrl_jax.envs.spec import Spec, make_spec
 from uccrl_jax.estimation import kernels
-from uccrl_jax.estimation.kde import kde, select_bandwidth
+from uccrl_jax.estimation.bandwidths import select_bandwidth
+from uccrl_jax.estimation.binned import BinnedKDE
+from uccrl_jax.estimation.kde import kde
 from uccrl_jax.planning.extended import extended_value_iteration
+from uccrl_jax.saving.states import load_policy, load_state, save
 from uccrl_jax.sweeps.store.shards import merge
 from uccrl_jax.sweeps.store.storage import load
 from uccrl_jax.sweeps.sweep import SweepError, sweep
@@ -52,6 +56,7 @@ __all__ = [
     "UCCRL",
     "UCCRLKD",
     "Agent",
+    "BinnedKDE",
     "CellAgent",
     "ConfidenceSet",
     "Env",
@@ -86,7 +91,10 @@ __all__ = [
     "init",
     "kde",
     "kernels",
+    "learned",
     "load",
+    "load_policy",
+    "load_state",
     "make_env",
     "make_spec",
     "merge",
@@ -99,6 +107,7 @@ __all__ = [
     "resume",
     "run",
     "run_gymnasium",
+    "save",
     "select_bandwidth",
     "static",
     "sweep",
