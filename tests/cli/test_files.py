@@ -1,6 +1,7 @@
 """Experiments in TOML files, and the commands that follow a run."""
 
 import csv
+import math
 import os
 import subprocess
 import sys
@@ -124,6 +125,35 @@ def test_settings_name_kernels_and_functions(tmp_path):
     assert (agent.kernel, agent.confidence, agent.radius(4)) == (uj.kernels.biweight(4), "paper", 2)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[agent."k.d 1"]\nname = "uccrl-kd"\n[grid]\nagent."k.d 1".kernel = ["biweight(4)"]',
+        '[agent."k.d 1"]\nname = "uccrl-kd"\n[Grid]\n"Agent.K.d 1.Kernel" = ["biweight(4)"]',
+        '[agent."k.d 1"]\nname = "uccrl-kd"\ngrid.kernel = ["biweight(4)"]',
+        '[[agent]]\nname = "uccrl-kd"\nlabel = "k.d 1"\n[agent.Grid]\nKernel = ["Biweight(4)"]',
+    ],
+)
+def test_spellings_of_a_learners_own_grid(text, tmp_path):
+    assert read(text, tmp_path)["grid"] == {"agent.k.d 1.kernel": [uj.kernels.biweight(4)]}
+    assert read(text, tmp_path, steps=10)["grid"].keys() == {"agent.k.d 1.kernel"}
+    assert read(text, tmp_path, agent=["uccrl"])["grid"] == {}
+
+
+def test_a_grids_values_by_label(tmp_path):
+    text = """
+        agent.scale = {name = "uccrl", grid.radius = {root = "math:sqrt"}}
+        [grid]
+        agent.scale.delta = [0.1]
+        agent.cells = {coarse = [2], fine = [8]}
+    """
+    assert read(text, tmp_path)["grid"] == {
+        "agent.scale.delta": [0.1],
+        "agent.cells": {"coarse": [2], "fine": [8]},
+        "agent.scale.radius": {"root": math.sqrt},
+    }
+
+
 @pytest.mark.parametrize("text", ["steps = [10, 20]", "episodes = 5", "[grid]\nSteps = [10, 20]"])
 def test_a_flag_overrides_the_files_length(text, tmp_path):
     found = read(text, tmp_path, steps=30)
@@ -171,6 +201,10 @@ def test_submit_refuses_another_experiments_folder(lab, tmp_path, capsys):
         ("schedule = true", "unknown schedule True"),
         ("out = true", "out must be"),
         ("[agent]\nscale = 1", "needs a name"),
+        ('agent = "uccrl"\n[grid]\nagent.ucrl.scale = [1]', "did you mean 'agent.uccrl.scale'"),
+        ("[agent.uccrl]\ngrid.scale = [1]\n[grid]\nagent.uccrl.scale = [2]", "given twice"),
+        ("[agent.uccrl]\ngrid.scael = [1]", "did you mean 'scale'"),
+        ("[agent.uccrl]\ngrid.scale = 1", "needs a list of values"),
         ("[grid]\nenv.thta = [1]", "did you mean 'env.theta'"),
     ],
 )
@@ -187,6 +221,6 @@ def test_the_manuals_file_is_read(tmp_path):
     found = read(page.split("```toml")[1].split("```")[0], tmp_path)
     assert (list(found["agents"]), list(found["grid"])) == (
         ["kd", "uccrl"],
-        ["agent.scale", "steps"],
+        ["agent.scale", "agent.kd.cells", "steps"],
     )
     assert found["env"]().alpha == 0.5

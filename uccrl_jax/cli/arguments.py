@@ -24,9 +24,13 @@ def count(name: str, given: object, low: int = 1, high: int = checks.MAX_STEPS) 
 def match(kind: str, text: object, names: Iterable[str]) -> str:
     """The name that was meant, in any letter case and with - or _."""
     known = list(dict.fromkeys(names))
-    alike = [name for name in known if _loose(name) == _loose(str(text))]
+    found = alike(str(text), known)
     # Names such as L and l must be typed exactly.
-    return alike[0] if len(alike) == 1 else checks.choice(kind, text, known)
+    return found[0] if len(found) == 1 else checks.choice(kind, text, known)
+
+
+def alike(text: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if _loose(name) == _loose(text)]
 
 
 def shard(text: str) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
-from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, settings_of
+from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, is_learners_own, settings_of
 
 Value = TypeVar("Value")
 
@@ -44,9 +44,9 @@ def experiment(
     flags = {name: value for name, value in flags.items() if value is not None}
     if flags.keys() & _LENGTHS:
         entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
-        grid = _flatten(entries.get("grid", {}))
+        grid = _table(entries.get("grid", {}))
         entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
-    settings = to_sweep(entries | flags, file and file.parent)
+    settings = to_sweep(entries | flags, file and file.parent, "agent" not in flags)
     if (folder := out or entries.get("out")) is None:
         raise ValueError("say where the results go, with --out DIR")
     return _with_defaults(settings), folder.expanduser()
@@ -67,19 +67,15 @@ def read(path: Path) -> dict[str, Any]:
     return entries
 
 
-def to_sweep(entries: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
-    """Modules are looked for in `folder` first."""
-    problems = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME, folder)
-    learners = {
-        label: make() if callable(make) else make
-        for label, make in _group(
-            "learner", entries.get("agent", []), agents.BY_NAME, folder
-        ).items()
-    }
-    known = ["steps", "episodes"]
-    for kind, makers in (("env", problems), ("agent", learners or agents.BY_NAME)):
-        known += [f"{kind}.{name}" for maker in makers.values() for name in settings_of(maker)]
-    grid = _with_keys("grid key", _flatten(entries.get("grid", {})), known)
+def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -> dict[str, Any]:
+    """Modules are looked for in `folder` first. Learners' `own_grids` go when the learners do."""
+    problems, _ = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME, folder)
+    makers, inner = _group("learner", entries.get("agent", []), agents.BY_NAME, folder)
+    learners = {label: make() if callable(make) else make for label, make in makers.items()}
+    grid = _grid(entries.get("grid", {}), problems, learners or agents.BY_NAME, own_grids)
+    if twice := sorted(grid.keys() & inner.keys()):
+        raise ValueError(f"{twice[0]} is given twice: under [grid], and in the learner's table")
+    grid |= inner
 
     found: dict[str, Any] = {}
     for name in ("steps", "episodes"):
@@ -94,9 +90,10 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None) -> dict[str, Any]:
         found["seeds"] = [arguments.count("a seed", seed, 0, MAX_SEED) for seed in seeds]
     else:
         found["seeds"] = arguments.count("seeds", seeds, high=MAX_SEEDS)
-    kinds = [*map(type, learners.values())] or [*agents.BY_NAME.values()]
+    kinds = {f"agent.{label}": [type(x)] for label, x in learners.items()}
+    every = [*map(type, learners.values())] or [*agents.BY_NAME.values()]
     found["grid"] = {
-        key: [_value(key, x, folder, kinds) for x in values] if isinstance(values, list) else values
+        key: _grid_values(key, values, folder, kinds.get(key.rpartition(".")[0], every))
         for key, values in grid.items()
     }
     found |= {
@@ -123,19 +120,21 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _group(
     kind: str, given: object, table: Mapping[str, object], folder: Path | None
-) -> dict[str, object]:
-    """Each environment or learner, or a function that makes it, by label."""
+) -> tuple[dict[str, object], dict[str, object]]:
+    """Each environment or learner, or a function that makes it, by label; and their own grids."""
     if isinstance(given, dict) and given and all(isinstance(x, dict) for x in given.values()):
         pairs = list(given.items())
     else:
         pairs = [(None, item) for item in (given if isinstance(given, list) else [given])]
     made: dict[str, object] = {}
+    grids: dict[str, object] = {}
     for heading, item in pairs:
         settings = dict(item) if isinstance(item, dict) else {"name": item}
         own = {
             key.lower(): settings.pop(key)
-            for key in list(settings)
+            for key, value in list(settings.items())
             if key.lower() in ("name", "label")
+            or (key.lower() == "grid" and kind == "learner" and isinstance(value, dict))
         }
         if (name := own.get("name", heading)) is None:
             _with_keys(
@@ -155,17 +154,49 @@ def _group(
             key: _value(f"{prefix}.{key}", value, folder, kinds) for key, value in settings.items()
         }
         if name in table:
-            _refuse_lists(prefix, settings)
+            _refuse_lists(prefix, label, settings)
         made[label] = (
             functools.partial(maker, **settings) if callable(maker) else changed(maker, settings)
         )
-    return made
+        if "grid" in own:
+            learner = changed(made[label], {})
+            grid = _with_keys(f"setting of {name}", own["grid"], settings_of(learner))
+            grids |= {f"agent.{label}.{key}": values for key, values in grid.items()}
+    return made, grids
 
 
-def _refuse_lists(prefix: str, settings: Mapping[str, object]) -> None:
+def _refuse_lists(prefix: str, label: str, settings: Mapping[str, object]) -> None:
     for key, value in settings.items():
         if isinstance(value, list) and key not in _PER_AXIS:
-            raise ValueError(f"{key} is a list: to try each, put {prefix}.{key} under [grid]")
+            alone = f", or grid.{key} in the table of {label} alone" * (prefix == "agent")
+            raise ValueError(
+                f"{key} is a list: to try each, put {prefix}.{key} under [grid]{alone}"
+            )
+
+
+def _grid(
+    table: object, problems: Mapping[str, object], learners: Mapping[str, object], own_grids: bool
+) -> dict[str, object]:
+    """The table [grid], with the keys that `sweep` takes."""
+    shared = ["steps", "episodes"]
+    for kind, makers in (("env", problems), ("agent", learners)):
+        shared += [f"{kind}.{name}" for maker in makers.values() for name in settings_of(maker)]
+    own = [f"agent.{label}.{name}" for label, x in learners.items() for name in settings_of(x)]
+    found: dict[str, object] = {}
+    for typed, values in _flatten(_table(table), shared + own):
+        is_own = is_learners_own(typed.lower())
+        if is_own and not own_grids:
+            continue
+        if (key := arguments.match("grid key", typed, own if is_own else shared)) in found:
+            raise ValueError(f"the grid key {key} is given twice, in two spellings")
+        found[key] = values
+    return found
+
+
+def _grid_values(key: str, values: object, folder: Path | None, kinds: list[type]) -> object:
+    if isinstance(values, dict):
+        return {label: _value(key, x, folder, kinds) for label, x in values.items()}
+    return [_value(key, x, folder, kinds) for x in values] if isinstance(values, list) else values
 
 
 def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
@@ -187,20 +218,28 @@ def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> o
     return value.strip().lower() if is_choice else value
 
 
-def _flatten(table: object, prefix: str = "") -> dict[str, object]:
-    """TOML reads an unquoted agent.scale as a table inside a table."""
-    if not isinstance(table, dict):
-        raise ValueError(f"grid must be a table, such as [grid], got {table!r}")
+def _table(given: object) -> dict[str, object]:
+    if not isinstance(given, dict):
+        raise ValueError(f"grid must be a table, such as [grid], got {given!r}")
+    return given
 
-    def items() -> Iterator[tuple[str, object]]:
-        for key, value in table.items():
-            yield from (
-                _flatten(value, f"{prefix}{key}.").items()
-                if isinstance(value, dict)
-                else [(prefix + key, value)]
-            )
 
-    return dict(items())
+def _flatten(
+    table: Mapping[str, object], known: list[str], prefix: str = ""
+) -> Iterator[tuple[str, object]]:
+    """TOML reads an unquoted agent.scale as a table inside a table.
+
+    A table at a whole key holds its values by label, unless a learner has that key's name.
+    """
+    for name, value in table.items():
+        key = prefix + name
+        if isinstance(value, dict) and (
+            not arguments.alike(key, known)
+            or any(arguments.alike(f"{key}.{x}", known) for x in value)
+        ):
+            yield from _flatten(value, known, f"{key}.")
+        else:
+            yield key, value
 
 
 def _with_keys(kind: str, table: Mapping[str, Value], known: Iterable[str]) -> dict[str, Value]:

@@ -9,12 +9,13 @@ import numpy as np
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from uccrl_jax.analysis import reports
 from uccrl_jax.analysis.statistics import LEVEL
+from uccrl_jax.sweeps.progress import progress_bar
+from uccrl_jax.sweeps.store.table import has_missing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,25 +31,11 @@ _ESTIMATED = (
 def resumable_work(folder: Path) -> Iterator[Callable[[int, int], None]]:
     """Yields a `progress` for `sweep`. After Ctrl-C or SIGTERM, it says how to go on."""
     try:
-        with _progress_bar() as progress:
+        with progress_bar() as progress:
             yield progress
     except (KeyboardInterrupt, SystemExit) as stop:
         typer.echo(f"Stopped. The work so far is in {folder}: the same command goes on.", err=True)
         raise SystemExit(getattr(stop, "code", 130)) from None
-
-
-@contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """A progress bar with the time left, which draws only on a terminal."""
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Compiling", total=None)
-        yield lambda done, total: bar.update(
-            task, description="Running", completed=done, total=total
-        )
 
 
 def show(frame: "pd.DataFrame", title: str) -> None:
@@ -80,9 +67,12 @@ def show_summary(data: "xr.Dataset") -> None:
     ]
     if "is_error_estimated" in frame:
         summary["is_error_estimated"] = frame.is_error_estimated
-    summary["Steps a second"] = np.rint(
-        data.sizes["seed"] * lengths / np.atleast_1d(data.attrs["seconds"])
-    )
+    runs = (~data.missing).sum("seed").values.ravel() if has_missing(data) else data.sizes["seed"]
+    if has_missing(data):
+        summary["failed"] -= (missing := data.sizes["seed"] - runs)
+        summary.insert(data.notes.ndim, "missing", missing)
+    with np.errstate(invalid="ignore"):  # a point with no run took no time
+        summary["Steps a second"] = np.rint(runs * lengths / np.atleast_1d(data.attrs["seconds"]))
     summary["Device"], summary["Settings"] = data.attrs["device"], data.notes.values.ravel()
     title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
     show(summary, "\n".join(title + [f"Steps: {lengths[0]:,}"] * (len(set(lengths)) == 1)))

@@ -6,8 +6,8 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -40,9 +40,27 @@ class Point(NamedTuple):
     origin: tuple[str, ...] = ()  # the labels and grid values that made the two
 
 
+class Variant(NamedTuple):
+    """One label of the dimension `agent`: a learner, with one combination of its own grid."""
+
+    family: str  # the user's label
+    setting: str  # such as "scale=0.3, cells=8", or "" if it has no grid of its own
+    agent: Agent  # as the user gave it
+    chosen: dict[str, int]  # for each of its own grid keys, the index of the value
+
+
 class Points(NamedTuple):
     axes: dict[str, list[Label]]  # each dimension's labels
     points: list[Point]  # in row-major order
+    variants: dict[str, Variant]  # by label
+
+
+class _Values(NamedTuple):
+    """What a grid key runs through."""
+
+    values: list[object]
+    names: list[Setting]  # the user's labels, or else the values in plain form
+    labels: list[Label]  # the names, as numbers or else all as text
 
 
 def expand(
@@ -58,42 +76,51 @@ def expand(
     by_label = _labelled(agents)
     envs = _by_label("env", env.items()) if isinstance(env, Mapping) else {"": env}
     varied = {key: _values(key, values) for key, values in (grid or {}).items()}
-    known = [f"agent.{name}" for agent in by_label.values() for name in settings_of(agent)]
-    known += [f"env.{name}" for one in envs.values() for name in settings_of(one)]
+    shared = [f"agent.{name}" for agent in by_label.values() for name in settings_of(agent)]
+    shared += [f"env.{name}" for one in envs.values() for name in settings_of(one)]
+    own = [f"agent.{label}.{name}" for label, x in by_label.items() for name in settings_of(x)]
     for key in varied:
-        checks.choice("grid key", key, dict.fromkeys(["steps", "episodes", *known]))
+        known = own if is_learners_own(str(key)) else ["steps", "episodes", *shared]
+        checks.choice("grid key", key, dict.fromkeys(known))
+    dims = {key: x.labels for key, x in varied.items() if not is_learners_own(key)}
     if (
         sum(x is not None for x in (steps, episodes, varied.get("steps"), varied.get("episodes")))
         != 1
     ):
         raise ValueError("give either steps or episodes, once: on its own or in the grid")
-    if (count := len(envs) * len(by_label) * math.prod(map(len, varied.values()))) > MAX_POINTS:
+    keys = {label: _own_keys(label, varied) for label in by_label}
+    rows = sum(math.prod(len(varied[key].values) for key in one) for one in keys.values())
+    if (count := len(envs) * rows * math.prod(map(len, dims.values()))) > MAX_POINTS:
         raise ValueError(f"the grid has {count:,} points, over the limit of {MAX_POINTS:,}")
+    variants = _by_label(
+        "agents",
+        (x for name, agent in by_label.items() for x in _variants(name, agent, keys[name], varied)),
+    )
 
     made: dict[Hashable, tuple[Agent | Env, str]] = {}
 
     def vary(kind: str, label: str, original: object, chosen: Mapping[str, int]) -> tuple[Any, str]:
         """One that lacks a setting stays as it is. Each is made once, so that it compiles once."""
-        own = {name: key for name in settings_of(original) if (key := f"{kind}.{name}") in chosen}
+        given = {key.rpartition(".")[2]: key for key in chosen if key.startswith(f"{kind}.")}
+        own = {name: given[name] for name in settings_of(original) if name in given}
         index = kind, label, *(chosen[key] for key in own.values())
         if index not in made:
-            changes = {name: varied[key][chosen[key]] for name, key in own.items()}
-            thing = changed(original, changes)
+            thing = changed(original, {x: varied[k].values[chosen[k]] for x, k in own.items()})
             maker = name_of(original) if isinstance(original, functools.partial) else ""
-            origin = repr((label, maker, {name: plain(x) for name, x in changes.items()}))
+            origin = repr((label, maker, {x: varied[k].names[chosen[k]] for x, k in own.items()}))
             made[index] = thing.solved() if isinstance(thing, Env) else thing, origin
         return made[index]
 
     points = []
-    for place, label, *indices in itertools.product(
-        envs, by_label, *(range(len(v)) for v in varied.values())
+    for place, variant, *indices in itertools.product(
+        envs, variants.values(), *(range(len(labels)) for labels in dims.values())
     ):
-        chosen = dict(zip(varied, indices, strict=True))
-        agent, agent_origin = vary("agent", label, by_label[label], chosen)
+        chosen = dict(zip(dims, indices, strict=True)) | variant.chosen
+        agent, agent_origin = vary("agent", variant.family, variant.agent, chosen)
         problem, env_origin = vary("env", place, envs[place], chosen)
         check_pair(agent, problem)
         lengths = {"steps": steps, "episodes": episodes}
-        lengths |= {key: varied[key][chosen[key]] for key in lengths if key in chosen}
+        lengths |= {key: varied[key].values[chosen[key]] for key in lengths if key in chosen}
         horizon = spec_outline(problem).horizon
         end = _steps(horizon=horizon, **lengths)
         wanted = record
@@ -103,19 +130,22 @@ def expand(
         points.append(Point(agent, problem, record_steps, (agent_origin, env_origin)))
 
     axes: dict[str, list[Label]] = {"env": list(envs)} if isinstance(env, Mapping) else {}
-    axes["agent"] = list(by_label)
+    axes["agent"] = list(variants)
     # A Dataset has a variable `episodes` already.
-    axes |= {
-        "total_episodes" if key == "episodes" else key: _labels(key, v) for key, v in varied.items()
-    }
-    return Points(axes, points)
+    axes |= {"total_episodes" if key == "episodes" else key: x for key, x in dims.items()}
+    return Points(axes, points, variants)
+
+
+def is_learners_own(key: str) -> bool:
+    """Whether a grid key is "agent.LABEL.NAME". The label may hold dots, but the name cannot."""
+    return key.startswith("agent.") and key.count(".") > 1
 
 
 def first_env(env: object, grid: Mapping[str, object]) -> object:
     """The first point's environment. A function may need the grid's values to make it."""
     first = next(iter(env.values()), None) if isinstance(env, Mapping) else env
     keys = {name: key for name in settings_of(first) if (key := f"env.{name}") in grid}
-    return changed(first, {name: _values(key, grid[key])[0] for name, key in keys.items()})
+    return changed(first, {name: _values(key, grid[key]).values[0] for name, key in keys.items()})
 
 
 def seed_numbers(seeds: object) -> np.ndarray:
@@ -183,26 +213,46 @@ def _by_label(name: str, pairs: Iterable[tuple[object, Item]]) -> dict[str, Item
     return found
 
 
-def _values(key: str, values: object) -> list[object]:
-    is_one = isinstance(values, str | Mapping) or getattr(values, "shape", None) == ()
-    listed = (
-        list(itertools.islice(values, MAX_POINTS + 1))
-        if isinstance(values, Iterable) and not is_one
-        else []
-    )
+def _own_keys(label: str, grid: Collection[str]) -> list[str]:
+    keys = [key for key in grid if key.rpartition(".")[0] == f"agent.{label}"]
+    for key in keys:
+        if (shared := f"agent.{key.rpartition('.')[2]}") in grid:
+            raise ValueError(f"the grid has both {shared!r} and {key!r}: keep one of them")
+    return keys
+
+
+def _variants(
+    family: str, agent: Agent, keys: list[str], varied: Mapping[str, _Values]
+) -> Iterator[tuple[str, Variant]]:
+    for indices in itertools.product(*(range(len(varied[key].values)) for key in keys)):
+        chosen = dict(zip(keys, indices, strict=True))
+        setting = ", ".join(
+            f"{key.rpartition('.')[2]}={varied[key].labels[i]}" for key, i in chosen.items()
+        )
+        yield f"{family} ({setting})" if keys else family, Variant(family, setting, agent, chosen)
+
+
+def _values(key: str, given: object) -> _Values:
+    """From a list, or from a dict by label. Lengths are their own labels."""
+    is_length, is_labelled = key in ("steps", "episodes"), isinstance(given, Mapping)
+    is_one = isinstance(given, str) or getattr(given, "shape", None) == ()
+    is_list = isinstance(given, Iterable) and not is_one and not (is_length and is_labelled)
+    listed = list(itertools.islice(cast(Iterable, given), MAX_POINTS + 1)) if is_list else []
     if not listed:
-        raise ValueError(f"grid key {key!r} needs a list of values, got {values!r}")
-    return [checks.integer(key, x) for x in listed] if key in ("steps", "episodes") else listed
-
-
-def _labels(key: str, values: list[object]) -> list[Label]:
-    settings = [plain(value) for value in values]
-    labels: list[Label] = [x for x in settings if isinstance(x, int | float)]
-    if len(labels) < len(settings):
-        labels = [str(x) for x in settings]
+        raise ValueError(f"grid key {key!r} needs a list of values, got {given!r}")
+    if is_length:
+        listed = [checks.integer(key, x) for x in listed]
+    names = [plain(x) for x in listed]
+    labels: list[Label] = [x for x in names if isinstance(x, int | float)]
+    if len(labels) < len(names):
+        labels = [str(x) for x in names]
     if len(set(labels)) < len(labels):
-        raise ValueError(f"grid key {key!r} has two values that read the same: {labels}")
-    return labels
+        raise ValueError(
+            f"grid key {key!r} has two values that read the same, among {labels}: if they differ, "
+            "give them as a dict by label"
+        )
+    values = [given[label] for label in listed] if isinstance(given, Mapping) else listed
+    return _Values(values, names, labels)
 
 
 def _steps(steps: object, episodes: object, horizon: int | None) -> int:

@@ -19,9 +19,11 @@ from uccrl_jax.engine.state import State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps import points, workers
 from uccrl_jax.sweeps.execution import Execution
+from uccrl_jax.sweeps.progress import progress_bar
 from uccrl_jax.sweeps.recipes import Recipe, outline, recipe
-from uccrl_jax.sweeps.store import manifest, shards, storage
+from uccrl_jax.sweeps.store import manifest, merging, shards, storage
 from uccrl_jax.sweeps.store.schema import Manifest
+from uccrl_jax.sweeps.store.table import describe_missing, has_missing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -57,7 +59,7 @@ def sweep(
     diagnostics: bool = False,
     schedule: str = "auto",
     on_failure: str = "raise",
-    progress: Callable[[int, int], None] | None = None,
+    progress: bool | Callable[[int, int], None] | None = True,
 ) -> "xr.Dataset":
     """Run each learner with each seed, on every core or device. Returns an `xarray.Dataset`.
 
@@ -68,9 +70,11 @@ def sweep(
         steps: of each run.
         episodes: in place of `steps`, if the environment has a horizon.
         grid: more dimensions, such as {"agent.scale": [0.5, 1], "env.kappa": [1, 2]}, or lists
-            of "steps" or "episodes".
+            of "steps" or "episodes". A key such as "agent.kd.scale" is for the learner labelled
+            "kd" alone, and adds labels to `agent`. Values may be a dict by label.
         record: as in `run`.
-        out: a folder for checkpoints and results. The same call goes on where it stopped.
+        out: a folder for checkpoints and results. The same call goes on where it stopped,
+            and a call with other seeds or points runs only those that the folder lacks.
         shard: (i, n) runs every n-th seed, in a folder inside `out`, for `merge` to join.
         version: your name for the code behind callbacks, which JAX cannot see. A folder of a
             sweep with callbacks goes on only under the version that it has.
@@ -79,35 +83,44 @@ def sweep(
         schedule: as in `run`. A folder may go on under another, and then warns.
         on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
             failed ones in silence; or "keep" them, as NaN.
-        progress: called with the seed-steps done and the total that was left to do.
+        progress: whether to show a bar in a terminal or a notebook; or a function, which is
+            called with the seed-steps done and the total that was left to do.
     """
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     checks.choice("schedule", schedule, SCHEDULES)
     keep_state = checks.flag("keep_state", keep_state)
+    if not callable(progress):
+        progress = progress is None or checks.flag("progress", progress)
     numbers, folder = points.seed_numbers(seeds), None if out is None else Path(out).expanduser()
     description, recipes = prepare(
         agents, env, steps, episodes, grid, record, diagnostics, version, is_stored=out is not None
     )
     manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
+    neighbours = [] if folder is None else storage.shards_in(folder)
     if shard is not None:
-        numbers, name, about = shards.take(numbers, shard)
+        numbers, name, about = shards.take(numbers, shard, description)
         if folder is not None:
             manifest.check_named(description, version)
             storage.check_same(folder, description)
             shards.check_count(folder, about["count"])
+            neighbours = [folder] * (folder / storage.MANIFEST).exists()
             folder /= name
         description["shard"] = about
 
-    with contextlib.nullcontext() if folder is None else storage.open_folder(folder, description):
+    with contextlib.ExitStack() as stack:
+        if folder is not None:
+            whole = stack.enter_context(storage.open_folder(folder, description, numbers))
+            merging.borrow(neighbours, folder, description, numbers)
         execution = Execution(
             description, recipes, numbers, folder, workers.devices(), schedule, keep_state
         )
-        execution.run(progress)
-        data = execution.table.dataset()
+        with progress_bar() if progress is True else contextlib.nullcontext(progress) as update:
+            execution.run(update or None)
         if folder is not None:
-            storage.save(data, description, folder)
-    seconds = np.multiply(data.attrs["seconds"], len(numbers) / data.sizes["seed"])
-    data = data.isel(seed=slice(len(numbers))).assign_attrs(seconds=seconds.tolist())
+            is_all = list(whole["axes"].items()) == list(description["axes"].items())
+            table = execution.table if is_all else storage.gathered(folder, whole, numbers)
+            storage.save(table, folder)
+    data = execution.table.dataset(len(numbers))
 
     for status, remedy in _REMEDIES.items():
         if count := np.count_nonzero(data.status.values & int(status)):
@@ -149,8 +162,10 @@ def prepare(
 
 
 def describe_failures(data: "xr.Dataset") -> str:
-    failed = np.argwhere(~data.ok.values)
-    lines = [f"{len(failed):,} of {data.ok.size:,} runs failed:"]
+    lines = [describe_missing(data)] if has_missing(data) else []
+    failed = np.argwhere(~(data.ok | data.missing if lines else data.ok).values)
+    if len(failed):
+        lines.append(f"{len(failed):,} of {data.ok.size:,} runs failed:")
     for index in failed[:_FAILURES_SHOWN]:
         one = data.isel(dict(zip(data.ok.dims, index, strict=True)))
         where = ", ".join(f"{dim} {one[dim].item()}" for dim in data.ok.dims)

@@ -5,16 +5,19 @@ import importlib.metadata
 import math
 import platform
 import uuid
+from collections.abc import Iterable
 
 import jax
 import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.reference import Uniform
 from uccrl_jax.core.version import __version__
 from uccrl_jax.envs.gain import rounding_error
-from uccrl_jax.sweeps.points import Point, Points, plain
+from uccrl_jax.sweeps.points import Point, Points, Variant, plain
+from uccrl_jax.sweeps.store import layout
 from uccrl_jax.sweeps.store.identity import counted_by_program, fingerprint, stock_code
-from uccrl_jax.sweeps.store.schema import Code, Manifest, PointEntry
+from uccrl_jax.sweeps.store.schema import Manifest, PointEntry
 
 FORMAT_VERSION = 2
 MAX_VALUES = 2**28
@@ -34,10 +37,17 @@ _TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_pr
 def describe(planned: Points, diagnostics: bool, version: str | None, is_stored: bool) -> Manifest:
     """Callbacks with no `version` get one of their own, which is equal to no other."""
     name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
-    points = [_point(point, diagnostics, name) for point in planned.points]
+    labels = (dict(place)["agent"] for place in layout.places(planned.axes))
+    points = [
+        _point(point, planned.variants[str(label)], planned.axes, diagnostics, name)
+        for point, label in zip(planned.points, labels, strict=True)
+    ]
     if is_stored:
-        for point, code in zip(points, stock_code(planned.points), strict=True):
-            point["code"] = code
+        by_env = {point.origin[1]: point for point in planned.points}
+        env_keys = {origin: _env_key(point, name) for origin, point in by_env.items()}
+        codes = stock_code(planned.points)
+        for entry, point, code in zip(points, planned.points, codes, strict=True):
+            entry["code"], entry["env_key"] = code, env_keys[point.origin[1]]
     options = jax.config.values
     return {
         "format_version": FORMAT_VERSION,
@@ -64,7 +74,15 @@ def upgraded(stored: Manifest) -> Manifest:
     stored.setdefault("version", None)
     stored.setdefault("seeding", dict(_SEEDING))
     stored.setdefault("traced_by", None)
-    for point in stored["points"]:
+    keys = [point["key"] for point in stored["points"]]
+    if "family" not in stored["points"][0]:
+        stored["first_layout"] = {"axes": stored["axes"], "keys": keys}
+    if "shard" in stored:
+        stored["shard"].setdefault("keys", keys)
+    for place, point in layout.located(stored).items():
+        point.setdefault("family", str(dict(place)["agent"]))
+        point.setdefault("setting", "")
+        point.setdefault("given", {})
         point["marks"] = np.asarray(point["marks"], np.int64)
         point.setdefault("is_error_estimated", False)
         point.setdefault("revisions", {"learner": 1, "environment": 1})
@@ -74,39 +92,69 @@ def upgraded(stored: Manifest) -> Manifest:
 
 
 def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | None:
-    """In words, the first thing that makes them two experiments, with or without `functions`."""
-    if list(old["axes"].items()) != list(new["axes"].items()):
-        return f"it has {old['axes']}, not {new['axes']}"
+    """In words, the first thing on which two sweeps disagree, with or without `functions`.
+
+    It compares the points that have the same labels, or the same fingerprint.
+    """
     if old["diagnostics"] != new["diagnostics"]:
         return f"it has diagnostics={old['diagnostics']}"
     for option, value in old["seeding"].items():
         if new["seeding"][option] != value:
             return f"its seeds were drawn with {option}={value}, not {new['seeding'][option]}"
-    if old["version"] != new["version"]:
-        return _other_version(old["version"], new["version"])
-    for was, now in zip(old["points"], new["points"], strict=True):
-        if reason := _revised(was, now) or _difference(was, now, functions):
-            return reason
-        # Between releases only revisions tell whether numbers have changed. Within one, code does.
-        if old["traced_by"] == new["traced_by"] and not _is_same_code(was["code"], now["code"]):
-            names = _names(now)
-            return "the package's code for {learner} or {environment} has been edited".format(
-                **names
-            )
+    if old["version"] is not None and new["version"] not in (None, old["version"]):
+        if str(new["version"]).startswith(_UNNAMED):
+            return f'its callbacks count as others unless you give version="{old["version"]}"'
+        return f"it has version = {old['version']!r}, not {new['version']!r}"
+    # Between releases only revisions tell whether numbers have changed. Within one, code does.
+    by_code = old["traced_by"] == new["traced_by"]
+    by_place, by_key = layout.located(new), {point["key"]: point for point in new["points"]}
+    for place, was in layout.located(old).items():
+        now = by_place.get(place) or by_key.get(was["key"])
+        if now and (
+            reason := _revised(was, now)
+            or _difference(was, now, functions)
+            or (by_code and _edited(was, now))
+        ):
+            return f"at {layout.describe(place)}, {reason}"
     return None
 
 
-def _other_version(old: str | None, new: str | None) -> str:
-    if new is None or not new.startswith(_UNNAMED):
-        return f"it has version = {old!r}, not {new!r}"
-    if old is None:
-        return "this sweep has a callback, and the folder names no version of one"
-    return f'its callbacks count as others unless you give version="{old}"'
+def learner_difference(was: PointEntry, now: PointEntry) -> str | None:
+    """Between the learners of two points that have other environments or grid values."""
+    before, after = ({"learner": _names(x)["learner"], **x["given"]} for x in (was, now))
+    for name in before:
+        if name in after and not _agree(before[name], after[name], 0, None):
+            return f"it has {name} = {before[name]}, not {after[name]}"
+    return _revised(was, now, ["learner"])
 
 
-def _revised(was: PointEntry, now: PointEntry) -> str | None:
-    for part, name in _names(now).items():
-        old, new = was["revisions"][part], now["revisions"][part]
+def env_difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None:
+    """Between the environments of two points that have other learners or lengths."""
+    old, new = was.get("env_key"), now.get("env_key")
+    if (old is None or old != new) and was["environment"] != now["environment"]:
+        return f"it has environment = {was['environment']}, not {now['environment']}"
+    span = now.get("reward_span") or was.get("reward_span")
+    if not _agree(was["optimal_gain"], now["optimal_gain"], 1e-4, span):
+        return f"it has optimal_gain = {was['optimal_gain']}, not {now['optimal_gain']}"
+    if old is None or new is None:
+        if any("environment" in point.get("own", []) for point in (was, now)):
+            return "format 1 can compare an environment of your own only under the same learner"
+    elif functions and old != new:
+        return "a function or table of the environment differs, or jax or uccrl_jax traces it anew"
+    return _revised(was, now, ["environment"])
+
+
+def length_difference(was: PointEntry, now: PointEntry) -> str | None:
+    if (old := was["marks"][-1]) != (new := now["marks"][-1]):
+        return f"it has steps = {old}, not {new}"
+    return None if np.array_equal(was["marks"], now["marks"]) else "it records other steps"
+
+
+def _revised(
+    was: PointEntry, now: PointEntry, parts: Iterable[str] = ("learner", "environment")
+) -> str | None:
+    for part in parts:
+        name, old, new = _names(now)[part], was["revisions"][part], now["revisions"][part]
         if old != new and name == _names(was)[part]:
             return f"the numbers of {name} have changed, from revision {old} to {new}"
     return None
@@ -116,41 +164,41 @@ def _names(point: PointEntry) -> dict[str, str]:
     return {"learner": str(point["settings"]["learner"]), "environment": point["environment"]}
 
 
-def _is_same_code(old: Code, new: Code) -> bool:
-    return old["operations"] == new["operations"] and np.allclose(
-        old["tables"], new["tables"], 1e-4, 1e-6
-    )
+def _edited(was: PointEntry, now: PointEntry) -> str | None:
+    if (old := was.get("code")) is None or (new := now.get("code")) is None:
+        return None
+    is_same = old["operations"] == new["operations"]
+    if is_same and np.allclose(old["tables"], new["tables"], 1e-4, 1e-6):
+        return None
+    return "the package's code for {learner} or {environment} has been edited".format(**_names(now))
 
 
 def _difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None:
     """Equal keys are not enough, since another version may resolve a default otherwise."""
     is_same, own = was["key"] == now["key"], now.get("own", [])
     trusts_key = is_same or not functions
+    if reason := length_difference(was, now):
+        return reason
     before, after = _described(was), _described(now)
     for name in before:
         old, new = before[name], after.get(name)
         if is_same and name in (*own, "notes"):
             continue
-        if name == "record" and old != new:
-            return "it records other steps"
         # What is worked out in float32 may round otherwise on another device.
         size = now.get("reward_span") if name == "optimal_gain" else None
         if not _agree(old, new, 1e-4 if trusts_key else 0, size):
             return f"it has {name} = {old}, not {new}"
     if trusts_key:
         return None
+    if now.get("calls_out") and not was.get("calls_out"):
+        return "this sweep has a callback, and the folder names no version of one"
     if own:
         return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
     return "a table differs, or one of the two spells out a setting that the other leaves unset"
 
 
 def _described(point: PointEntry) -> dict[str, object]:
-    record_steps = point["marks"]
-    first = {
-        "steps": record_steps[-1],
-        "record": record_steps.tobytes(),
-        "environment": point["environment"],
-    }
+    first = {"environment": point["environment"]}
     return {**first, **point["settings"], "optimal_gain": point["optimal_gain"]}
 
 
@@ -163,7 +211,8 @@ def _agree(a: object, b: object, tolerance: float, size: float | None) -> bool:
 
 
 def check_size(manifest: Manifest, seeds: int) -> None:
-    points, width = len(manifest["points"]), max(len(p["marks"]) for p in manifest["points"])
+    points = math.prod(map(len, manifest["axes"].values()))
+    width = max(len(point["marks"]) for point in manifest["points"])
     if points * seeds * width > MAX_VALUES:
         raise ValueError(
             f"{points:,} points × {seeds:,} seeds × {width:,} recorded steps is over the limit of "
@@ -185,7 +234,16 @@ def provenance() -> dict[str, str]:
     }
 
 
-def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
+def _env_key(point: Point, version: str) -> str:
+    """The environment's fingerprint, which is that of a point with nothing else to it."""
+    return fingerprint(
+        Point(Uniform(), point.env, np.ones(1), point.origin[1:]), False, version
+    ).key
+
+
+def _point(
+    point: Point, variant: Variant, dims: Iterable[str], diagnostics: bool, version: str
+) -> PointEntry:
     (agent, env, record_steps, _), spec = point, point.env.spec
     resolved = agent.resolve(spec, int(record_steps[-1]))
     settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
@@ -198,11 +256,14 @@ def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
         if span is not None:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
     gain, (key, calls_out) = float(env.optimal_gain), fingerprint(point, diagnostics, version)
+    own = counted_by_program(point)
+    varied = [x.rpartition(".")[2] for x in (*dims, *variant.chosen) if x.startswith("agent.")]
+    fixed = [field.name for field in agent.settings() if field.name not in (*own, *varied)]
     return {
         "key": key,
         "calls_out": calls_out,
         "revisions": {"learner": agent.revision, "environment": type(env).revision},
-        "own": counted_by_program(point),
+        "own": own,
         "environment": env.describe(),
         "optimal_gain": gain,
         "gain_error": float(env.gain_error) + (not math.isnan(gain)) * rounding_error(spec.rewards),
@@ -211,4 +272,7 @@ def _point(point: Point, diagnostics: bool, version: str) -> PointEntry:
         "horizon": spec.horizon,
         "settings": {"learner": type(agent).__name__, **settings, "notes": ", ".join(notes)},
         "marks": record_steps.astype(np.int64),
+        "family": variant.family,
+        "setting": variant.setting,
+        "given": {name: plain(getattr(agent, name)) for name in fixed},
     }

@@ -29,7 +29,11 @@ class PointEntry(TypedDict):
     horizon: int | None
     settings: dict[str, Setting]  # as resolved, with "learner" and "notes"
     marks: np.ndarray  # int64, the recorded steps
-    code: NotRequired[Code]  # only in a sweep that is stored
+    family: str  # the user's label of the learner
+    setting: str  # its place in its own grid, or ""
+    given: dict[str, Setting]  # its settings as given, but for functions and those in a grid
+    env_key: NotRequired[str]  # the environment's own fingerprint; only in a sweep that is stored
+    code: NotRequired[Code]  # likewise
 
 
 class Shard(TypedDict):
@@ -39,6 +43,14 @@ class Shard(TypedDict):
     count: int
     all_seeds: str  # a digest of the whole sweep's seeds
     seeds: list[int]
+    keys: list[str]  # of the points that were last asked for
+
+
+class Layout(TypedDict):
+    """The points that a `results.nc` of format 1 holds, which it does not say itself."""
+
+    axes: dict[str, list[Label]]
+    keys: list[str]
 
 
 class Manifest(TypedDict):
@@ -51,4 +63,6 @@ class Manifest(TypedDict):
     seeding: dict[str, object]  # the options of JAX that decide what a seed means
     traced_by: list[str] | None  # versions and options; None in format 1
     points: list[PointEntry]  # in row-major order
+    holes: NotRequired[list[int]]  # the row-major places that have no point
     shard: NotRequired[Shard]
+    first_layout: NotRequired[Layout]

@@ -3,23 +3,24 @@
 import contextlib
 import errno
 import functools
+import hashlib
 import json
 import os
 import uuid
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from uccrl_jax.sweeps.store import locks, results
+from uccrl_jax.sweeps.store import growth, layout, locks, results
 from uccrl_jax.sweeps.store.encoding import from_json, to_json
 from uccrl_jax.sweeps.store.files import record, remove_unfinished, whole_file
-from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION, difference, upgraded
+from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION, check_size, upgraded
 from uccrl_jax.sweeps.store.schema import Manifest
-from uccrl_jax.sweeps.store.table import Part
+from uccrl_jax.sweeps.store.table import Part, Table, describe_missing, has_missing, with_others
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -34,18 +35,27 @@ saved_file = functools.partial(
 
 
 @contextlib.contextmanager
-def open_folder(folder: Path, manifest: Manifest) -> Iterator[None]:
-    """Hold a folder for one experiment. One that is another's, or is in use, is left untouched."""
+def open_folder(
+    folder: Path, manifest: Manifest, seeds: np.ndarray | None = None
+) -> Iterator[Manifest]:
+    """Hold a folder, and add a sweep's points to it. Yields the manifest of all that it has then.
+
+    One that disagrees with the sweep, is in use, or would grow too large is left untouched.
+    """
     check_same(folder, manifest)
     folder.mkdir(parents=True, exist_ok=True)
     with locks.locked(folder):
-        check_same(folder, manifest)
+        whole = check_same(folder, manifest)
+        if seeds is not None and (folder / MANIFEST).exists():
+            parts = (part for _, part in read_parts(folder / PARTS, repair=False))
+            held = np.union1d(results.seeds_in(folder / RESULTS), with_others(seeds, parts))
+            check_size(whole, len(held))
         for name in (".", PARTS, CHECKPOINTS):
             (folder / name).mkdir(exist_ok=True)
             remove_unfinished(folder / name)
         with saved_file(folder / MANIFEST) as file:
-            file.write(to_json(manifest))
-        yield
+            file.write(to_json(whole))
+        yield whole
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -77,9 +87,16 @@ def write_part(folder: Path, part: Part, name: str | None = None) -> Path:
     return path
 
 
-def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
-    """Each part in a folder, with the arrays of some groups. A damaged one is set aside."""
+def read_parts(
+    folder: Path, *groups: str, but: Collection[str] = (), repair: bool = True
+) -> Iterator[tuple[Path, Part]]:
+    """Each part in a folder `but` those of some keys, with the arrays of some groups.
+
+    A damaged one is set aside, or without `repair` passed over.
+    """
     for path in sorted(folder.glob("*.npz")):
+        if path.name.partition("-")[0] in but:
+            continue
         try:
             part = read_part(path, *groups)
         except Exception as error:  # a changed byte can make zipfile raise almost anything
@@ -89,32 +106,39 @@ def read_parts(folder: Path, *groups: str) -> Iterator[tuple[Path, Part]]:
                 errno.EINVAL,
             ):
                 raise
-            _set_aside(path, "seeds that are nowhere else are run again")
+            if repair:
+                _set_aside(path, "seeds that are nowhere else are run again")
         else:
             yield path, part
 
 
-def read_finished(folder: Path, manifest: Manifest, *groups: str) -> Iterator[tuple[Path, Part]]:
-    """The finished parts of a sweep. One that was copied in from another is refused.
+def read_finished(
+    folder: Path, manifest: Manifest, *groups: str, repair: bool = True
+) -> Iterator[tuple[Path | None, Part]]:
+    """A folder's finished parts of some points. One copied in from another experiment is refused.
 
-    Seeds that only `results.nc` still has become parts again.
+    Seeds that only `results.nc` still has become parts again. Without `repair` nothing is
+    written, and those have no path.
     """
-    held: dict[str, list[np.ndarray]] = {point["key"]: [] for point in manifest["points"]}
-    for path, part in read_parts(folder / PARTS, *groups):
-        if part.key not in held:
+    stored = read_manifest(folder)
+    known, wanted = layout.by_key(stored).keys(), layout.by_key(manifest).keys()
+    held: dict[str, list[np.ndarray]] = {key: [] for key in known & wanted}
+    for path, part in read_parts(folder / PARTS, *groups, but=known - wanted, repair=repair):
+        if part.key not in known:
             raise ValueError(f"{path} is from another experiment: move it away")
-        held[part.key].append(part.seeds)
-        yield path, part
+        if part.key in held:
+            held[part.key].append(part.seeds)
+            yield path, part
     if not (folder / RESULTS).exists():
         return
     try:
-        restored = results.other_seeds(folder / RESULTS, manifest, held)
+        restored = results.other_seeds(folder / RESULTS, stored, held)
     except results.UnreadableError:
-        _set_aside(folder / RESULTS, "it is rebuilt from the parts")
+        if repair:
+            _set_aside(folder / RESULTS, "it is rebuilt from the parts")
         return
     for part in restored:
-        (folder / PARTS).mkdir(exist_ok=True)
-        yield write_part(folder / PARTS, part), part
+        yield write_part(folder / PARTS, part) if repair else None, part
 
 
 def _set_aside(path: Path, outcome: str) -> None:
@@ -143,17 +167,35 @@ def read_part(path: Path, *groups: str) -> Part:
         return Part(str(arrays["key"]), arrays["seeds"], values, state, about)
 
 
-def save(data: "xr.Dataset", manifest: Manifest, folder: Path) -> None:
+def gathered(folder: Path, manifest: Manifest, seeds: np.ndarray, repair: bool = True) -> Table:
+    """Every finished run of a folder, with these seeds first. Points with none are left out."""
+    parts = [part for _, part in read_finished(folder, manifest, "values", repair=repair)]
+    finished = layout.restricted(manifest, {part.key for part in parts})
+    table = Table(finished, with_others(seeds, parts))
+    while parts:  # each is freed as the table fills
+        table.add(parts.pop())
+    return table
+
+
+def save(table: Table, folder: Path) -> None:
     with saved_file(folder / RESULTS) as file:
-        file.write(contents := results.encoded(data, manifest))
+        file.write(contents := results.encoded(table.dataset(), table.manifest, _digest(folder)))
         record(folder / RESULTS, contents)
 
 
+def _digest(folder: Path) -> str:
+    """Of the parts' names. A part is never written twice under one name."""
+    names = sorted(path.name for path in (folder / PARTS).glob("*.npz"))
+    return hashlib.sha256(repr(names).encode()).hexdigest()[:20]
+
+
 def load(path: PathLike) -> "xr.Dataset":
-    """The Dataset of a sweep, from its folder or its `results.nc`."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= RESULTS
+    """The Dataset of every finished run in a sweep's folder, or of those in its `results.nc`.
+
+    If some points lack seeds that others have, it warns, and the variable `missing` marks them.
+    """
+    folder = Path(path).expanduser()
+    file = folder / RESULTS if folder.is_dir() else folder
     if not file.exists():
         hint = (
             ": the sweep has not finished, so run it again"
@@ -163,28 +205,49 @@ def load(path: PathLike) -> "xr.Dataset":
         if shards_in(file.parent):
             hint = ": merge its shards first"
         raise FileNotFoundError(f"no results at {file}{hint}")
-    return results.read(file)
+    data, digest = results.read(file)
+    if (folder / MANIFEST).exists() and digest != _digest(folder):
+        manifest = read_manifest(folder)
+        # A later sweep has stopped midway, or is under way. Format 1 cannot tell.
+        if manifest["traced_by"] is not None and any((folder / PARTS).glob("*.npz")):
+            seeds = data.seed.values.astype(np.uint32)
+            data = gathered(folder, manifest, seeds, repair=False).dataset()
+    warn_of_missing(data)
+    return data
 
 
-def check_same(folder: Path, manifest: Manifest, functions: bool = True) -> None:
-    """Refuse a folder that holds another experiment, or its shards."""
+def warn_of_missing(data: "xr.Dataset") -> None:
+    if has_missing(data):
+        warnings.warn(
+            f"{describe_missing(data)}. They are NaN and not `ok`, and `missing` marks them. "
+            "A sweep of those points in this folder runs them",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def check_same(folder: Path, manifest: Manifest, functions: bool = True) -> Manifest:
+    """Refuse a folder that disagrees with a sweep, as its shards may. Returns their union."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, but out must be a folder")
     held = [name for name in (RESULTS, PICTURE) if (folder / name).exists()]
     held += [name for name in (PARTS, CHECKPOINTS) if any((folder / name).glob("*"))]
-    reason = None
-    if (folder / MANIFEST).exists():
-        old = read_manifest(folder)
-        is_shard = "shard" in old and "shard" not in manifest
-        reason = "it is a shard" if is_shard else difference(old, manifest, functions)
-    elif held:
-        reason = f"it has {held[0]}, and no {MANIFEST}"
-    elif shards := shards_in(folder):
-        reason = difference(read_manifest(shards[0]), manifest, functions)
-    if reason:
+    whole = manifest
+    try:
+        if (folder / MANIFEST).exists():
+            old = read_manifest(folder)
+            if "shard" in old and "shard" not in manifest:
+                raise growth.ConflictError("it is a shard")
+            whole = growth.grown(old, manifest, functions)
+        elif held:
+            raise growth.ConflictError(f"it has {held[0]}, and no {MANIFEST}")
+        for shard in shards_in(folder)[:1]:  # `merge` compares them all
+            growth.grown(read_manifest(shard), whole, functions)
+    except growth.ConflictError as error:
         raise FileExistsError(
-            f"{folder} holds another experiment ({reason}): choose another folder"
-        )
+            f"{folder} holds another experiment ({error}): {error.remedy}choose another folder"
+        ) from None
+    return whole
 
 
 def shards_in(folder: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from uccrl_jax.sweeps.store import layout
 from uccrl_jax.sweeps.store.manifest import check_size
 from uccrl_jax.sweeps.store.schema import Manifest
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+_RESERVED = "step", "state", "missing"
 _OfEnv = Literal["environment", "optimal_gain", "gain_error", "is_error_estimated"]
 
 
@@ -58,12 +60,24 @@ def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
     return np.concatenate([seeds, np.setdiff1d(stored, seeds)])
 
 
+def has_missing(data: "xr.Dataset") -> bool:
+    """In format 1, a variable of that name can only be a setting of a user's learner."""
+    return "missing" in data and "seed" in data.missing.dims
+
+
+def describe_missing(data: "xr.Dataset") -> str:
+    missing = data.missing
+    first = zip(missing.dims, np.unravel_index(missing.values.argmax(), missing.shape), strict=True)
+    where = ", ".join(f"{dim} {data[dim].values.tolist()[i]!r}" for dim, i in first)
+    return f"{int(missing.sum()):,} of {missing.size:,} runs are missing, the first at {where}"
+
+
 class Table:
     """Room for every point's results with some seeds."""
 
     def __init__(self, manifest: Manifest, seeds: np.ndarray) -> None:
         check_size(manifest, len(seeds))
-        self.manifest, self.points, self.seeds = manifest, manifest["points"], seeds
+        self.manifest, self.points, self.seeds = manifest, layout.filled(manifest), seeds
         self.width = max(len(point["marks"]) for point in self.points)
         self.values: dict[str, np.ndarray] = {}
         self.done = np.zeros((len(self.points), len(seeds)), bool)
@@ -92,16 +106,19 @@ class Table:
             self.done[row, columns] = True
         self.provenance = joint_provenance(self.provenance, part.provenance)
 
-    def dataset(self) -> "xr.Dataset":
-        """Of the seeds that every point has finished."""
+    def dataset(self, count: int | None = None) -> "xr.Dataset":
+        """Of all the seeds, or the first `count`. Runs that are `missing` look like failed ones."""
         import xarray as xr
 
         axes = self.manifest["axes"]
         dims, shape = tuple(axes), tuple(map(len, axes.values()))
-        is_done = self.done.all(axis=0)
+        done, values = self.done[:, :count], {k: x[:, :count] for k, x in self.values.items()}
+        if not done.all():
+            for value in values.values():
+                value[~done] = {"f": np.nan, "b": False}.get(value.dtype.kind, -1)
+            values["missing"] = ~done
         variables: dict[str, xr.DataArray | tuple[tuple[str, ...], np.ndarray]] = {}
-        for name, value in self.values.items():
-            value = value if is_done.all() else value[:, is_done]
+        for name, value in values.items():
             variables[name] = (
                 (*dims, *("seed", "step")[: value.ndim - 1]),
                 value.reshape(*shape, *value.shape[1:]),
@@ -125,16 +142,20 @@ class Table:
         if any(point["is_error_estimated"] for point in self.points):
             variables["is_error_estimated"] = of_envs("is_error_estimated")
         variables["regret_error"] = (t * of_envs("gain_error")).transpose(..., "step")
-        coords: dict[str, object] = {**axes, "seed": self.seeds[is_done].astype(np.int64), "t": t}
+        coords: dict[str, object] = {**axes, "seed": self.seeds[:count].astype(np.int64), "t": t}
+        if any(point["setting"] for point in self.points):
+            learners = {dict(at)["agent"]: x for at, x in layout.located(self.manifest).items()}
+            coords["family"] = "agent", [learners[label]["family"] for label in axes["agent"]]
+            coords["setting"] = "agent", [learners[label]["setting"] for label in axes["agent"]]
         if (t == (first := t.values.reshape(-1, self.width)[0])).all():
             coords["step"] = first
         if all(point["horizon"] for point in self.points):
             coords["episode"] = t // of_points([p["horizon"] for p in self.points], fixed)
         for name in dict.fromkeys(name for point in self.points for name in point["settings"]):
             column = _column([point["settings"].get(name) for point in self.points])
-            is_taken = name in (*variables, *coords, "step", "state")  # by a learner of the user's
+            is_taken = name in (*variables, *coords, *_RESERVED)  # by a learner of the user's
             variables["setting_" * is_taken + name] = dims, column.reshape(shape)
-        seconds = self.seconds * (is_done.sum() / self.done.sum(axis=1))
+        seconds = self.seconds * (done.sum(axis=1) / np.maximum(self.done.sum(axis=1), 1))
         return xr.Dataset(variables, coords, self.provenance | {"seconds": seconds.tolist()})
 
     def _widen(self, curves: np.ndarray) -> np.ndarray:

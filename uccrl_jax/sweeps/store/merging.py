@@ -1,0 +1,185 @@
+"""Joining folders: the shards of a sweep, or whole sweeps."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uccrl_jax import envs
+from uccrl_jax.sweeps.store import growth, layout, results, storage
+from uccrl_jax.sweeps.store.manifest import check_size, difference
+from uccrl_jax.sweeps.store.schema import Manifest, Shard
+from uccrl_jax.sweeps.store.storage import PathLike
+from uccrl_jax.sweeps.store.table import Part
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "xr.Dataset":
+    """Join the sweeps and shards in some folders, in `out` or else in the only folder given.
+
+    Sweeps may differ in their learners, environments, grid values and seeds, but a label must
+    mean the same in all. Missing, unfinished and doubled shards are refused. The results are
+    copied, and the Dataset is what `load` would then give.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    roots = [Path(path).expanduser() for path in given]
+    if not roots:
+        raise ValueError("paths is empty")
+    if out is None and (len(roots) != 1 or not storage.shards_in(roots[0])):
+        raise ValueError(
+            "give one folder that holds the shards, or say where the result goes with out"
+        )
+    folder = roots[0] if out is None else Path(out).expanduser()
+    sources = [(x, storage.read_manifest(x)) for root in roots for x in _sweeps_in(root, folder)]
+    manifest = _union(sources)
+    listed = _seeds_of_shards([(path, own) for path, own in sources if "shard" in own])
+    listed += [results.seeds_in(x / storage.RESULTS) for x, own in sources if "shard" not in own]
+    seeds = np.array(list(dict.fromkeys(np.concatenate(listed).tolist())), np.uint32)
+    check_size(manifest, len(seeds))
+    storage.check_same(folder, manifest)
+    held = [(folder, storage.read_manifest(folder))] if (folder / storage.MANIFEST).exists() else []
+    _check_runs(dict(held + sources))
+
+    with storage.open_folder(folder, manifest, seeds) as whole:
+        _copy_runs([path for path, _ in sources], folder, whole)
+        storage.save(table := storage.gathered(folder, whole, seeds), folder)
+    storage.warn_of_missing(data := table.dataset())
+    return data
+
+
+def borrow(neighbours: list[Path], folder: Path, manifest: Manifest, seeds: np.ndarray) -> None:
+    """Spare a shard the runs that its sweep's folder has, and that folder those of its shards."""
+    agreeing = [x for x in neighbours if not difference(storage.read_manifest(x), manifest)]
+    _copy_runs(agreeing, folder, manifest, seeds)
+
+
+def _copy_runs(
+    sources: list[Path], folder: Path, manifest: Manifest, seeds: np.ndarray | None = None
+) -> None:
+    """Copy the finished runs that an open folder lacks: of some points, and perhaps some seeds."""
+    if not sources:
+        return
+    held: dict[str, list[np.ndarray]] = {key: [] for key in layout.by_key(manifest)}
+    for _, part in storage.read_finished(folder, manifest):
+        held[part.key].append(part.seeds)
+    for source in sources:
+        for path, part in storage.read_finished(source, manifest, repair=False):
+            new = ~np.isin(part.seeds, np.concatenate([part.seeds[:0], *held[part.key]]))
+            if (new := new if seeds is None else new & np.isin(part.seeds, seeds)).any():
+                whole = part if path is None else storage.read_part(path, "values", "state")
+                storage.write_part(folder / storage.PARTS, whole if new.all() else whole.rows(new))
+                held[part.key].append(part.seeds[new])
+
+
+def _sweeps_in(root: Path, out: Path) -> list[Path]:
+    """A folder's shards, and what it holds itself."""
+    found, is_finished = storage.shards_in(root), (root / storage.RESULTS).exists()
+    if found:
+        return [root] * (is_finished and root.resolve() != out.resolve()) + found
+    if not (root / storage.MANIFEST).exists():
+        raise FileNotFoundError(f"no sweep and no shards in {root}")
+    if not is_finished and "shard" not in storage.read_manifest(root):
+        raise ValueError(f"{root} has not finished: wait for it, or run it again")
+    return [root]
+
+
+def _union(sources: list[tuple[Path, Manifest]]) -> Manifest:
+    manifests = _with_named_envs([manifest for _, manifest in sources])
+    whole = manifests[-1].copy()
+    for i in reversed(range(len(sources) - 1)):
+        try:
+            whole = growth.union(manifests[i], whole)
+        except growth.ConflictError as error:
+            later = f"{sources[i + 1][0]}" + " or a folder after it" * (i + 2 < len(sources))
+            raise ValueError(f"{sources[i][0]} is foreign to {later}: {error}") from None
+    whole.pop("shard", None)
+    whole.pop("first_layout", None)
+    return whole
+
+
+def _with_named_envs(manifests: list[Manifest]) -> list[Manifest]:
+    """A sweep of one environment has no label for it. Beside other ones, its name serves."""
+    names = {kind.__name__: name for name, kind in envs.BY_NAME.items()}
+    kinds = [one["points"][0]["environment"].partition("(")[0] for one in manifests]
+    labelled = {
+        x["environment"] for one in manifests if "env" in one["axes"] for x in one["points"]
+    }
+    if not labelled and len(set(kinds)) == 1:
+        return manifests
+    return [
+        one
+        if "env" in one["axes"] or one["points"][0]["environment"] in labelled
+        else {**one, "axes": {"env": [names.get(kind, kind)], **one["axes"]}}
+        for one, kind in zip(manifests, kinds, strict=True)
+    ]
+
+
+def _seeds_of_shards(shards: list[tuple[Path, Manifest]]) -> list[np.ndarray]:
+    """The seeds of each sweep that was split into these shards. Each must have all of its own."""
+    sweeps: dict[tuple[int, str, str], dict[int, tuple[Path, list[int]]]] = {}
+    for folder, manifest in shards:
+        shard = manifest["shard"]
+        asked = shard["count"], shard["all_seeds"], ",".join(sorted(shard["keys"]))
+        seen = sweeps.setdefault(asked, {})
+        if (index := shard["index"]) in seen:
+            raise ValueError(f"shard {index} is doubled: {seen[index][0]} and {folder}")
+        seen[index] = folder, shard["seeds"]
+    found = []
+    for (count, *_), seen in sweeps.items():
+        if missing := [index for index in range(1, count + 1) if index not in seen]:
+            own = [folder for folder, _ in seen.values()]
+            for folder, manifest in shards:
+                if folder not in own and manifest["shard"]["index"] in missing:
+                    raise ValueError(
+                        f"{folder} is foreign to {own[0]}: it was last run with other seeds, "
+                        "other points or another number of shards"
+                    )
+            raise ValueError(f"of {count} shards, these are missing: {missing}")
+        found.append(np.zeros(sum(len(seeds) for _, seeds in seen.values()), np.uint32))
+        for index, (_, seeds) in seen.items():
+            found[-1][index - 1 :: count] = seeds
+    return found
+
+
+def _check_finished(folder: Path, shard: Shard, parts: list[Part]) -> None:
+    left = dict.fromkeys(shard["keys"], np.array(shard["seeds"]))
+    for part in parts:
+        if part.key in left:
+            left[part.key] = np.setdiff1d(left[part.key], part.seeds)
+    if any(map(len, left.values())):
+        raise ValueError(f"{folder} has not finished: wait for it, or run it again")
+
+
+def _check_runs(folders: dict[Path, Manifest]) -> None:
+    """Refuse an unfinished shard, and a run that has other results in two folders."""
+    seen: dict[str, list[tuple[Path, Part]]] = {}
+    for folder, manifest in folders.items():
+        parts = [x for _, x in storage.read_finished(folder, manifest, "values", repair=False)]
+        if "shard" in manifest:
+            _check_finished(folder, manifest["shard"], parts)
+        places = {point["key"]: place for place, point in layout.located(manifest).items()}
+        for part in parts:
+            for earlier, other in seen.get(part.key, []):
+                if (seed := _first_unequal(other, part)) is None:
+                    continue
+                where = f"{layout.describe(places[part.key])}, seed {seed}"
+                message = f"{earlier} and {folder} have other results at {where}"
+                if all(other.about.get(x) == part.about.get(x) for x in ("provenance", "batch")):
+                    raise ValueError(f"{message}, although both ran it in the same way")
+                message += ", as devices, schedules and versions may round otherwise"
+                warnings.warn(f"{message}: those of the first are kept", RuntimeWarning, 3)
+        for part in parts:
+            seen.setdefault(part.key, []).append((folder, part))
+
+
+def _first_unequal(a: Part, b: Part) -> int | None:
+    """The first seed that both parts have, with other rewards."""
+    seeds, in_a, in_b = np.intersect1d(a.seeds, b.seeds, return_indices=True)
+    rewards = a.values["reward"][in_a], b.values["reward"][in_b]
+    unequal = seeds[~np.isclose(*rewards, rtol=0, atol=0, equal_nan=True).all(axis=1)]
+    return int(unequal[0]) if len(unequal) else None
