@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import uccrl_jax as uj
 from tests.helpers import DATA, walk
-from tests.released import RECORD, experiments
 from tests.sweeps.test_folders import contents
 from uccrl_jax.cli import output
 from uccrl_jax.sweeps import workers
@@ -130,10 +129,11 @@ def test_growth_that_stops_midway(whole, folder, monkeypatch):
     monkeypatch.setattr(workers, "devices", lambda: jax.devices()[:1])
     monkeypatch.setattr("uccrl_jax.sweeps.batches.CHUNK_SECONDS", 0)
     monkeypatch.setattr("uccrl_jax.sweeps.batches.OVERHEADS_A_CHUNK", 0)
-    expected = whole.sel(seed=[0, 1])
+    expected, old_parts = whole.sel(seed=[0, 1]), list(folder.glob("parts/*"))
     with pytest.raises(InterruptedError):
         sweep(folder, "abc", "xy", progress=stop)
-    next(folder.glob(f"parts/{prepare(**arguments())[0]['points'][0]['key']}*")).unlink()
+    for path in old_parts:  # the old results.nc still has them
+        path.unlink()
     before = contents(folder)
     assert_same(uj.load(folder), expected.sel(env=["x"], agent=["a", "b"]))
     assert contents(folder) == before
@@ -231,10 +231,10 @@ def test_merge_refuses_conflicts(first, folder, tmp_path):
     with pytest.raises(ValueError, match="has not finished"):
         uj.merge([first, tmp_path / "other"], tmp_path / "new")
 
-    [(path, part)] = storage.read_parts(folder / "parts", "values")
-    part.values["reward"][1] += 1
+    path, part = next(storage.read_parts(folder / "parts", "values"))
+    part.values["reward"][-1] += 1
     storage.write_part(path.parent, part, path.name)
-    with pytest.raises(ValueError, match=f"other results at agent 'a', seed {part.seeds[1]}"):
+    with pytest.raises(ValueError, match=f"other results at agent 'a', seed {part.seeds[-1]}"):
         uj.merge([first, folder], tmp_path / "new")
     assert not (tmp_path / "new").exists()
     part.about["provenance"]["device"] = "another"
@@ -255,21 +255,19 @@ def test_environments_with_no_label_merge_under_their_names(tmp_path):
         )
 
 
-@pytest.mark.slow
 def test_format_1_grows_from_its_results_alone(tmp_path):
     def stop(done, total):
         raise InterruptedError
 
-    with tarfile.open(DATA / "format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    (agent, env, _), folder = experiments()["uccrl-kd"], tmp_path / "uccrl-kd"
-    old, options = uj.load(folder), {"steps": 4000, "record": RECORD}
+    folder = shutil.copytree(DATA / "sweep_v1", tmp_path / "copy")
+    old, options = uj.load(folder), {"steps": 300_000, "record": 4}
+    new = {"bold": uj.UCCRL(cells=4, scale=0.5)}
     with pytest.raises(InterruptedError):
-        sweep(folder, "a", env, **options, progress=stop)
+        sweep(folder, new, **options, progress=stop)
     shutil.rmtree(folder / "parts")
     xr.testing.assert_identical(uj.load(folder), old)
-    data, work = sweep(folder, {"a": AGENTS["a"], "uccrl-kd": agent}, {"x": env}, **options)
-    assert work * STEPS <= 2 * 4000
+    data, work = sweep(folder, new | {"uccrl": uj.UCCRL(cells=4)}, "x", **options)
+    assert 0 < work * STEPS <= 2 * 300_000
     np.testing.assert_array_equal(data.regret[0, 1], old.regret[0])
     assert_same(uj.load(folder), data)
 

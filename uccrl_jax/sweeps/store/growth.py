@@ -9,7 +9,7 @@ from uccrl_jax.sweeps.store import manifest as manifests
 from uccrl_jax.sweeps.store.layout import LENGTHS, Axes, Place, along, describe, laid_out, located
 from uccrl_jax.sweeps.store.schema import Manifest, PointEntry
 
-_RELABEL = "give what has changed a new label, or "
+_RELABEL = "give a changed learner or environment a new label, or "
 
 
 class ConflictError(ValueError):

@@ -64,12 +64,13 @@ def _copy_runs(
     """Copy the finished runs that an open folder lacks: of some points, and perhaps some seeds."""
     if not sources:
         return
-    held: dict[str, list[np.ndarray]] = {key: [] for key in layout.by_key(manifest)}
+    held = {key: [np.zeros(0, np.uint32)] for key in layout.by_key(manifest)}
     for _, part in storage.read_finished(folder, manifest):
         held[part.key].append(part.seeds)
     for source in sources:
+        held = {key: [np.concatenate(arrays)] for key, arrays in held.items()}
         for path, part in storage.read_finished(source, manifest, repair=False):
-            new = ~np.isin(part.seeds, np.concatenate([part.seeds[:0], *held[part.key]]))
+            new = ~np.isin(part.seeds, held[part.key][0])
             if (new := new if seeds is None else new & np.isin(part.seeds, seeds)).any():
                 whole = part if path is None else storage.read_part(path, "values", "state")
                 storage.write_part(folder / storage.PARTS, whole if new.all() else whole.rows(new))
@@ -157,29 +158,33 @@ def _check_finished(folder: Path, shard: Shard, parts: list[Part]) -> None:
 
 def _check_runs(folders: dict[Path, Manifest]) -> None:
     """Refuse an unfinished shard, and a run that has other results in two folders."""
-    seen: dict[str, list[tuple[Path, Part]]] = {}
+    by_key: dict[str, list[tuple[Path, Part]]] = {}
     for folder, manifest in folders.items():
         parts = [x for _, x in storage.read_finished(folder, manifest, "values", repair=False)]
         if "shard" in manifest:
             _check_finished(folder, manifest["shard"], parts)
-        places = {point["key"]: place for place, point in layout.located(manifest).items()}
         for part in parts:
-            for earlier, other in seen.get(part.key, []):
-                if (seed := _first_unequal(other, part)) is None:
-                    continue
-                where = f"{layout.describe(places[part.key])}, seed {seed}"
-                message = f"{earlier} and {folder} have other results at {where}"
-                if all(other.about.get(x) == part.about.get(x) for x in ("provenance", "batch")):
-                    raise ValueError(f"{message}, although both ran it in the same way")
-                message += ", as devices, schedules and versions may round otherwise"
-                warnings.warn(f"{message}: those of the first are kept", RuntimeWarning, 3)
-        for part in parts:
-            seen.setdefault(part.key, []).append((folder, part))
+            by_key.setdefault(part.key, []).append((folder, part))
+    for key, found in by_key.items():
+        for (i, j), seed in _unequal([part for _, part in found]).items():
+            (earlier, a), (later, b) = found[i], found[j]
+            place = next(at for at, x in layout.located(folders[later]).items() if x["key"] == key)
+            where = f"{layout.describe(place)}, seed {seed}"
+            message = f"{earlier} and {later} have other results at {where}"
+            if (a.provenance, a.about.get("batch")) == (b.provenance, b.about.get("batch")):
+                raise ValueError(f"{message}, although both ran it in the same way")
+            message += ", as devices, schedules and versions may round otherwise"
+            warnings.warn(f"{message}: those of the first are kept", RuntimeWarning, stacklevel=3)
 
 
-def _first_unequal(a: Part, b: Part) -> int | None:
-    """The first seed that both parts have, with other rewards."""
-    seeds, in_a, in_b = np.intersect1d(a.seeds, b.seeds, return_indices=True)
-    rewards = a.values["reward"][in_a], b.values["reward"][in_b]
-    unequal = seeds[~np.isclose(*rewards, rtol=0, atol=0, equal_nan=True).all(axis=1)]
-    return int(unequal[0]) if len(unequal) else None
+def _unequal(parts: list[Part]) -> dict[tuple[int, int], int]:
+    """For each pair of parts that give some seed other rewards, such a seed."""
+    seeds = np.concatenate([part.seeds for part in parts])
+    owners = np.repeat(np.arange(len(parts)), [len(part.seeds) for part in parts])
+    rewards = np.concatenate([part.values["reward"] for part in parts])
+    _, firsts, inverse = np.unique(seeds, return_index=True, return_inverse=True)
+    again = np.setdiff1d(np.arange(len(seeds)), firsts)
+    first = firsts[inverse[again]]
+    differs = ~np.isclose(rewards[first], rewards[again], 0, 0, equal_nan=True).all(axis=1)
+    pairs = zip(first[differs], again[differs], strict=True)
+    return {(owners[i], owners[j]): seeds[j] for i, j in pairs}
