@@ -46,7 +46,7 @@ from uccrl_jax.estimation.binned import BinnedKDE
 from uccrl_jax.estimation.kde import kde
 from uccrl_jax.planning.extended import extended_value_iteration
 from uccrl_jax.saving.states import load_policy, load_state, save
-from uccrl_jax.sweeps.store.shards import merge
+from uccrl_jax.sweeps.store.merging import merge
 from uccrl_jax.sweeps.store.storage import load
 from uccrl_jax.sweeps.sweep import SweepError, sweep
 

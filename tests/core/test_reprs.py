@@ -6,7 +6,7 @@ from jax.tree_util import Partial
 import uccrl_jax as uj
 from tests import saved
 from tests.helpers import compilations, riverswim, walk
-from uccrl_jax.core.pytree import in_full
+from uccrl_jax.sweeps.points import plain
 
 
 def radius(context, width):
@@ -68,9 +68,8 @@ def test_all_are_short_and_compile_nothing_whatever_their_leaves(things):
     assert not seen
 
 
-def test_stored_labels_can_have_every_field():
-    with in_full():
-        assert repr(uj.PSRL()) == (
-            "PSRL(cells=None, max_span=None, max_sweeps=2000, scale=np.float32(1.0))"
-        )
+def test_stored_labels_have_every_field():
+    text = "PSRL(cells=None, max_span=None, max_sweeps=2000, scale=np.float32(1.0))"
+    assert plain(uj.PSRL()) == text
+    assert plain(Partial(radius, width=uj.PSRL())) == f"radius[width={text}]"
     assert repr(uj.PSRL()) == "PSRL()"

@@ -15,6 +15,7 @@ from uccrl_jax import agents as learners
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.functions import name_of
+from uccrl_jax.core.pytree import in_full
 from uccrl_jax.engine import recording
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.run import check_pair
@@ -182,7 +183,8 @@ def plain(value: object) -> Setting:
         return name_of(value)
     if value is None or isinstance(value, int | float | str):
         return value
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
+    with in_full():
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
 
 
 def changed(original: object, changes: Mapping[str, object]) -> Any:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import jax
 
-from uccrl_jax.core.pytree import Pytree
+from uccrl_jax.core.pytree import Pytree, in_full
 
 Output = TypeVar("Output")
 
@@ -46,7 +46,9 @@ def is_ours(kind: type) -> bool:
 def name_of(function: object) -> str:
     """A function's name, without the address that `repr` would add."""
     if isinstance(function, functools.partial):
-        given = [*map(str, function.args), *(f"{k}={v!s}" for k, v in function.keywords.items())]
+        with in_full():
+            given = [*map(str, function.args)]
+            given += [f"{name}={value!s}" for name, value in function.keywords.items()]
         return name_of(function.func) + (f"[{', '.join(given)}]" if given else "")
     return getattr(function, "__name__", type(function).__name__)
 
