@@ -121,6 +121,13 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
         """
         raise self._missing("plan_where(needed, spec, memory, stats, t, key)", "a masked plan")
 
+    def flush(self, spec: Spec, memory: Memory) -> Memory:
+        """Return the memory after the part of `plan` that makes room for more steps.
+
+        It is optional. During a warm start, when nothing is played, it stands in for every plan.
+        """
+        raise self._missing("flush(spec, memory)", "a warm start without plans")
+
     def exploit(self, spec: Spec, memory: Memory, stats: Statistics, t: jax.Array) -> Memory:
         """Return the memory for `greedy`, as after a plan without optimism."""
         if not self._overrides(PlanningAgent, "greedy"):

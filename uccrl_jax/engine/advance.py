@@ -20,6 +20,7 @@ from uccrl_jax.engine.recorder import Recorder, knows_gain
 from uccrl_jax.engine.rollout import Progress, Rollout, stage
 from uccrl_jax.engine.schedules import blocks, lanes
 from uccrl_jax.engine.state import Result, State
+from uccrl_jax.engine.window import Window
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
 
@@ -73,18 +74,25 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics:
 
 @compiled("schedule", probe=lambda state, env, *_: probes.whole_run(state, env))
 def advance(
-    state: State, env: Env, record_steps: chex.Array, stop: Scalar, schedule: str
+    state: State,
+    env: Env,
+    record_steps: chex.Array,
+    stop: Scalar,
+    schedule: str,
+    window: Window | None = None,
 ) -> Result:
     """Go on to step `stop`, and record those of `record_steps` that are passed on the way."""
-    rollout = set_up(state, env, record_steps, stop)
-    progress = Progress(state, rollout.recorder.blank(state))
+    rollout = set_up(state, env, record_steps, stop, window)
+    progress = rollout.begin(state)
     on_cpu, elsewhere = (functools.partial(loop, rollout) for loop in SCHEDULES[schedule])
     if schedule == "blocks":
         return result_of(rollout, on_cpu(progress))
     return result_of(rollout, lax.platform_dependent(progress, cpu=on_cpu, default=elsewhere))
 
 
-def set_up(state: State, env: Env, record_steps: chex.Array, stop: Scalar) -> Rollout:
+def set_up(
+    state: State, env: Env, record_steps: chex.Array, stop: Scalar, window: Window | None
+) -> Rollout:
     agent, spec, env = opaque((state.agent, state.spec, env))
     gain, error = one_by_one(
         lambda env: jax.tree.map(jnp.float32, (env.precise_gain, env.gain_error)), env
@@ -94,11 +102,13 @@ def set_up(state: State, env: Env, record_steps: chex.Array, stop: Scalar) -> Ro
     auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
     error += jnp.where(knows_gain(env, gain), jnp.float32(rounding_error(spec.rewards)), 0)
     recorder = Recorder(env, spec, gain, error, jnp.asarray(record_steps))
-    return Rollout(learner, env, *stage(learner, env, state), jnp.asarray(stop), recorder, auditor)
+    logged = None if state.logged is None else state.logged.steps
+    staged = stage(learner, env, state)
+    return Rollout(learner, env, *staged, jnp.asarray(stop), recorder, auditor, logged, window)
 
 
 def result_of(rollout: Rollout, progress: Progress) -> Result:
-    recorder = rollout.recorder
+    recorder, window, kept = rollout.recorder, rollout.window, progress.kept
     curves = recorder.close(progress.records, progress.state)
     reward, regret, pseudo_regret = curves.totals.T
     return Result(
@@ -110,5 +120,6 @@ def result_of(rollout: Rollout, progress: Progress) -> Result:
         episodes=curves.episodes,
         diagnostics=curves.diagnostics,
         state=progress.state._replace(t=rollout.stop),
+        window=window and kept and window.close(kept, progress.state.t),
         is_error_estimated=rollout.env.is_error_estimated,
     )

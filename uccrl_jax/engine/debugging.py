@@ -3,6 +3,8 @@
 The environment's functions are then called in plain Python. The learner stays compiled.
 """
 
+from typing import NamedTuple
+
 import chex
 import jax
 import numpy as np
@@ -18,35 +20,49 @@ from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, result_of, set_up
 from uccrl_jax.engine.rollout import Outcome, Progress, move
 from uccrl_jax.engine.state import Result, State
+from uccrl_jax.engine.window import Window
 from uccrl_jax.envs.base import Env
 
 
 def advance_in_mode(
-    state: State, env: Env, record_steps: chex.Array, stop: Scalar, schedule: str
+    state: State,
+    env: Env,
+    record_steps: chex.Array,
+    stop: Scalar,
+    schedule: str,
+    window: Window | None = None,
 ) -> Result:
     """`advance`, in the way that JAX's debugging modes ask for, if one is on."""
     if not modes.is_debugging() or checks.is_traced(state, env, stop):
-        return advance(state, env, record_steps, stop, schedule)
+        return advance(state, env, record_steps, stop, schedule, window)
     if modes.is_eager():
-        return _step_by_step(state, env, record_steps, stop)
-    result = advance(state, env, record_steps, stop, schedule)
+        return _step_by_step(state, env, _Task(record_steps, stop, window))
+    result = advance(state, env, record_steps, stop, schedule, window)
     if (failed_at := int(result.failed_at)) > int(state.t):
         # The step that failed is taken again in Python, where JAX can point to the line.
-        before = advance(state, env, record_steps, np.int32(failed_at - 1), schedule).state
+        before = advance(state, env, record_steps, np.int32(failed_at - 1), schedule, window).state
         assert isinstance(before, State)
-        _step_by_step(before, env, record_steps, np.int32(failed_at))
+        _step_by_step(before, env, _Task(record_steps, np.int32(failed_at), None))
     return result
 
 
-def _step_by_step(state: State, env: Env, record_steps: chex.Array, stop: Scalar) -> Result:
-    plain, progress = thawed(env), _first_records(state, env, record_steps)
-    while progress.state.ok and progress.state.t < stop:
-        progress, seen, action = _decide(progress, env, record_steps, stop)
+class _Task(NamedTuple):
+    """The last arguments of `set_up`."""
+
+    record_steps: chex.Array
+    stop: Scalar
+    window: Window | None
+
+
+def _step_by_step(state: State, env: Env, task: _Task) -> Result:
+    plain, progress = thawed(env), _begin(state, env, task)
+    while progress.state.ok and progress.state.t < task.stop:
+        progress, seen, action = _decide(progress, env, task)
         if (state := progress.state).ok:
             noise = plain.noise(state.noise_key)
             outcome = move(plain, noise, state.env_state, seen, action, state.t)
-            progress = _learn(progress, env, record_steps, stop, outcome)
-    return _close(progress, env, record_steps, stop)
+            progress = _learn(progress, env, task, outcome)
+    return _close(progress, env, task)
 
 
 def _probe(progress: Progress, env: Env, *_: object) -> list[jax.Array]:
@@ -54,15 +70,13 @@ def _probe(progress: Progress, env: Env, *_: object) -> list[jax.Array]:
 
 
 @compiled()
-def _first_records(state: State, env: Env, record_steps: chex.Array) -> Progress:
-    return Progress(state, set_up(state, env, record_steps, state.t).recorder.blank(state))
+def _begin(state: State, env: Env, task: _Task) -> Progress:
+    return set_up(state, env, *task).begin(state)
 
 
 @compiled(probe=_probe)
-def _decide(
-    progress: Progress, env: Env, record_steps: chex.Array, stop: Scalar
-) -> tuple[Progress, Seen, jax.Array]:
-    rollout, state = set_up(progress.state, env, record_steps, stop), progress.state
+def _decide(progress: Progress, env: Env, task: _Task) -> tuple[Progress, Seen, jax.Array]:
+    rollout, state = set_up(progress.state, env, *task), progress.state
     if rollout.learner.plans:
         state = update_where(rollout.due(state), rollout.plan, state)
     draws = rollout.draws(state, 1)._replace(noise=rollout.noise(state, 1))
@@ -72,16 +86,16 @@ def _decide(
 
 
 @compiled(probe=_probe)
-def _learn(
-    progress: Progress, env: Env, record_steps: chex.Array, stop: Scalar, outcome: Outcome
-) -> Progress:
-    rollout, state = set_up(progress.state, env, record_steps, stop), progress.state
+def _learn(progress: Progress, env: Env, task: _Task, outcome: Outcome) -> Progress:
+    rollout, state = set_up(progress.state, env, *task), progress.state
     draws = jax.tree.map(lambda x: x[0], rollout.draws(state, 1))
     carry = rollout.arrive(draws, rollout.start_block(state, 1), outcome)
-    state, paid = rollout.end_block(state, carry, jax.tree.map(lambda x: x[None], outcome))
-    return Progress(state, rollout.recorder.record(progress.records, paid, state))
+    outcomes = jax.tree.map(lambda x: x[None], outcome)
+    state, paid = rollout.end_block(state, carry, outcomes)
+    kept = rollout.keep(progress.kept, outcomes.step, paid.t, state)
+    return Progress(state, rollout.recorder.record(progress.records, paid, state), kept)
 
 
 @compiled()
-def _close(progress: Progress, env: Env, record_steps: chex.Array, stop: Scalar) -> Result:
-    return result_of(set_up(progress.state, env, record_steps, stop), progress)
+def _close(progress: Progress, env: Env, task: _Task) -> Result:
+    return result_of(set_up(progress.state, env, *task), progress)

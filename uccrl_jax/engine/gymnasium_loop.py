@@ -15,7 +15,9 @@ from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.recording import Record
+from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import Result
+from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.envs.adapters.spaces import interface
 from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import rounding_error
@@ -34,6 +36,7 @@ def run_gymnasium(
     actions: Sequence[object] | None = None,
     optimal_gain: float | None = None,
     span: float | None = None,
+    data: Data | None = None,
     record: Record = 200,
 ) -> Result:
     """Like `run`, for what `gymnasium.make` returns. It cannot be jitted, vmapped or resumed.
@@ -58,7 +61,10 @@ def run_gymnasium(
         optimal_gain=optimal_gain,
         span=span,
     )
-    state = stepwise.init(agent, sides.spec, jax.random.key(seed), steps)
+    log = None if data is None else checked_data(data, sides.spec)
+    state = stepwise.init(agent, sides.spec, jax.random.key(seed), with_logged(steps, log))
+    if log is not None:
+        state = warm_start(state, log)
 
     totals, episodes = (
         np.full(len(record_steps), math.nan),

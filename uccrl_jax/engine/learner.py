@@ -55,9 +55,11 @@ class Learner:
 
     @property
     def masks_plans(self) -> bool:
-        """Whether the class that gave it its `plan` gave it a `plan_where` too."""
-        methods = (vars(base) for base in type(self.agent).__mro__ if base is not PlanningAgent)
-        return "plan_where" in next((own for own in methods if "plan" in own), {})
+        return self._comes_with_plan("plan_where")
+
+    @property
+    def flushes(self) -> bool:
+        return self._comes_with_plan("flush")
 
     def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
@@ -112,6 +114,10 @@ class Learner:
         summary = PlanSummary(*map(jnp.asarray, returned[2], kinds))
         return _like("plan", returned[0], memory), _like("plan", returned[1], stats), summary
 
+    def flush(self, memory: Memory) -> Memory:
+        with self._tracing("flush"):
+            return _like("flush", self.planner.flush(self.spec, _copy(memory)), memory)
+
     def absorb(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         if not self.plans:
             return stats
@@ -140,6 +146,11 @@ class Learner:
         obs, no = jnp.zeros(self.spec.dim, jnp.float32), jnp.array(False)
         seen = self.perceive(memory, self.spec.states.from_unit(obs))
         return Transition(obs, self.spec.actions.blank(), obs[0], obs, jnp.int32(0), no, no, seen)
+
+    def _comes_with_plan(self, method: str) -> bool:
+        """Whether the class that gave it its `plan` gave it this method too."""
+        methods = (vars(base) for base in type(self.agent).__mro__ if base is not PlanningAgent)
+        return method in next((own for own in methods if "plan" in own), {})
 
     def _absorbed(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         with self._tracing("absorb"):

@@ -1,5 +1,6 @@
 """The learner's side of a run, shared by the schedules and the step-by-step interface."""
 
+import dataclasses
 from typing import TypeVar
 
 import chex
@@ -69,14 +70,15 @@ def _streams(key: chex.PRNGKey) -> Streams:
 
 
 def is_due(learner: Learner, state: LearnerState, obs: jax.Array) -> jax.Array:
-    return learner.due(state.memory, learner.perceive(state.memory, obs), state.t)
+    due = learner.due(state.memory, learner.perceive(state.memory, obs), state.clock)
+    return due if state.logged is None else due | state.logged.awaits_plan
 
 
 def replan(
     learner: Learner, state: AnyState, needed: jax.Array | None = None
 ) -> tuple[AnyState, PlanSummary]:
-    key = key_at(state.streams.plan, state.t)
-    memory, stats, summary = learner.plan(state.memory, state.stats, state.t, key, needed)
+    key = key_at(state.streams.plan, state.clock)
+    memory, stats, summary = learner.plan(state.memory, state.stats, state.clock, key, needed)
     is_nan = jnp.isnan(summary.gain)
     missed = ~jnp.asarray(summary.converged) & ~is_nan
     state = state._replace(
@@ -85,6 +87,7 @@ def replan(
         episodes=state.episodes + 1 if learner.plans_begin_episodes else state.episodes,
         unconverged=state.unconverged + missed.astype(jnp.int32),
         status=state.status | flag(Status.NOT_CONVERGED, missed),
+        logged=state.logged and state.logged._replace(awaits_plan=jnp.array(False)),
     )
     return state.fail(flag(Status.BAD_PLAN, is_nan)), summary
 
@@ -107,12 +110,26 @@ def absorb(learner: Learner, state: AnyState, batch: Transition, valid: jax.Arra
 
 def scaled(spec: Spec, step: Transition) -> Transition:
     """A step in the environment's units, as the learner gets it."""
-    ends_episode = spec.horizon is not None and step.t % spec.horizon == spec.horizon - 1
+    ends = ends_episode(spec, step.t)
     return step._replace(
         obs=spec.states.to_unit(step.obs),
         reward=spec.rewards.to_unit(step.reward),
         next_obs=spec.states.to_unit(step.next_obs),
-        truncated=step.truncated | ends_episode,
+        truncated=step.truncated | ends,
+    )
+
+
+def ends_episode(spec: Spec, t: jax.Array) -> jax.Array | bool:
+    """Whether the step after t others reaches the horizon."""
+    return spec.horizon is not None and t % spec.horizon == spec.horizon - 1
+
+
+def alone(state: LearnerState) -> LearnerState:
+    """The learner's part of a run's state."""
+    if type(state) is LearnerState:
+        return state
+    return LearnerState(
+        **{f.name: getattr(state, f.name) for f in dataclasses.fields(LearnerState)}
     )
 
 

@@ -42,6 +42,7 @@ def learner(state: LearnerState, diagnostics: bool) -> list[jax.Array]:
         learning.replan(fitted, state) if fitted.plans else None,
         learning.replan(fitted, state, state.ok) if fitted.masks_plans else None,
         fitted.confidence_set(state.stats, state.t) if diagnostics else None,
+        fitted.flush(memory) if state.logged and fitted.flushes else None,
     ]
     return jax.tree.leaves(found)
 

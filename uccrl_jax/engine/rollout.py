@@ -21,6 +21,8 @@ from uccrl_jax.engine.diagnostics import Auditor
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Block, Recorder, Records
 from uccrl_jax.engine.state import State
+from uccrl_jax.engine.steps import Steps
+from uccrl_jax.engine.window import Window
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Spec
 
@@ -55,6 +57,7 @@ class Outcome(NamedTuple):
 class Progress(NamedTuple):
     state: State
     records: Records
+    kept: Steps | None = None  # the window's steps, if one was asked for
 
 
 def move(
@@ -116,6 +119,8 @@ class Rollout:
     stop: jax.Array
     recorder: Recorder
     auditor: Auditor | None
+    logged_steps: jax.Array | None  # of a warm start
+    window: Window | None
 
     @property
     def spec(self) -> Spec:
@@ -125,6 +130,18 @@ class Rollout:
     def episodes_per_block(self) -> int:
         """With a horizon, the most episodes in a block. At 1, a block ends with its episode."""
         return self.learner.most_episodes_per_plan or 1
+
+    def clock(self, t: jax.Array) -> jax.Array:
+        """The t that the learner is given, at the environment's t."""
+        return t if self.logged_steps is None else t + self.logged_steps
+
+    def scaled(self, step: Transition) -> Transition:
+        """A step as the learner gets it."""
+        return learning.scaled(self.spec, step)._replace(t=self.clock(step.t))
+
+    def begin(self, state: State) -> Progress:
+        kept = self.window and self.window.blank(self.spec)
+        return Progress(state, self.recorder.blank(state), kept)
 
     def running(self, state: State) -> jax.Array:
         return state.ok & (state.t < self.stop)
@@ -146,7 +163,9 @@ class Rollout:
         state = learning.check_planned(self.learner, state, self.env.observe(state.env_state))
         if self.auditor is None or state.diagnostics is None:
             return state
-        found = self.auditor.after_plan(state.diagnostics, state.stats, state.t, summary)
+        found = self.auditor.after_plan(state.diagnostics, state.stats, state.clock, summary)
+        if state.logged is not None:
+            found = found._replace(start=state.t + 1)
         return state._replace(diagnostics=found)
 
     def start_block(self, state: State, most: int | jax.Array) -> Carry:
@@ -154,7 +173,7 @@ class Rollout:
             most = jnp.minimum(most, horizon * self.episodes_per_block - state.t % horizon)
         room = jnp.where(state.ok, jnp.clip(self.stop - state.t, 0, most), 0).astype(jnp.uint32)
         seen = self.learner.perceive(state.memory, self.env.observe(state.env_state))
-        may_step = (room > 0) & ~self.learner.due(state.memory, seen, state.t)
+        may_step = (room > 0) & ~self.learner.due(state.memory, seen, state.clock)
         return Carry(jnp.uint32(0), room, state.env_state, seen, state.memory, may_step)
 
     def draws(self, state: State, most: int) -> Draws:
@@ -179,7 +198,7 @@ class Rollout:
 
     def act(self, draws: Draws, carry: Carry) -> jax.Array:
         return self.choose.finish(
-            draws.noise[self.move.num_drawn :], carry.memory, carry.seen, draws.t
+            draws.noise[self.move.num_drawn :], carry.memory, carry.seen, self.clock(draws.t)
         )
 
     def outcome(self, draws: Draws, env_state: object, seen: Seen, action: jax.Array) -> Outcome:
@@ -200,10 +219,10 @@ class Rollout:
         """The learner takes note of an outcome, and looks at the next state."""
         t, taken = draws.t + 1, carry.taken + 1
         env_state = self.after_reset(draws, outcome.env_state)
-        memory = self.learner.update(carry.memory, learning.scaled(self.spec, outcome.step))
+        memory = self.learner.update(carry.memory, self.scaled(outcome.step))
         seen = self.learner.perceive(memory, self.env.observe(env_state))
         is_inside = self.spec.states.contains(outcome.step.next_obs)
-        may_step = is_inside & ~self.learner.due(memory, seen, t) & (taken < carry.room)
+        may_step = is_inside & ~self.learner.due(memory, seen, self.clock(t)) & (taken < carry.room)
         return Carry(taken, carry.room, env_state, seen, memory, may_step)
 
     def end_block(self, state: State, carry: Carry, outcomes: Outcome) -> tuple[State, Block]:
@@ -223,8 +242,17 @@ class Rollout:
             env_state=carry.env_state,
             totals=self.recorder.totals_after(block, count),
         )
-        scaled = jax.vmap(functools.partial(learning.scaled, self.spec))(steps)
+        scaled = jax.vmap(self.scaled)(steps)
         return learning.absorb(self.learner, state, scaled, index < count).fail(flags), block
+
+    def keep(
+        self, kept: Steps | None, steps: Transition, t: jax.Array, ended: State
+    ) -> Steps | None:
+        """Add to the window the steps [B] of a block that began at t, with any that failed."""
+        if self.window is None or kept is None:
+            return None
+        truncated = steps.truncated | learning.ends_episode(self.spec, steps.t)
+        return self.window.write(kept, steps._replace(truncated=truncated), ended.t - t)
 
     def _gain_at(self, t: jax.Array) -> jax.Array | None:
         gain = self.env.gain_at(t)

@@ -13,7 +13,10 @@ from uccrl_jax.engine import learning, recording
 from uccrl_jax.engine.advance import SCHEDULES, ready, schedule_for, start
 from uccrl_jax.engine.debugging import advance_in_mode
 from uccrl_jax.engine.recording import Record
+from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import LearnerState, Result, State
+from uccrl_jax.engine.steps import Data, checked_data, with_logged
+from uccrl_jax.engine.window import Wanted, Window
 from uccrl_jax.envs.base import Env, spec_outline
 
 
@@ -24,7 +27,9 @@ def run(
     steps: int,
     *,
     total_steps: int | None = None,
+    data: Data | None = None,
     record: Record = 200,
+    window: Wanted = None,
     diagnostics: bool = False,
     schedule: str = "auto",
 ) -> Result:
@@ -36,8 +41,13 @@ def run(
         key: one key, such as `jax.random.key(0)`.
         steps: how many to take, up to 2^31 − 1.
         total_steps: the whole length T, from which defaults are chosen, if you will `resume`.
+        data: logged steps to learn from first, as arrays `(obs, actions, rewards, next_obs)` in
+            the environment's units. `terminated` and `truncated` may follow. They count for
+            neither steps nor regret, but the learner's own t and T include them.
         record: how many steps to record, spaced for linear and log axes alike, or the steps
             themselves. The last step is always recorded.
+        window: keep the states, actions and rewards of some steps, in `result.window`: the last
+            so many that are taken, or those of `range(start, stop)` for a pair.
         diagnostics: also record what each plan found, in `result.diagnostics`.
         schedule: "auto" takes "blocks" on a CPU and "lanes" on an accelerator.
     """
@@ -45,21 +55,33 @@ def run(
     total = steps if total_steps is None else checks.integer("total_steps", total_steps, steps)
     checks.choice("schedule", schedule, SCHEDULES)
     check_pair(agent, env)
-    record_steps = recording.record_steps(record, 0, steps, spec_outline(env).horizon)
+    spec = spec_outline(env)
+    record_steps = recording.record_steps(record, 0, steps, spec.horizon)
+    kept = Window.of(window, spec, steps, 0)
+    log = None if data is None else checked_data(data, spec)
     key, diagnostics = learning.typed_key(key), checks.flag("diagnostics", diagnostics)
     reread_user_code()
     env = ready(env, diagnostics)
-    state = start(agent, env, key, total, diagnostics)
-    return advance_in_mode(state, env, record_steps, np.int32(steps), _settled(schedule, state))
+    state = start(agent, env, key, with_logged(total, log), diagnostics)
+    if log is not None:
+        state = warm_start(state, log)
+    schedule = _settled(schedule, state)
+    return advance_in_mode(state, env, record_steps, np.int32(steps), schedule, kept)
 
 
 def resume(
-    state: LearnerState, env: Env, steps: int, *, record: Record = 200, schedule: str = "auto"
+    state: LearnerState,
+    env: Env,
+    steps: int,
+    *,
+    record: Record = 200,
+    window: Wanted = None,
+    schedule: str = "auto",
 ) -> Result:
     """Take `steps` more from `result.state`. Steps and sums count from the very start.
 
-    Steps listed in `record` count from the very start too. Under `jit` or `vmap` the end is not
-    known in advance, so it is appended even if it is listed, and steps outside the run get NaN.
+    So do steps that `record` or `window` names. Under `jit` or `vmap` the end is not known in
+    advance, so it is appended even if it is listed, and steps outside the run get NaN.
     """
     learning.check_state(state)
     if not isinstance(state, State):
@@ -72,14 +94,16 @@ def resume(
     recording.check_whole_episodes("steps", steps, horizon)
     reread_user_code()
     env = ready(env, state.diagnostics is not None)
-    if not checks.is_traced(state.t):
-        now = int(state.t)
-        end = checks.integer(f"steps, with the {now:,} already taken,", now + steps)
+    if not checks.is_traced(state.t, state.logged):
+        now, known = int(state.t), int(state.t) + int(state.logged.steps if state.logged else 0)
+        checks.integer(f"steps, with the {known:,} already taken,", known + steps)
+        end, kept = now + steps, Window.of(window, state.spec, steps, now)
         record_steps: chex.Array = recording.record_steps(record, now, end, horizon)
-        return advance_in_mode(state, env, record_steps, np.int32(end), _settled(schedule, state))
+        schedule = _settled(schedule, state)
+        return advance_in_mode(state, env, record_steps, np.int32(end), schedule, kept)
 
-    state = state.fail(flag(Status.TOO_LONG, state.t > checks.MAX_STEPS - steps))
-    stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.t)
+    state = state.fail(flag(Status.TOO_LONG, state.clock > checks.MAX_STEPS - steps))
+    stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.clock)
     if recording.is_count(record):
         record_steps = state.t + jnp.minimum(
             recording.record_steps(record, 0, steps, horizon), stop - state.t
@@ -87,7 +111,8 @@ def resume(
     else:
         recording.check_whole_episodes("record", recording.listed(record), horizon)
         record_steps = jnp.append(recording.listed(record), stop)
-    return advance_in_mode(state, env, record_steps, stop, schedule)
+    kept = Window.of(window, state.spec, steps, None)
+    return advance_in_mode(state, env, record_steps, stop, schedule, kept)
 
 
 def _settled(schedule: str, state: State) -> str:

@@ -1,5 +1,6 @@
 """The state of a learner, the state of a run, and a run's result."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import FATAL
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
+from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.spec import Spec
 
 
@@ -29,6 +31,13 @@ class Streams(NamedTuple):
     start: jax.Array
 
 
+class Logged(NamedTuple):
+    """What a warm start leaves in a state, beside what was learned."""
+
+    steps: jax.Array  # [] int32
+    awaits_plan: jax.Array  # [] bool, true until a plan has been made after them
+
+
 class LearnerState(Pytree):
     """A learner's settings and memory: a pytree of plain arrays."""
 
@@ -42,6 +51,12 @@ class LearnerState(Pytree):
     unconverged: jax.Array  # [] int32
     status: jax.Array  # [] int32
     failed_at: jax.Array  # [] int32
+    logged: Logged | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def clock(self) -> jax.Array:
+        """The t that the learner is given: the steps taken, and any logged ones before them."""
+        return self.t if self.logged is None else self.t + self.logged.steps
 
     @property
     def memory(self) -> Any:
@@ -103,6 +118,7 @@ class Result(Pytree):
     episodes: jax.Array  # [R] int32, how many have begun; -1 once a run has failed
     diagnostics: Diagnostics | None  # each field with a first axis [R]
     state: LearnerState
+    window: Steps | None = None  # the steps that were asked for
     is_error_estimated: bool = static(default=False)  # whether `regret_error` is no proved bound
 
     @property

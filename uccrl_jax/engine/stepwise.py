@@ -3,7 +3,6 @@
 Given the same key and noise, they take the actions that `run` does, far more slowly.
 """
 
-import dataclasses
 from typing import cast
 
 import chex
@@ -22,11 +21,15 @@ from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.advance import ready
 from uccrl_jax.engine.learner import Learner
+from uccrl_jax.engine.replay import update_many
 from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.engine.steps import checked_steps
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
+
+_SHORTEST_BATCH = 256
 
 
 def init(
@@ -73,12 +76,17 @@ def update(
     terminated: ArrayLike = False,
     truncated: ArrayLike = False,
 ) -> LearnerState:
-    """Learn from one step. Values out of range are treated as in `act`.
+    """Learn from one step, or from N in order if the arrays have a first axis [N].
+
+    Each step adds 1 to `state.t`. Without a horizon no plan is made before the next `act`. With
+    one, a plan that is due before a step is made. Values out of range are treated as in `act`.
 
     `terminated` and `truncated` reach the learner's `Transition`. The end of a horizon is marked
     without them.
     """
     state = _alone(state)
+    if isinstance(reward, list | tuple) or np.ndim(reward):
+        return _update_batch(state, obs, action, reward, next_obs, terminated, truncated)
     spec, action = state.spec, _checked_action(action, state.spec)
     return update_unchecked(
         state,
@@ -89,6 +97,17 @@ def update(
         _checked_flag("terminated", terminated),
         _checked_flag("truncated", truncated),
     )
+
+
+def _update_batch(state: LearnerState, *columns: ArrayLike) -> LearnerState:
+    names = "obs", "action", "reward", "next_obs", "terminated", "truncated"
+    steps = checked_steps(names, columns, state.spec)
+    if not (count := len(steps.obs)):
+        return state
+    # Filled up to a power of two, so that batches of many lengths share a few programs.
+    extra = 0, max(_SHORTEST_BATCH, 1 << (count - 1).bit_length()) - count
+    steps = jax.tree.map(lambda x: namespace(x).pad(x, [extra] + [(0, 0)] * (x.ndim - 1)), steps)
+    return update_many(state, steps, cast(jax.Array, np.int32(count)))
 
 
 def checked_state(name: str, value: ArrayLike, spec: Spec) -> jax.Array:
@@ -141,7 +160,7 @@ def act_unchecked(
 ) -> tuple[jax.Array, LearnerState]:
     state = _plan_if_due(state.fail(faults.bad_state(state.spec, obs)), obs, may_plan)
     learner, key = Learner.of(state.agent, state.spec), key_at(state.streams.act, state.t)
-    action = learner.act(state.memory, learner.perceive(state.memory, obs), state.t, key)
+    action = learner.act(state.memory, learner.perceive(state.memory, obs), state.clock, key)
     return action, state.fail(faults.bad_action(state.spec, action))
 
 
@@ -160,9 +179,9 @@ def update_unchecked(
         # Without a call to `act`, the last episode's log would be written over.
         state = _plan_if_due(state, obs, True)
     action, seen = action.astype(spec.actions.blank().dtype), learner.perceive(state.memory, obs)
-    step = Transition(obs, action, reward, next_obs, state.t, terminated, truncated, seen)
+    step = Transition(obs, action, reward, next_obs, state.clock, terminated, truncated, seen)
     flags = faults.bad_step(spec, step) | faults.bad_state(spec, obs)
-    is_last = state.t == checks.MAX_STEPS
+    is_last = state.clock == checks.MAX_STEPS
     state = state._replace(t=state.t + (~is_last).astype(jnp.int32))
     state = state.fail(flags | flag(Status.TOO_LONG, is_last))
     step = learning.scaled(spec, step)
@@ -185,6 +204,4 @@ def _plan_if_due(state: LearnerState, obs: jax.Array, allowed: ArrayLike) -> Lea
 def _alone(state: LearnerState) -> LearnerState:
     """The learner's part of a run's state. The rest would go stale, and mislead `resume`."""
     learning.check_state(state)
-    if type(state) is LearnerState:
-        return state
-    return LearnerState(*(getattr(state, f.name) for f in dataclasses.fields(LearnerState)))
+    return learning.alone(state)

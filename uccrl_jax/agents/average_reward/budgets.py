@@ -28,6 +28,12 @@ class CellMemory(NamedTuple):
         left = at(self.budget, cell) - 1
         return self._replace(budget=lax.dynamic_update_index_in_dim(self.budget, left, cell, 0))
 
+    def spend_all(self, cells: jax.Array, valid: jax.Array) -> Self:
+        """`spend` on each of the `valid` [B] cells, whether or not anything is left."""
+        size = len(self.budget)
+        payers = jnp.where(valid, jax.vmap(self._payer)(cells).astype(jnp.int32), size)
+        return self._replace(budget=self.budget - _histogram(payers, size))
+
     def spend_while_possible(
         self, cells: jax.Array, t: jax.Array, most: jax.Array
     ) -> tuple[Self, jax.Array]:

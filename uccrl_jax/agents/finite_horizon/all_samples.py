@@ -86,6 +86,9 @@ class AllSamples(PlanningAgent[Memory, None], kw_only=True):
         memory = memory._replace(planned=memory.taken, q=self._induction(spec, memory))
         return memory, None, PlanSummary.exact(memory.q.min())
 
+    def flush(self, spec: Spec, memory: Memory) -> Memory:
+        return memory
+
     def act(
         self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:

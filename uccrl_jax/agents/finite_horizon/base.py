@@ -147,7 +147,7 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
     def plan(
         self, spec: Spec, memory: Memory[Places], stats: None, t: jax.Array, key: chex.PRNGKey
     ) -> tuple[Memory[Places], None, PlanSummary]:
-        memory = self._fold(spec, memory)._replace(stage=jnp.int32(0))
+        memory = self.flush(spec, memory)
         if (visits := memory.visits) is not None:
             table = lax.cond(
                 visits.has_grown, lambda: self._induction(spec, memory), lambda: memory.table
@@ -175,6 +175,9 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
             table = memory.model.arrivals.with_totals(needed, induction, memory.table)
             memory = memory._replace(table=table)
         return memory, None, _summary(memory)
+
+    def flush(self, spec: Spec, memory: Memory[Places]) -> Memory[Places]:
+        return self._fold(spec, memory)._replace(stage=jnp.int32(0))
 
     def act(
         self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array, key: chex.PRNGKey

@@ -35,13 +35,14 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
         state = _plan_if_due(rollout, progress.state)
         start, draws = rollout.start_block(state, BLOCK), rollout.draws(state, BLOCK)
         noise = computed_once(start.room > 0, lambda: Rows.of(rollout.noise(state, len(draws.t))))
-        ended, paid = rollout.end_block(state, *walk(rollout, start, draws, noise))
+        carry, outcomes = walk(rollout, start, draws, noise)
+        ended, paid = rollout.end_block(state, carry, outcomes)
         records = lax.while_loop(
             lambda records: rollout.recorder.is_due(records, paid),
             lambda records: rollout.recorder.record(records, paid, ended),
             progress.records,
         )
-        return Progress(ended, records)
+        return Progress(ended, records, rollout.keep(progress.kept, outcomes.step, paid.t, ended))
 
     return one_by_one(
         lambda p: lax.while_loop(lambda p: rollout.running(p.state), block, p), progress

@@ -50,12 +50,14 @@ def roll_out(rollout: Rollout, progress: Progress, stride: Stride = ON_ACCELERAT
 
     def block(progress: Progress) -> Progress:
         # It ends at a recorded step, so that no loop of unknown length has to look for more.
-        state, records = progress
+        state, records, kept = progress
         room = jnp.clip(rollout.recorder.next_step(records) - state.t, 0, size)
         start, draws = rollout.start_block(state, room), rollout.draws(state, size)
         draws = draws._replace(noise=rollout.noise(state, len(draws.t)))
-        state, paid = rollout.end_block(state, *walk(rollout, start, draws))
-        return Progress(state, rollout.recorder.record(records, paid, state))
+        carry, outcomes = walk(rollout, start, draws)
+        state, paid = rollout.end_block(state, carry, outcomes)
+        kept = rollout.keep(kept, outcomes.step, paid.t, state)
+        return Progress(state, rollout.recorder.record(records, paid, state), kept)
 
     def is_waiting(state: State) -> jax.Array:
         return rollout.running(state) & rollout.due(state)

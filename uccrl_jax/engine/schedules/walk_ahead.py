@@ -18,7 +18,6 @@ from uccrl_jax.core.compiler.equations import leaves_changed, leaves_read
 from uccrl_jax.core.compiler.fused_scan import fused_scan
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.pytree import Tree
-from uccrl_jax.engine import learning
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Rollout, transition
 from uccrl_jax.engine.schedules.blocks import LARGEST_LOGGED_STATE
 from uccrl_jax.engine.state import State
@@ -59,7 +58,7 @@ def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Ca
     if budgets is None:
         memory, taken = _update_until_due(rollout, start.memory, steps, most, unroll)
     else:
-        memory, taken = budgets.spend_while_possible(seen, draws.t[0], most)
+        memory, taken = budgets.spend_while_possible(seen, rollout.clock(draws.t[0]), most)
     env_state = jax.tree.map(lambda x: x[taken], states)
     end = start._replace(taken=taken.astype(jnp.uint32), env_state=env_state, memory=memory)
     return end, Outcome(steps, paid.mean_reward, None)
@@ -98,9 +97,9 @@ def _update_until_due(
     def update(
         carry: tuple[Tree, jax.Array], step: Transition
     ) -> tuple[tuple[Tree, jax.Array], None]:
-        (memory, taken), scaled = carry, learning.scaled(rollout.spec, step)
+        (memory, taken), scaled = carry, rollout.scaled(step)
         goes_on = (
-            (first + taken == step.t) & (taken < most) & ~learner.due(memory, step.seen, step.t)
+            (first + taken == step.t) & (taken < most) & ~learner.due(memory, step.seen, scaled.t)
         )
         return masked(goes_on, lambda c: (learner.update(c[0], scaled), c[1] + 1), carry), None
 
