@@ -108,7 +108,9 @@ def set_up(
 
 
 def result_of(rollout: Rollout, progress: Progress) -> Result:
-    recorder, window, kept = rollout.recorder, rollout.window, progress.kept
+    recorder, kept = rollout.recorder, progress.kept
+    if rollout.window is not None and kept is not None:
+        kept = rollout.window.close(kept, progress.state.t)
     curves = recorder.close(progress.records, progress.state)
     reward, regret, pseudo_regret = curves.totals.T
     return Result(
@@ -120,6 +122,6 @@ def result_of(rollout: Rollout, progress: Progress) -> Result:
         episodes=curves.episodes,
         diagnostics=curves.diagnostics,
         state=progress.state._replace(t=rollout.stop),
-        window=window and kept and window.close(kept, progress.state.t),
+        window=kept,
         is_error_estimated=rollout.env.is_error_estimated,
     )

@@ -70,8 +70,8 @@ def _replay(state: LearnerState, steps: Steps, count: jax.Array, is_log: bool) -
         size = min(size, spec.horizon * (learner.most_episodes_per_plan or 1))
 
     def transitions(rows: jax.Array) -> Transition:
-        taken = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), steps)
-        return Transition(*taken[:4], clock + rows, *taken[4:], seen=taken.obs)
+        obs, action, reward, next_obs, *ends = (x.at[rows].get(mode="clip") for x in steps)
+        return Transition._make((obs, action, reward, next_obs, clock + rows, *ends, obs))
 
     rows, room = jnp.arange(len(steps.obs), dtype=jnp.int32), MAX_STEPS - clock
     flags = jax.vmap(lambda x: faults.bad_step(spec, x) | faults.bad_state(spec, x.obs))(

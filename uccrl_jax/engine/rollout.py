@@ -140,7 +140,7 @@ class Rollout:
         return learning.scaled(self.spec, step)._replace(t=self.clock(step.t))
 
     def begin(self, state: State) -> Progress:
-        kept = self.window and self.window.blank(self.spec)
+        kept = None if self.window is None else self.window.blank(self.spec)
         return Progress(state, self.recorder.blank(state), kept)
 
     def running(self, state: State) -> jax.Array:

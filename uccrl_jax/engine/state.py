@@ -51,7 +51,8 @@ class LearnerState(Pytree):
     unconverged: jax.Array  # [] int32
     status: jax.Array  # [] int32
     failed_at: jax.Array  # [] int32
-    logged: Logged | None = dataclasses.field(default=None, kw_only=True)
+    _: dataclasses.KW_ONLY
+    logged: Logged | None = None  # None without a warm start
 
     @property
     def clock(self) -> jax.Array:
