@@ -25,6 +25,10 @@ def step(demand: jax.Array, stock: jax.Array, order: jax.Array) -> tuple[jax.Arr
     return left, 4 * sold[0] - 2 * order - left[0] / 2
 
 
+def each_demand(stock: jax.Array, order: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.vmap(step, (0, None, None))(jnp.arange(9), stock, order)
+
+
 def regrets(agent: uj.Agent, env: uj.Env, logged: int, key: jax.Array) -> jax.Array:
     log_key, key = jax.random.split(key)
     log = uj.run(uj.Uniform(), env, log_key, logged, window=logged).window if logged else None
@@ -36,6 +40,10 @@ def main() -> None:
         reset=lambda key: [0],
         noise=lambda key: jax.random.randint(key, (), 0, 9),
         step=step,
+        mean_reward=lambda stock, order: each_demand(stock, order)[1].mean(),
+        masses=lambda stock, order, edges: (
+            jnp.histogram(each_demand(stock, order)[0], edges)[0] / 9
+        ),
         actions=[0, 3, 6],
         low=0,
         high=12,

@@ -83,7 +83,7 @@ class Agent(Extensible, Generic[Memory]):
             spec: what is known of the problem.
             memory: what `init` or the last `update` returned.
             obs: the state [d], scaled to [0, 1], or whatever `perceive` makes of it.
-            t: the number of steps taken so far, an int32.
+            t: the number of steps so far, with any logged ones: an int32.
             key: a key for this step alone.
         """
         raise self._missing("act(spec, memory, obs, t, key)", "a run")

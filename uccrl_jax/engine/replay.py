@@ -70,6 +70,7 @@ def _replay(state: LearnerState, steps: Steps, count: jax.Array, is_log: bool) -
         size = min(size, spec.horizon * (learner.most_episodes_per_plan or 1))
 
     def transitions(rows: jax.Array) -> Transition:
+        """In the environment's units. `seen` is the state itself, until it is perceived."""
         obs, action, reward, next_obs, *ends = (x.at[rows].get(mode="clip") for x in steps)
         return Transition._make((obs, action, reward, next_obs, clock + rows, *ends, obs))
 
