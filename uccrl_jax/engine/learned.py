@@ -22,5 +22,5 @@ def learned(state: LearnerState) -> Learned:
 def _learned(state: LearnerState) -> Learned:
     learner = Learner.of(state.agent, state.spec)
     if learner.plans and learner.agent._overrides(PlanningAgent, "confidence_set"):
-        learner.confidence_set(state.stats, state.t)  # checks a user's, and XLA then drops it
-    return learner.agent._learned(state.spec, state.memory, state.stats, state.t)
+        learner.confidence_set(state.stats, state.clock)  # checks a user's, and XLA then drops it
+    return learner.agent._learned(state.spec, state.memory, state.stats, state.clock)

@@ -104,14 +104,16 @@ def policy(state: LearnerState, optimistic: bool = False) -> Policy:
     is_greedy = not checks.flag("optimistic", optimistic)
     memory = _exploit(state) if is_greedy else state.memory
     # The span only guides planning, and NaN, for unknown, would pass for a bad setting.
-    return Policy(state.agent, state.spec._replace(span=None), memory, state.t, is_greedy)
+    return Policy(state.agent, state.spec._replace(span=None), memory, state.clock, is_greedy)
 
 
 @compiled()
 def _exploit(state: LearnerState) -> chex.ArrayTree:
     learner = Learner.of(state.agent, state.spec)
-    memory = learner.exploit(state.memory, state.stats, state.t)
-    learner.greedy(memory, learner.some_transition(memory).seen, state.t, fixed_key())  # or refuse
+    memory = learner.exploit(state.memory, state.stats, state.clock)
+    learner.greedy(
+        memory, learner.some_transition(memory).seen, state.clock, fixed_key()
+    )  # or refuse
     return memory
 
 

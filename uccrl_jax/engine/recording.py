@@ -37,6 +37,18 @@ def record_steps(record: Record, start: int, end: int, horizon: int | None = Non
     return steps if len(steps) and steps[-1] == end else np.append(steps, np.int32(end))
 
 
+def most_recorded(record: Record) -> int:
+    """How many steps a run of any length may record. Programs with this much room serve all."""
+    if is_count(record):
+        return checks.integer("record", record, high=MAX_RECORD)
+    return len(listed(record)) + 1
+
+
+def padded(steps: np.ndarray, count: int) -> np.ndarray:
+    """After as many zeros as make up the count. A run has passed those before it begins."""
+    return np.concatenate([np.zeros(count - len(steps), np.int32), steps])
+
+
 def check_whole_episodes(name: str, steps: int | np.ndarray, horizon: int | None) -> None:
     if horizon is not None and np.any(cuts := np.ravel(steps) % horizon):
         step = np.ravel(steps)[np.flatnonzero(cuts)[0]]

@@ -85,7 +85,10 @@ def resume(
     """
     learning.check_state(state)
     if not isinstance(state, State):
-        raise TypeError("state has no environment in it: go on with `act` and `update` instead")
+        raise TypeError(
+            "state has no environment in it: go on with `act` and `update` instead, or if it was "
+            "loaded, give load_state the env"
+        )
     check_pair(state.agent, env)
     _check_same_problem(state, env)
     steps = checks.integer("steps", steps)

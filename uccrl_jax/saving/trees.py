@@ -22,7 +22,7 @@ from uccrl_jax.core.random import as_numbers, is_key
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
-from uccrl_jax.engine.state import Streams
+from uccrl_jax.engine.state import Logged, Streams
 from uccrl_jax.envs.actions import BoxActions, FiniteActions
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
@@ -38,6 +38,7 @@ CLASSES: Mapping[str, type] = {
     "smoothness": Smoothness,
     "kernel": type(kernels.epanechnikov()),
     "streams": Streams,
+    "logged": Logged,
     "sum": Sum,
     "diagnostics": Diagnostics,
 }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from uccrl_jax.engine.recording import padded
 from uccrl_jax.sweeps import sizes
 from uccrl_jax.sweeps.programs import OUTCOMES, Programs
 from uccrl_jax.sweeps.store.manifest import provenance
@@ -70,12 +71,11 @@ class Batch:
         """Take up to so many steps, and return the seconds that took."""
         began, record_steps = time.perf_counter(), self.recipe.point.record_steps
         first = int(record_steps.searchsorted(np.int32(self.t), "right"))
-        offset = min(first, len(record_steps) - self.recipe.window)
-        # Where a run has fewer records than the window, the first of them are at step 0.
-        window = np.zeros(self.recipe.window, np.int32)
-        window[max(-offset, 0) :] = record_steps[max(offset, 0) : offset + len(window)]
-        stop = np.int32(min(self.t + steps, int(window[-1])))
-        self.state, fresh = self._programs.advance(self.state, window, stop)
+        offset = min(first, len(record_steps) - self.recipe.records)
+        wanted = record_steps[max(offset, 0) : offset + self.recipe.records]
+        stop = np.int32(min(self.t + steps, int(wanted[-1])))
+        wanted = padded(wanted, self.recipe.records)
+        self.state, fresh = self._programs.advance(self.state, wanted, stop)
         last = int(record_steps.searchsorted(stop, "right"))
         for name, value in jax.device_get(fresh).items():
             new = value[: len(self.seeds)]

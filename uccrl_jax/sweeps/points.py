@@ -19,8 +19,10 @@ from uccrl_jax.core.pytree import in_full
 from uccrl_jax.engine import recording
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.run import check_pair
+from uccrl_jax.engine.steps import with_logged
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation.kernels import Kernel
+from uccrl_jax.sweeps import logs
 
 Label: TypeAlias = int | float | str
 """A coordinate along one dimension of a sweep."""
@@ -39,6 +41,12 @@ class Point(NamedTuple):
     env: Env
     record_steps: np.ndarray  # the recorded steps
     origin: tuple[str, ...] = ()  # the labels and grid values that made the two
+    log: logs.Log | None = None
+
+    @property
+    def total_steps(self) -> int:
+        """The T from which the learner's defaults are chosen."""
+        return with_logged(int(self.record_steps[-1]), self.log and self.log.steps)
 
 
 class Variant(NamedTuple):
@@ -71,6 +79,7 @@ def expand(
     episodes: object,
     grid: Mapping[str, object] | None,
     record: Record,
+    data: Any = None,
 ) -> Points:
     if grid is not None:
         checks.instance("grid", grid, Mapping, '{"agent.scale": [0.5, 1]}')
@@ -112,7 +121,7 @@ def expand(
             made[index] = thing.solved() if isinstance(thing, Env) else thing, origin
         return made[index]
 
-    points = []
+    points, given, checked = [], logs.by_env(data, envs), {}
     for place, variant, *indices in itertools.product(
         envs, variants.values(), *(range(len(labels)) for labels in dims.values())
     ):
@@ -128,7 +137,10 @@ def expand(
         if chosen.keys() & lengths.keys() and not recording.is_count(record):
             wanted = (listed := recording.listed(record))[listed <= end]
         record_steps = recording.record_steps(wanted, 0, end, horizon)
-        points.append(Point(agent, problem, record_steps, (agent_origin, env_origin)))
+        if env_origin not in checked:
+            checked[env_origin] = logs.checked_log(given[place], problem, place)
+        origin = agent_origin, env_origin
+        points.append(Point(agent, problem, record_steps, origin, checked[env_origin]))
 
     axes: dict[str, list[Label]] = {"env": list(envs)} if isinstance(env, Mapping) else {}
     axes["agent"] = list(variants)

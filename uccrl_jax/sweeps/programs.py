@@ -18,7 +18,9 @@ from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, start
 from uccrl_jax.engine.debugging import advance_in_mode
+from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import Result, State
+from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps.recipes import Beginning, Recipe
 from uccrl_jax.sweeps.store.states import restored
@@ -43,18 +45,19 @@ class Programs:
     def __init__(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> None:
         self.recipe, self.device = recipe, device
         agent, env, scalar = recipe.point.agent, recipe.point.env, np.int32(0)
+        self._data = recipe.point.log and recipe.point.log.steps
         starting = advancing = None
         with ThreadPoolExecutor(2) as pool:  # Python goes on while XLA compiles
             if is_fresh:
                 seeds = self._batch_of(jax.ShapeDtypeStruct((), jnp.uint32))
                 # `jit` would keep an older default kind of key.
                 fixed = jax.config.values["jax_default_prng_impl"], recipe.beginning
-                args = agent, env, seeds, scalar, *fixed, recipe.diagnostics
+                args = agent, env, self._data, seeds, scalar, *fixed, recipe.diagnostics
                 starting = pool.submit(self._lower(_start, *args).compile)
             if not modes.is_debugging():
                 state = jax.tree.map(self._batch_of, recipe.outline)
-                window = np.zeros(recipe.window, np.int32)
-                lowered = self._lower(_advance, state, env, window, scalar, recipe.schedule)
+                steps = np.zeros(recipe.records, np.int32)
+                lowered = self._lower(_advance, state, env, steps, scalar, recipe.schedule)
                 advancing = pool.submit(lowered.compile)
             imports.catch_up()
         self._start, self._advance = (x and x.result() for x in (starting, advancing))
@@ -76,7 +79,7 @@ class Programs:
     def start(self, seeds: np.ndarray) -> State:
         assert self._start is not None
         point, padded = self.recipe.point, np.resize(seeds, self.recipe.size)
-        state = self._start(point.agent, point.env, padded, np.int32(len(seeds)))
+        state = self._start(point.agent, point.env, self._data, padded, np.int32(len(seeds)))
         return self.recipe.beginning.kind.unflatten(jax.tree.leaves(state))
 
     def restore(self, arrays: dict[str, np.ndarray], count: int) -> State:
@@ -104,7 +107,7 @@ class Programs:
 
     @modes.without_debugging()
     def _lower(self, function: Compiled, *args: object) -> jax.stages.Lowered:
-        return function.jitted(*args, device=self.device).trace(*args).lower()
+        return function.trace(*args, device=self.device).lower()
 
 
 def _for_each(function: Callable[..., Tree], *batches: object) -> Tree:
@@ -115,10 +118,12 @@ def _for_each(function: Callable[..., Tree], *batches: object) -> Tree:
     return jax.tree.map(lambda x: lax.expand_dims(x, [0]), found)
 
 
-@compiled("key_kind", "beginning", "diagnostics")
+# The beginning has read the users' code already.
+@compiled("key_kind", "beginning", "diagnostics", probe=lambda *_: None)
 def _start(
     agent: Agent,
     env: Env,
+    data: Steps | None,
     seeds: jax.Array,
     count: Scalar,
     key_kind: str,
@@ -130,6 +135,7 @@ def _start(
     def one(seed: jax.Array, index: jax.Array) -> State:
         key = jax.random.key(seed, impl=key_kind)
         state = start(agent, env, key, beginning.total_steps, diagnostics)
+        state = state if data is None else warm_start(state, data)
         return state.fail(flag(_PADDING, index >= count))
 
     return _for_each(one, seeds, jnp.arange(len(seeds), dtype=jnp.int32))
@@ -148,7 +154,7 @@ def _advance(
 
     def one(state: State) -> tuple[State, dict[str, jax.Array]]:
         return _state_and_values(
-            advance(state._replace(**shared), env, record_steps, stop, schedule)
+            advance.plain(state._replace(**shared), env, record_steps, stop, schedule)
         )
 
     return _for_each(one, state)

@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr
 from uccrl_jax.core.compiler.signature import Signature, signature
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine.advance import ready, start
+from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import State
 from uccrl_jax.sweeps.points import Point
 
@@ -23,7 +24,7 @@ MOST_RECORDS = 2**16
 class Beginning:
     """How a point's runs start. Lengths that resolve to the same settings have equal ones."""
 
-    signature: Signature  # of the program that makes the first state
+    signatures: tuple[Signature, ...]  # of the programs that make the first state
     kind: jax.tree_util.PyTreeDef  # of that state
     outline: State = dataclasses.field(compare=False)  # its shapes
     total_steps: int = dataclasses.field(compare=False)
@@ -35,7 +36,7 @@ class Recipe(NamedTuple):
     diagnostics: bool
     beginning: Beginning
     kinds: tuple[jax.tree_util.PyTreeDef, ...]  # of the state at each point with this key
-    window: int  # how many recorded steps a chunk is given
+    records: int  # how many recorded steps a chunk is given
     size: int = 1  # of a batch, with its padding
     schedule: str = "blocks"
 
@@ -52,23 +53,26 @@ class Recipe(NamedTuple):
     def program(self) -> Hashable:
         """Equal for points that can share their compiled code."""
         trees = self.outline, self.point.env
-        return jax.tree.structure(trees), self.window, *map(np.shape, jax.tree.leaves(trees))
+        return jax.tree.structure(trees), self.records, *map(np.shape, jax.tree.leaves(trees))
 
 
-def recipe(key: str, point: Point, diagnostics: bool, beginnings: list[Beginning]) -> Recipe:
+def recipe(
+    key: str, point: Point, diagnostics: bool, beginnings: list[Beginning], records: int
+) -> Recipe:
     """Points that run alike may still differ, as two learners can in their `greedy`."""
     point = point._replace(env=ready(point.env, diagnostics))
-    window = min(len(point.record_steps), MOST_RECORDS)
     kinds = tuple(x.kind for x in beginnings)
-    return Recipe(key, point, diagnostics, beginnings[-1], kinds, window)
+    return Recipe(key, point, diagnostics, beginnings[-1], kinds, min(records, MOST_RECORDS))
 
 
-def outline(point: Point, diagnostics: bool) -> Beginning:
+def beginning(point: Point, diagnostics: bool) -> Beginning:
     """It raises the errors that `run` would, and compiles nothing."""
-    steps, key = int(point.record_steps[-1]), jax.eval_shape(fixed_key)
-    args = point.agent, ready(point.env, diagnostics), key, steps, diagnostics
-    traced = start.jitted(*args).trace(*args)
-    return Beginning(_signature(traced.jaxpr), traced.out_tree, traced.out_info, steps)
+    env, key = ready(point.env, diagnostics), jax.eval_shape(fixed_key)
+    traces = [start.trace(point.agent, env, key, point.total_steps, diagnostics)]
+    if point.log:
+        traces.append(warm_start.trace(traces[0].out_info, point.log.steps))
+    signatures, state = tuple(_signature(x.jaxpr) for x in traces), traces[-1].out_info
+    return Beginning(signatures, jax.tree.structure(state), state, point.total_steps)
 
 
 @functools.lru_cache(maxsize=8)  # points that differ only in leaves have the very same program

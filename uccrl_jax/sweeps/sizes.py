@@ -140,7 +140,7 @@ class Sizes:
 
 def _least_bytes(recipe: Recipe) -> int:
     """What a seed takes at the least: its state, and the curves of a chunk."""
-    curves = jax.eval_shape(lambda state: Curves.blank(state, recipe.window), recipe.outline)
+    curves = jax.eval_shape(lambda state: Curves.blank(state, recipe.records), recipe.outline)
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((recipe.outline, curves)))
 
 

@@ -14,13 +14,13 @@ from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.advance import SCHEDULES
-from uccrl_jax.engine.recording import Record
-from uccrl_jax.engine.state import State
+from uccrl_jax.engine.recording import Record, most_recorded
+from uccrl_jax.engine.steps import Data
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps import points, workers
 from uccrl_jax.sweeps.execution import Execution
 from uccrl_jax.sweeps.progress import progress_bar
-from uccrl_jax.sweeps.recipes import Recipe, outline, recipe
+from uccrl_jax.sweeps.recipes import Beginning, Recipe, beginning, recipe
 from uccrl_jax.sweeps.store import manifest, merging, shards, storage
 from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import describe_missing, has_missing
@@ -51,6 +51,7 @@ def sweep(
     *,
     episodes: int | None = None,
     grid: Mapping[str, Iterable[object]] | None = None,
+    data: Data | Mapping[Any, Data | None] | None = None,
     record: Record = 200,
     out: storage.PathLike | None = None,
     shard: tuple[int, int] | None = None,
@@ -72,6 +73,8 @@ def sweep(
         grid: more dimensions, such as {"agent.scale": [0.5, 1], "env.kappa": [1, 2]}, or lists
             of "steps" or "episodes". A key such as "agent.kd.scale" is for the learner labelled
             "kd" alone, and adds labels to `agent`. Values may be a dict by label.
+        data: logged steps that every run learns from first, as in `run`; or a dict of them by
+            the labels of `env`, with None for a cold start.
         record: as in `run`.
         out: a folder for checkpoints and results. The same call goes on where it stopped,
             and a call with other seeds or points runs only those that the folder lacks.
@@ -93,7 +96,7 @@ def sweep(
         progress = progress is None or checks.flag("progress", progress)
     numbers, folder = points.seed_numbers(seeds), None if out is None else Path(out).expanduser()
     description, recipes = prepare(
-        agents, env, steps, episodes, grid, record, diagnostics, version, is_stored=out is not None
+        agents, env, steps, episodes, grid, record, diagnostics, version, data, out is not None
     )
     manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
     neighbours = [] if folder is None else storage.shards_in(folder)
@@ -120,16 +123,16 @@ def sweep(
             is_all = list(whole["axes"].items()) == list(description["axes"].items())
             table = execution.table if is_all else storage.gathered(folder, whole, numbers)
             storage.save(table, folder)
-    data = execution.table.dataset(len(numbers))
+    results = execution.table.dataset(len(numbers))
 
     for status, remedy in _REMEDIES.items():
-        if count := np.count_nonzero(data.status.values & int(status)):
-            message = f"in {count:,} of {data.status.size:,} runs {status.describe()}: {remedy}"
+        if count := np.count_nonzero(results.status.values & int(status)):
+            message = f"in {count:,} of {results.status.size:,} runs {status.describe()}: {remedy}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-    if on_failure == "raise" and not data.ok.all():
+    if on_failure == "raise" and not results.ok.all():
         kept = "this error's `data`" if folder is None else str(folder)
-        raise SweepError(f"{describe_failures(data)}\nAll results are in {kept}.", data)
-    return data
+        raise SweepError(f"{describe_failures(results)}\nAll results are in {kept}.", results)
+    return results
 
 
 @modes.without_debugging()
@@ -142,21 +145,23 @@ def prepare(
     record: Record = 200,
     diagnostics: bool = False,
     version: str | None = None,
+    data: object = None,
     is_stored: bool = True,
 ) -> tuple[Manifest, dict[str, Recipe]]:
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
     if version is not None:
         checks.instance("version", version, str, '"1", in quotes')
-    plan = points.expand(agents, env, steps, episodes, grid, record)
+    plan = points.expand(agents, env, steps, episodes, grid, record, data)
     reread_user_code()
-    outlines = [outline(point, checks.flag("diagnostics", diagnostics)) for point in plan.points]
+    diagnostics = checks.flag("diagnostics", diagnostics)
+    beginnings = [beginning(point, diagnostics) for point in plan.points]
     description = manifest.describe(plan, diagnostics, version, is_stored)
     keys = [point["key"] for point in description["points"]]
-    alike: dict[str, list[State]] = {}
-    for key, shapes in zip(keys, outlines, strict=True):
-        alike.setdefault(key, []).append(shapes)
+    alike: dict[str, list[Beginning]] = {}
+    for key, one in zip(keys, beginnings, strict=True):
+        alike.setdefault(key, []).append(one)
     return description, {
-        key: recipe(key, point, diagnostics, alike[key])
+        key: recipe(key, point, diagnostics, alike[key], most_recorded(record))
         for key, point in dict(zip(keys, plan.points, strict=True)).items()
     }
 

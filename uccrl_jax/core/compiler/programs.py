@@ -49,12 +49,16 @@ class Compiled(Generic[Arguments, Output]):
     ) -> None:
         functools.update_wrapper(self, function)
         names = list(inspect.signature(function).parameters)
-        self._function, self._probe, self._options = function, probe or function, options
+        self.plain, self._probe, self._options = function, probe or function, options
         self._static = tuple(names.index(name) for name in static)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
         with modes.without_debugging():
             return self.jitted(*args, **kwargs)(*args)
+
+    def trace(self, *args: object, device: jax.Device | None = None) -> jax.stages.Traced:
+        """The program for these arguments, which may be shapes."""
+        return self.jitted(*args, device=device).trace(*args)
 
     def jitted(self, *args: object, device: jax.Device | None = None) -> jax.stages.Wrapped:
         """The `jax.jit` function that serves arguments of these shapes and with this code."""
@@ -73,7 +77,7 @@ class Compiled(Generic[Arguments, Output]):
                 return found
             _make_room()
             found = _programs[key] = jax.jit(
-                _copy(self._function, is_live=code != ()),
+                _copy(self.plain, is_live=code != ()),
                 static_argnums=self._static,
                 **self._options,
             )

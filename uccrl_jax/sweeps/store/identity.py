@@ -42,7 +42,7 @@ class _Program(NamedTuple):
 
 
 def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
-    agent, env, record_steps, origin = point
+    agent, env, record_steps, origin, log = point
     pieces, programs = [record_steps.tolist(), *_settings(agent), *_settings(env)], []
     if _has_own_parts(env):
         spec = spec_outline(env)
@@ -58,8 +58,8 @@ def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
         pieces.append(spec.smoothness and (spec.smoothness.alpha, spec.smoothness.kappa))
         pieces += [spec.discrete] * (spec.dim > 1 and bool(spec.discrete))
     if _has_own_parts(agent):
-        programs.append(_program(_agent_step, agent, env, int(record_steps[-1]), diagnostics))
-    pieces += [program.pieces for program in programs]
+        programs.append(_program(_agent_step, agent, env, point.total_steps, diagnostics))
+    pieces += [program.pieces for program in programs] + ([log.name] if log else [])
     if calls_out := any(program.calls_out for program in programs):
         pieces += [version, origin]
     return Fingerprint(_hash(pieces), calls_out)
@@ -89,7 +89,7 @@ def stock_code(points: list[Point]) -> list[Code]:
         problem = of(_stock_env, (env,))
         return {"operations": _hash([learner[0], problem[0]]), "tables": learner[1] + problem[1]}
 
-    return [code(point.agent, point.env, int(point.record_steps[-1])) for point in points]
+    return [code(point.agent, point.env, point.total_steps) for point in points]
 
 
 def _checksum(table: chex.Array) -> float:
@@ -150,7 +150,7 @@ def _digests(tree: object) -> list[object]:
 
 def _program(function: Compiled, *args: object) -> _Program:
     with tuned.plain_forms():
-        traced, names = function.jitted(*args).trace(*args), dict[str, int]()
+        traced, names = function.trace(*args), dict[str, int]()
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     text = re.sub(
         r'@("[^"]*"|[\w.$-]+)', lambda name: f"@{names.setdefault(name[0], len(names))}", text

@@ -130,6 +130,8 @@ def learner_difference(was: PointEntry, now: PointEntry) -> str | None:
 
 def env_difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None:
     """Between the environments of two points that have other learners or lengths."""
+    if reason := _data_difference(was, now):
+        return reason
     old, new = was.get("env_key"), now.get("env_key")
     if (old is None or old != new) and was["environment"] != now["environment"]:
         return f"it has environment = {was['environment']}, not {now['environment']}"
@@ -148,6 +150,11 @@ def length_difference(was: PointEntry, now: PointEntry) -> str | None:
     if (old := was["marks"][-1]) != (new := now["marks"][-1]):
         return f"it has steps = {old}, not {new}"
     return None if np.array_equal(was["marks"], now["marks"]) else "it records other steps"
+
+
+def _data_difference(was: PointEntry, now: PointEntry) -> str | None:
+    old, new = was.get("data"), now.get("data")
+    return None if old == new else f"it has data = {old}, not {new}"
 
 
 def _revised(
@@ -177,7 +184,7 @@ def _difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None
     """Equal keys are not enough, since another version may resolve a default otherwise."""
     is_same, own = was["key"] == now["key"], now.get("own", [])
     trusts_key = is_same or not functions
-    if reason := length_difference(was, now):
+    if reason := length_difference(was, now) or _data_difference(was, now):
         return reason
     before, after = _described(was), _described(now)
     for name in before:
@@ -237,15 +244,15 @@ def provenance() -> dict[str, str]:
 def _env_key(point: Point, version: str) -> str:
     """The environment's fingerprint, which is that of a point with nothing else to it."""
     return fingerprint(
-        Point(Uniform(), point.env, np.ones(1), point.origin[1:]), False, version
+        Point(Uniform(), point.env, np.ones(1), point.origin[1:], point.log), False, version
     ).key
 
 
 def _point(
     point: Point, variant: Variant, dims: Iterable[str], diagnostics: bool, version: str
 ) -> PointEntry:
-    (agent, env, record_steps, _), spec = point, point.env.spec
-    resolved = agent.resolve(spec, int(record_steps[-1]))
+    (agent, env, record_steps, _, log), spec = point, point.env.spec
+    resolved = agent.resolve(spec, point.total_steps)
     settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
     if "learner" in settings:  # of the user's
         settings["setting_learner"] = settings.pop("learner")
@@ -255,11 +262,14 @@ def _point(
         settings["told_span"] = span is not None and agent.max_span is None
         if span is not None:
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
+    if log:
+        settings["logged_steps"] = len(log.steps.obs)
+        notes.append(f"after {len(log.steps.obs):,} logged steps")
     gain, (key, calls_out) = float(env.optimal_gain), fingerprint(point, diagnostics, version)
     own = counted_by_program(point)
     varied = [x.rpartition(".")[2] for x in (*dims, *variant.chosen) if x.startswith("agent.")]
     fixed = [field.name for field in agent.settings() if field.name not in (*own, *varied)]
-    return {
+    entry: PointEntry = {
         "key": key,
         "calls_out": calls_out,
         "revisions": {"learner": agent.revision, "environment": type(env).revision},
@@ -276,3 +286,4 @@ def _point(
         "setting": variant.setting,
         "given": {name: plain(getattr(agent, name)) for name in fixed},
     }
+    return {**entry, "data": log.name} if log else entry

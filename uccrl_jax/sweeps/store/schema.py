@@ -32,6 +32,7 @@ class PointEntry(TypedDict):
     family: str  # the user's label of the learner
     setting: str  # its place in its own grid, or ""
     given: dict[str, Setting]  # its settings as given, but for functions and those in a grid
+    data: NotRequired[str]  # the name of the logged steps of a warm start
     env_key: NotRequired[str]  # the environment's own fingerprint; only in a sweep that is stored
     code: NotRequired[Code]  # likewise
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.sweeps.store import storage
-from uccrl_jax.sweeps.store.merging import merge as merge
 from uccrl_jax.sweeps.store.schema import Manifest, Shard
 
 
