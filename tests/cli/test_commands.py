@@ -2,11 +2,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import uccrl_jax as uj
-from uccrl_jax.cli import arguments, main, output
+from tests.synthetic import results, without_setting
+from uccrl_jax.cli import arguments, main, output, reporting
 
 
 def test_run_leaves_results_a_picture_and_a_table(tmp_path):
@@ -60,6 +62,61 @@ def test_tables_round_results_but_not_a_grids_values(capsys):
     output.show(pd.DataFrame({"agent.scale": [0.12341, 0.12342, 1], "mean": 0.12341}), "")
     printed = capsys.readouterr().out.split()
     assert printed[-6:] == ["0.12341", "0.1234", "0.12342", "0.1234", "1", "0.1234"]
+
+
+@pytest.fixture
+def swept(tmp_path):
+    """Learner a_1 is best with scale 2, and the worse learner b has no scale."""
+    finals = np.random.default_rng(0).random((2, 2, 2, 8)) + np.array([[5, 2], [9, 9]])[..., None]
+    data = results(finals, env=["x", "y"], agent=["a_1", "b"], scale=[1, 2])
+    data = without_setting(data, "b", "scale").assign(environment=("env", ["X", "Y"]))
+    data.attrs = {"format_version": 2, "device": "cpu", "seconds": [2, 4, 8, 8] * 2}
+    data.to_netcdf(tmp_path / "results.nc", engine="h5netcdf")
+    return data
+
+
+def test_the_summary_has_no_repeated_rows(swept, capsys):
+    reporting.show_summary(swept)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "cpu" in line]
+    assert [[*row[1:3], row[-2]] for row in rows] == 2 * [
+        ["a_1", "1", "4,000,000"],
+        ["a_1", "2", "2,000,000"],
+        ["b", "-", "1,000,000"],
+    ]
+
+
+def test_report_tunes_ranks_and_writes_tables_for_a_paper(swept, tmp_path):
+    words = "--tune all --tuning-seeds 2 --rank --reference B --latex --markdown"
+    with pytest.raises(SystemExit, match="0"):
+        main(["report", str(tmp_path), *words.split()])
+    summary, fresh = pd.read_csv(tmp_path / "tuned-summary.csv"), swept.regret[..., 1, 2:, -1]
+    assert summary["mean"].tolist() == pytest.approx(fresh.mean("seed").values.ravel())
+    assert r"x & a\_1 & scale=2 & $" in (tmp_path / "tuned-summary.tex").read_text()
+    assert r"| a\_1 | b | 1.000 [0.833, 1.000] |" in (tmp_path / "tuned-chances.md").read_text()
+    assert pd.read_csv(tmp_path / "tuned-ranking.csv").iqm[1] == pytest.approx(0, abs=0.02)
+
+
+def test_plot_has_a_width_and_a_measure(swept, tmp_path):
+    words = "--of Reward --width 3.25 --no-notes --tune each"
+    with pytest.raises(SystemExit, match="0"):
+        main(["plot", str(tmp_path), *words.split()])
+    assert b"/MediaBox [ 0 0 234 " in (tmp_path / "tuned-reward.pdf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--tune both", "choose from each, all"),
+        ("--tuning-seeds 2", "is for --tune"),
+        ("--reference b", "is for --rank"),
+        ("--rank --reference c", "unknown learner 'c'"),
+    ],
+)
+def test_report_refuses_before_it_writes(words, message, swept, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["report", str(tmp_path), *words.split()])
+    assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["results.nc"]
 
 
 def test_list(capsys):

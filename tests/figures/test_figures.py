@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from uccrl_jax import UCCRLKD
+from uccrl_jax import UCCRLKD, figure
 from uccrl_jax.analysis.statistics import share_interval
 from uccrl_jax.cli import main
 from uccrl_jax.figures import BY_NAME, chart, estimates
@@ -30,6 +30,16 @@ def test_the_command_leaves_a_picture_and_its_numbers(tmp_path):
     ]:
         curve = errors[errors.series.str.startswith(name)][1:]
         assert np.polyfit(np.log(curve.x), np.log(curve.y), 1)[0] == pytest.approx(slope, abs=0.04)
+
+
+def test_from_python_it_returns_the_figure_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = figure("bounds")
+    assert made.axes[2].lines[0].get_ydata()[1] == pytest.approx(5 / 6)  # UCCRL's, with d = 2
+    assert {label.get_fontsize() for label in made.axes[0].get_xticklabels()} == {7}
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(ValueError, match="did you mean 'growth'"):
+        figure("grwoth")
 
 
 def test_an_unknown_figure_is_refused_before_any_work(tmp_path, capsys):

@@ -1,8 +1,8 @@
 """Facts about a sweep's Dataset that tables and pictures both need."""
 
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 MEASURES = ("regret", "pseudo_regret", "reward")
 LENGTH_DIMS = ("steps", "total_episodes")
 
+Labels: TypeAlias = Mapping[str, Label | None]
+"""A point's labels by dimension. None stands for a setting that the point lacks."""
+
 
 def check_results(data: object) -> None:
     import xarray as xr
@@ -22,8 +25,21 @@ def check_results(data: object) -> None:
     checks.instance("data", data, xr.Dataset, "sweep(...) or load(folder)")
 
 
-def measure(data: "xr.Dataset") -> str:
-    """The measure to show: regret if every point knows it, else reward."""
+def whole(data: "xr.Dataset") -> "xr.Dataset":
+    """With the dimensions `agent` and `seed`, even if one learner or seed has been selected."""
+    check_results(data)
+    return data.expand_dims([dim for dim in ("agent", "seed") if dim not in data.dims])
+
+
+def longest(data: "xr.Dataset") -> "xr.Dataset":
+    """The longest runs, if a grid has several lengths."""
+    return data.sel({dim: data[dim].max() for dim in LENGTH_DIMS if dim in data.dims})
+
+
+def measure(data: "xr.Dataset", of: str | None = None) -> str:
+    """The measure to show. By default it is regret if every point knows that, else reward."""
+    if of is not None:
+        return checks.choice("measure", of, MEASURES)
     if data.optimal_gain.notnull().all():
         return "regret"
     # A gain that changes with time shows only in the regret itself, which failed runs lack.
@@ -31,23 +47,107 @@ def measure(data: "xr.Dataset") -> str:
     return "regret" if has_regret.any() and (has_regret | ~data.ok).all() else "reward"
 
 
+def check_known(data: "xr.Dataset", of: str) -> None:
+    """Refuse a measure that some environment lacks."""
+    lacks = data.ok & data[of].isel(step=-1, missing_dims="ignore").isnull()
+    for env in points(dims_of(data, "env"), data):
+        if lacks.sel(env).any():
+            raise ValueError(
+                f"{of} is unknown: {label(env) or 'the environment'} gives no optimal_gain or "
+                "mean_reward"
+            )
+
+
+def final_scores(data: "xr.Dataset", of: str) -> "xr.DataArray":
+    """Each run's final value, negated if it is a regret, so that more is better."""
+    check_known(data, of)
+    final = data[of].isel(step=-1, drop=True, missing_dims="ignore").astype(np.float64)
+    return (final if of == "reward" else -final).where(data.ok)
+
+
+def has_failed(data: "xr.Dataset") -> "xr.DataArray":
+    """Which runs failed. Others that are not `ok` are `missing`: they were never run."""
+    has_missing = "missing" in data and data.missing.dims == data.ok.dims  # and not a setting
+    return ~data.ok & ~data.missing if has_missing else ~data.ok
+
+
 def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
     """A bound on the error of a measure that no number of seeds averages out."""
     # Each seed's sum is exact, and is rounded once.
     largest = abs(data[of]).fillna(0).max("seed")
     rounding = largest.copy(data=np.spacing(largest.values).astype(np.float64) / 2)
-    return rounding if of == "reward" else rounding + _of_gain(data)
+    return rounding + gain_error(data, of)
 
 
-def _of_gain(data: "xr.Dataset") -> "xr.DataArray | int":
-    error = data.get("regret_error")
-    return 0 if error is None else error.isel(seed=0, drop=True, missing_dims="ignore")
+def gain_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
+    """A bound on what the error of ρ* adds to a measure, for every learner and seed alike."""
+    import xarray as xr
+
+    if of == "reward" or "regret_error" not in data:
+        return xr.DataArray(0.0)
+    return data.regret_error.isel(seed=0, drop=True, missing_dims="ignore")
 
 
-def points(
-    array: "xr.DataArray", but: tuple[str, ...] = ("seed", "step")
-) -> Iterator[dict[str, Label]]:
-    """The labels of each point, in order, for `sel`."""
-    dims = [str(dim) for dim in array.dims if dim not in but]
-    for labels in itertools.product(*(array[dim].values.tolist() for dim in dims)):
-        yield dict(zip(dims, labels, strict=True))
+def dims_of(data: "xr.Dataset", *kinds: str) -> list[str]:
+    """The dimensions of some kinds: those of "agent" are `agent` and each "agent.NAME"."""
+    return [str(dim) for dim in data.ok.dims if str(dim).split(".")[0] in kinds]
+
+
+def point_dims(data: "xr.Dataset") -> list[str]:
+    return [str(dim) for dim in data.ok.dims if dim != "seed"]
+
+
+def points(dims: Iterable[str], data: "xr.Dataset") -> Iterator[dict[str, Label]]:
+    """Each combination of labels along some dimensions, in order, for `sel`."""
+    labels = {dim: data[dim].values.tolist() for dim in dims}
+    for chosen in itertools.product(*labels.values()):
+        yield dict(zip(labels, chosen, strict=True))
+
+
+def distinct(dims: Iterable[str], data: "xr.Dataset") -> list[tuple[dict[str, Label], Labels]]:
+    """`points`, without the copies that a grid makes of whatever lacks one of its settings.
+
+    Each comes with the labels to show.
+    """
+    dims = list(dims)
+    lacking = {dim: _lacking(data, dim, dims) for dim in dims if "." in dim}
+    found: dict[tuple[Label | None, ...], tuple[dict[str, Label], Labels]] = {}
+    for point in points(dims, data):
+        shown = {
+            dim: None if point.get(dim.split(".")[0]) in lacking.get(dim, ()) else x
+            for dim, x in point.items()
+        }
+        found.setdefault(tuple(shown.values()), (point, shown))
+    return list(found.values())
+
+
+def _lacking(data: "xr.Dataset", dim: str, dims: list[str]) -> set[Label | None]:
+    """The learners or environments that are the same all along a dimension, results and all.
+
+    If `dims` does not tell them apart, None stands for all of them.
+    """
+    kind, name = dim.split(".", 1)
+    names = ["environment"] if kind == "env" else [f"setting_{name}", name]
+    setting = next((data[x] for x in names if x in data and dim in data[x].dims), None)
+    if setting is None:
+        return set()
+
+    def is_same(array: "xr.DataArray") -> "xr.DataArray":
+        first = array.isel({dim: 0}, drop=True)
+        return (array == first) | (array.isnull() & first.isnull())
+
+    finals = [data[x].isel(step=-1, missing_dims="ignore") for x in MEASURES if x in data]
+    tests = [is_same(x) for x in (setting, *finals)]
+    if data.sizes[dim] == 1:
+        tests.append(setting.isnull() | (setting == ""))
+    owners = points([kind] if kind in dims else [], data)
+    return {x.get(kind) for x in owners if all(test.sel(x).all() for test in tests)}
+
+
+def label(point: Labels) -> str:
+    """A point in words, such as "uccrl, scale = 0.5"."""
+    return ", ".join(
+        str(x) if dim in ("env", "agent") else f"{dim.split('.')[-1]} = {x}"
+        for dim, x in point.items()
+        if x is not None
+    )

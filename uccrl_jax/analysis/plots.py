@@ -1,18 +1,32 @@
 """Pictures of a sweep."""
 
-import functools
 import io
-import itertools
-import math
-import textwrap
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from uccrl_jax.analysis.datasets import LENGTH_DIMS, check_results, measure, points, shared_error
+from uccrl_jax.analysis import layout, legends
+from uccrl_jax.analysis.datasets import (
+    check_known,
+    dims_of,
+    distinct,
+    gain_error,
+    has_failed,
+    label,
+    longest,
+    measure,
+    point_dims,
+    shared_error,
+    whole,
+)
+from uccrl_jax.analysis.legends import COLOURS, DASHES
+from uccrl_jax.analysis.markup import for_matplotlib
 from uccrl_jax.analysis.outputs import write_outputs
 from uccrl_jax.analysis.statistics import LEVEL, mean_interval
+from uccrl_jax.core import checks
 from uccrl_jax.engine.recording import spaced
 from uccrl_jax.sweeps.points import Label
 
@@ -20,110 +34,82 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+    from matplotlib.typing import ColorType
 
-# Okabe and Ito's palette, which readers with colour blindness can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)))
-MAX_LINES = len(COLOURS) * len(_DASHES)
-MAX_PANELS = 16
+MAX_LINES = len(COLOURS) * len(DASHES)
+MAX_PANELS = MAX_LINES
 MAX_MARKS = 1000
 """Of a curve. The intervals take some 200 kB for each, and the eye sees no more."""
 
+_ERROR_STYLE: dict[str, Any] = {"linewidth": 0.6, "linestyle": ":", "marker": ""}
 
-def plot(data: "xr.Dataset", ax: "Axes | None" = None, *, log: bool = False) -> "Axes":
-    """Draw each point's mean regret with its 95% interval, or average reward if ρ* is unknown.
 
+def plot(
+    data: "xr.Dataset",
+    ax: "Axes | Iterable[Axes] | None" = None,
+    *,
+    of: str | None = None,
+    log: bool = False,
+    width: float | None = None,
+    colors: "Mapping[str, ColorType] | None" = None,
+    notes: bool = True,
+    math: bool = False,
+) -> "Axes":
+    """Draw each learner's mean curve with its 95% interval, in a panel for each environment.
+
+    It follows matplotlib's rcParams, and returns the first panel: `.figure` is the whole picture.
     The interval allows for the error of ρ*. Failed seeds are left out, and counted in the legend.
+
+    Args:
+        data: what `sweep`, `load` or `tune` returns.
+        ax: your own Axes: one for each environment, or a single one for all the curves.
+        of: "regret", "pseudo_regret" or "reward", which is drawn as an average. By default regret,
+            where ρ* is known.
+        log: use logarithmic axes.
+        width: of a new figure, in inches; by default that of rcParams["figure.figsize"].
+        colors: by the label of a learner or of a curve.
+        notes: show the learners' notes, the number of seeds and the error of ρ*.
+        math: set what labels have between two dollar signs as mathematics.
     """
-    from matplotlib.ticker import EngFormatter
+    from matplotlib.axes import Axes
 
-    check_results(data)
-    if "step" not in data.dims:
-        raise ValueError("data has one step selected, so there is no curve to draw")
-    data = data.expand_dims([name for name in ("agent", "seed") if name not in data.dims])
-    if (count := data.ok.size // data.sizes["seed"]) > MAX_LINES:
-        raise ValueError(
-            f"{count} curves are over the limit of {MAX_LINES}: from Python, select some with "
-            "data.sel"
-        )
-    data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
-    ax = new_figure((6, 4)).add_subplot() if ax is None else ax
-    is_regret, unit = measure(data) == "regret", "episode" if "episode" in data.coords else "t"
-    lines, labels, has_error, has_positive = [], [], False, False
-    for point, colour, dashes in zip(
-        points(data.ok), itertools.cycle(COLOURS), itertools.cycle(_DASHES)
-    ):
-        one = data.sel(point)
-        x, ok = one[unit].values, one.ok.values
-        of, count = ("regret", 1) if is_regret else ("reward", x)
-        sampling = mean_interval(one[of].values[ok] / count)
-        mean, low, high = sampling.widened(shared_error(one, of).values / count)
-        lines += ax.plot(x, mean, color=colour, linestyle=dashes)
-        ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-        has_positive |= bool((mean > 0).any())
-        error = one.regret_error.values.ravel()
-        if is_regret and error[-1] > 0.01 * abs(mean[-1]):  # else too close to see
-            has_error = True
-            for sign in (-1, 1):
-                ax.plot(x, mean + sign * error, color=colour, linewidth=0.6, linestyle=":")
-        failed = [f"{np.sum(~ok):,} failed seeds left out"] * (not ok.all())
-        notes = ", ".join(filter(None, [one.notes.item(), *failed]))
-        labels.append(as_text(label(point) + f" ({notes})" * bool(notes)))
-    if has_error:
-        lines += ax.plot([], [], color="grey", linewidth=0.6, linestyle=":")
-        labels.append("± the error of the optimal gain, times the step")
-
-    # Many entries would hide the curves, so they go underneath.
-    legend = functools.partial(ax.legend, lines, labels, frameon=False, fontsize="small")
-    if len(lines) > 4:
-        legend(loc="upper center", bbox_to_anchor=(0.5, -0.15))
-    else:
-        legend()
-    seeds, names = data.sizes["seed"], np.unique(data.environment)
-    title = textwrap.wrap(as_text(names[0]), 70) if len(names) == 1 else []
-    title.append(
-        f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
-    )
-    ax.set_title("\n".join(title), fontsize="medium")
-    per = "step" if unit == "t" else unit
-    ax.set(xlabel=per.capitalize(), ylabel="Regret" if is_regret else f"Average reward per {per}")
-    if log:
-        if not data.ok.any():  # there is no curve to take limits from
-            ax.set_xlim(1, 1 + int(data[unit].max()))
-        ax.set(xscale="log", yscale="log" if is_regret and has_positive else "linear")
-    else:
-        ax.set_xlim(left=0)
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    has_panels = not isinstance(ax, Axes)
+    contents = _contents(data, of, colors, has_panels, log=log, notes=notes, math=math)
+    if ax is None:
+        return _fill(new_figure(_size(width)), contents)
+    if width is not None:
+        raise ValueError("width is for a new figure, so it cannot be given with ax")
+    axes = _given_axes(ax, len(contents.panels))
+    _draw(axes, contents, is_grid=False)
+    return axes[0]
 
 
-def save_plot(data: "xr.Dataset", *paths: Path, log: bool = False) -> None:
-    """Write one panel for each environment, of the longest runs. It opens no window."""
+def save_plot(
+    data: "xr.Dataset",
+    *paths: Path,
+    of: str | None = None,
+    log: bool = False,
+    width: float | None = None,
+    notes: bool = True,
+    math: bool = False,
+    dpi: int = 300,
+) -> None:
+    """Write a plot of the longest runs. It opens no window."""
     from matplotlib.figure import Figure
 
-    data = data.sel({dim: data[dim].max() for dim in LENGTH_DIMS if dim in data.dims})
-    panels = list(points(data.environment))
-    if len(panels) > MAX_PANELS:
-        raise ValueError(
-            f"{len(panels)} environments are over the limit of {MAX_PANELS}: plot some from Python"
-        )
-    columns, curves = min(len(panels), 2), data.ok.size // data.sizes["seed"] // len(panels)
-    rows, height = math.ceil(len(panels) / columns), 4 + 0.2 * curves * (curves > 3)
-    figure = Figure(figsize=(6 * columns, height * rows), layout="constrained")
-    for i, panel in enumerate(panels):
-        ax = plot(data.sel(panel), figure.add_subplot(rows, columns, i + 1), log=log)
-        if panel:
-            ax.set_title(f"{as_text(label(panel))}\n{ax.get_title()}", fontsize="medium")
-    write_outputs({path: rendered(figure, path) for path in paths})
+    contents = _contents(longest(data), of, None, True, log=log, notes=notes, math=math)
+    _fill(figure := Figure(_size(width), layout="constrained"), contents)
+    write_outputs({path: rendered(figure, path, dpi) for path in paths})
 
 
-def rendered(figure: "Figure", path: Path) -> bytes:
+def rendered(figure: "Figure", path: Path, dpi: int = 300) -> bytes:
     """In the format that the path's suffix names."""
     from matplotlib import rc_context
 
     with rc_context({"pdf.fonttype": 42}):  # publishers refuse matplotlib's default Type 3 fonts
-        figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=300)
+        figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=dpi)
     return contents.getvalue()
 
 
@@ -133,13 +119,192 @@ def new_figure(size: tuple[float, float]) -> "Figure":
     return plt.figure(figsize=size, layout="constrained")
 
 
-def label(point: dict[str, Label]) -> str:
-    return ", ".join(
-        str(x) if dim in ("env", "agent") else f"{dim.split('.')[-1]} = {x}"
-        for dim, x in point.items()
+class _Contents(NamedTuple):
+    """What a plot shows."""
+
+    panels: list[tuple["xr.Dataset", str, str]]  # each one's results, label and measure
+    curves: list[tuple[dict[str, Label], str, dict[str, Any]]]  # each one's point, label and style
+    log: bool
+    notes: bool
+    math: bool
+
+
+def _contents(
+    data: "xr.Dataset",
+    of: str | None,
+    colors: "Mapping[str, ColorType] | None",
+    has_panels: bool,
+    **flags: bool,
+) -> _Contents:
+    """Refuse bad input before there is a figure."""
+    data = whole(data)
+    if "step" not in data.dims:
+        raise ValueError("data has one step selected, so there is no curve to draw")
+    if of is not None:
+        check_known(data, measure(data, of))
+    data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
+    by_panel = dims_of(data, "env") if has_panels else []
+    envs = distinct(by_panel, data)
+    curves = distinct([dim for dim in point_dims(data) if dim not in by_panel], data)
+    _check_count(len(envs), "environments", MAX_PANELS)
+    _check_count(len(curves), "curves", MAX_LINES)
+    names = [_names(data.agent.sel(agent=x["agent"]), label(shown)) for x, shown in curves]
+    styles = legends.styles(names, {} if colors is None else colors)
+    if not flags["notes"] and (failed := int(has_failed(data).sum())):
+        warnings.warn(f"{failed:,} failed runs are left out", RuntimeWarning, stacklevel=3)
+    return _Contents(
+        [(panel := data.sel(x), label(shown), measure(panel, of)) for x, shown in envs],
+        [(x, label(shown), style) for (x, shown), style in zip(curves, styles, strict=True)],
+        **flags,
     )
 
 
-def as_text(text: str) -> str:
-    """Keep matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
+def _size(width: float | None) -> tuple[float, float]:
+    from matplotlib import rcParams
+
+    across, up = rcParams["figure.figsize"]
+    return across if width is None else checks.constant("width", width, "[2, 100]"), up
+
+
+def _fill(figure: "Figure", contents: _Contents) -> "Axes":
+    """Draw in a new figure, whose height becomes what that needs."""
+    with layout.sized_for(figure):
+        axes = layout.add_panels(figure, len(contents.panels))
+        layout.make_room(figure, _draw(axes, contents, is_grid=True))
+    return axes[0]
+
+
+def _draw(axes: list["Axes"], contents: _Contents, is_grid: bool) -> "Legend | None":
+    panels, curves, log, notes, math = contents
+    lines: dict[int, Line2D] = {}
+    remarks: dict[int, dict[str, list[str]]] = {}
+    has_error = False
+    for ax, (panel, title, of) in zip(axes, panels, strict=True):
+        for i, (point, name, style) in enumerate(curves):
+            one = panel.sel(point)
+            if (one.ok | has_failed(one)).any():
+                lines[i] = _draw_curve(ax, one, of, style | {"label": for_matplotlib(name, math)})
+                remarks.setdefault(i, {})[title] = _notes(one) if notes else []
+                has_error |= notes and _draw_error(ax, one, of, lines[i])
+        _set_scales(ax, panel, of, log)
+        _set_title(ax, title or _title(panel, notes), math)
+    _set_labels(axes, _unit(panel), [of for *_, of in panels], is_grid)
+
+    entries = {lines[i]: legends.entry(curves[i][1], remarks[i]) for i in sorted(lines)}
+    if has_error:
+        [dotted] = axes[0].plot([], [], color="grey", **_ERROR_STYLE)
+        entries[dotted] = "± the error of the optimal gain, times the step"
+    caption = _caption(panel) if notes else ""
+    return layout.add_legend(axes, entries, caption, math) if entries else None
+
+
+def _check_count(count: int, things: str, limit: int) -> None:
+    if count > limit:
+        raise ValueError(
+            f"{count} {things} are over the limit of {limit}: from Python, select some with "
+            "data.sel"
+        )
+
+
+def _given_axes(ax: object, panels: int) -> list["Axes"]:
+    from matplotlib.axes import Axes
+
+    axes = np.ravel(np.array(ax, object)).tolist()
+    for one in axes:
+        checks.instance("ax", one, Axes, "plt.subplots()[1]")
+    if len(axes) < panels:
+        raise ValueError(f"ax has {len(axes)} Axes, but there are {panels} environments")
+    return axes[:panels]
+
+
+def _names(agent: "xr.DataArray", curve: str) -> list[str]:
+    """What `colors` may call a curve."""
+    return [curve, *(str(agent[x].item()) for x in ("agent", "family") if x in agent.coords)]
+
+
+def _unit(data: "xr.Dataset") -> str:
+    return "episode" if "episode" in data.coords else "t"
+
+
+def _draw_curve(ax: "Axes", one: "xr.Dataset", of: str, style: dict[str, Any]) -> "Line2D":
+    x = one[_unit(one)].values
+    count = x if of == "reward" else 1
+    sampling = mean_interval(one[of].transpose("seed", "step").values[one.ok.values] / count)
+    mean, low, high = sampling.widened(shared_error(one, of).values / count)
+    style = {"markevery": 0.1} | style  # in case the user's style has markers
+    [line] = ax.plot(x, mean, **style)
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    return line
+
+
+def _draw_error(ax: "Axes", one: "xr.Dataset", of: str, line: "Line2D") -> bool:
+    """Draw the error of ρ* on each side of a curve, unless it is too close to see."""
+    error, (x, mean) = gain_error(one, of).values.ravel(), np.asarray(line.get_data())
+    if not error[-1] > 0.01 * abs(mean[-1]):
+        return False
+    for sign in (-1, 1):
+        ax.plot(x, mean + sign * error, color=line.get_color(), **_ERROR_STYLE)
+    return True
+
+
+def _notes(one: "xr.Dataset") -> list[str]:
+    texts = [one[name].item() for name in ("setting", "notes") if name in one.data_vars]
+    found = [note for text in texts for note in str(text).split(", ") if note]
+    if failed := int(has_failed(one).sum()):
+        found.append(f"{failed:,} failed seeds left out")
+    if (run := int(one.ok.sum()) + failed) < one.sizes["seed"]:
+        found.append(f"only {run:,} seeds")
+    return found
+
+
+def _caption(data: "xr.Dataset") -> str:
+    seeds = data.sizes["seed"]
+    return f"mean of {seeds:,} seeds, with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
+
+
+def _title(panel: "xr.Dataset", notes: bool) -> str:
+    """Of the only panel: its environment's label, or else its description, which is a note."""
+    if "env" in panel.coords and panel.env.size == 1:
+        return str(panel.env.item())
+    names = np.unique(panel.get("environment", []))
+    return str(names[0]) if notes and len(names) == 1 else ""
+
+
+def _set_title(ax: "Axes", title: str, math: bool) -> None:
+    size = layout.styled("axes.titlesize", "medium")
+    if title:
+        ax.set_title(layout.wrapped(title, 0.9 * layout.extent(ax)[0], size, math), fontsize=size)
+
+
+def _set_scales(ax: "Axes", panel: "xr.Dataset", of: str, log: bool) -> None:
+    from matplotlib.ticker import EngFormatter, MaxNLocator, ScalarFormatter
+
+    if log:
+        if not panel.ok.any():  # there is no curve to take limits from
+            ax.set_xlim(1, 1 + int(panel[_unit(panel)].max()))
+        ax.set_xscale("log")
+    else:
+        ax.set_xlim(left=0)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if log and of != "reward" and (panel[of].where(panel.ok).fillna(0).sum("seed") > 0).any():
+        ax.set_yscale("log")
+    elif of != "reward" and np.ptp(ax.get_ylim()) > 5000:  # long numbers would narrow the panel
+        ax.yaxis.set_major_formatter(EngFormatter(sep=""))
+    elif isinstance(formatter := ax.yaxis.get_major_formatter(), ScalarFormatter):
+        formatter.set_powerlimits(layout.styled("axes.formatter.limits", (-3, 5)))
+
+
+def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: bool) -> None:
+    """Panels in our own grid share the labels that are the same along a row or a column."""
+    from matplotlib import rcParams
+
+    per = "step" if unit == "t" else unit
+    names = {"reward": f"Average reward per {per}", "pseudo_regret": "Pseudo-regret"}
+    columns = len({ax.bbox.x0 for ax in axes}) if is_grid else len(axes)
+    for i, (ax, of) in enumerate(zip(axes, measures, strict=True)):
+        if i + columns >= len(axes):
+            ax.set_xlabel(per.capitalize())
+        if not (is_grid and i % columns and of == measures[i - 1]):
+            room = 1.1 * layout.extent(ax)[1]
+            ax.set_ylabel(layout.wrapped(names.get(of, "Regret"), room, rcParams["axes.labelsize"]))

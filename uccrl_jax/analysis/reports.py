@@ -8,10 +8,11 @@ import numpy as np
 
 from uccrl_jax.analysis.datasets import (
     LENGTH_DIMS,
-    MEASURES,
     check_results,
+    distinct,
+    has_failed,
     measure,
-    points,
+    point_dims,
     shared_error,
 )
 from uccrl_jax.analysis.statistics import Interval, mean_interval, slope_interval
@@ -28,6 +29,7 @@ FEWEST_LENGTHS = 4
 class _Finals(NamedTuple):
     values: "xr.DataArray"
     ok: "xr.DataArray"
+    failed: "xr.DataArray"  # a run that is neither was never made
     error: "xr.DataArray"  # that all the seeds of a point share
     is_estimated: "xr.DataArray | None" = None  # whether that is unproved; None if it never is
 
@@ -38,7 +40,7 @@ def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
     `of` is "regret", "pseudo_regret" or "reward"; by default regret, if that is known. The
     interval is widened by `error`, the bound on what the error of ρ* and rounding add to all seeds.
     If the error of some point's ρ* is estimated and not proved, a column `is_error_estimated`
-    says which.
+    says which. The result of `tune` has a column `setting`.
     """
 
     def row(values: np.ndarray, error: np.ndarray) -> dict[str, float]:
@@ -46,7 +48,8 @@ def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
         interval = _interval("mean", mean_interval(values).widened(error))
         return interval | dict(zip(QUANTILES, quantiles, strict=True)) | {"error": float(error)}
 
-    return _tabulate(_finals(data, of), row)
+    finals = _finals(data, of)
+    return _tabulate(data, finals, row, data.data_vars.get("setting"))
 
 
 def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.DataFrame":
@@ -61,12 +64,13 @@ def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.Da
     labels = data.agent.values.tolist()
     a, b = (checks.choice("agent", str(label), labels) for label in (a, b))
     first, second = (
-        _Finals(*(x.sel(agent=label, drop=True) for x in (finals.values, finals.ok, finals.error)))
-        for label in (a, b)
+        _Finals(*(x.sel(agent=label, drop=True) for x in finals[:4])) for label in (a, b)
     )
     difference = (first.values - second.values).rename(finals.values.name)
+    ok, failed = first.ok & second.ok, first.failed | second.failed
     return _tabulate(
-        _Finals(difference, first.ok & second.ok, first.error + second.error),
+        data.sel(agent=list({a, b})),
+        _Finals(difference, ok, failed, first.error + second.error),
         lambda x, error: _interval("difference", mean_interval(x).widened(error)),
     )
 
@@ -87,7 +91,9 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
         )
     finals = _finals(data.sortby(dim), "pseudo_regret")
     finals = finals._replace(
-        values=finals.values.transpose(..., "seed", dim), ok=finals.ok.all(dim)
+        values=finals.values.transpose(..., "seed", dim),
+        ok=finals.ok.all(dim),
+        failed=finals.failed.any(dim),
     )
     lengths = finals.values[dim].values
     frames = []
@@ -104,7 +110,7 @@ def exponents(data: "xr.Dataset") -> "pd.DataFrame":
                 "exponent", slope_interval(lengths[chosen], x[:, chosen], error[chosen])
             )
 
-        frames.append(_tabulate(finals, row))
+        frames.append(_tabulate(data, finals, row))
     return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
 
@@ -120,36 +126,47 @@ def as_csv(frame: "pd.DataFrame") -> bytes:
 
 def _finals(data: "xr.Dataset", of: str | None) -> _Finals:
     check_results(data)
-    of = checks.choice("measure", of or measure(data), MEASURES)
+    of = measure(data, of)
     data = data if "seed" in data.dims else data.expand_dims("seed")
     data = data.isel(step=-1) if "step" in data.dims else data
     values = data[of].astype(np.float64)
     if data.ok.any() and values.isnull().all():
         raise ValueError(f"{of} is unknown: the environment gives no optimal_gain or mean_reward")
-    if not data.ok.all():
+    if (failed := has_failed(data)).any():
         warnings.warn(
             "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
         )
     is_estimated = None if of == "reward" else data.get("is_error_estimated")
-    return _Finals(values, data.ok, shared_error(data, of), is_estimated)
+    return _Finals(values, data.ok, failed, shared_error(data, of), is_estimated)
 
 
 def _tabulate(
-    finals: _Finals, row: Callable[[np.ndarray, np.ndarray], Mapping[str, object]]
+    data: "xr.Dataset",
+    finals: _Finals,
+    row: Callable[[np.ndarray, np.ndarray], Mapping[str, object]],
+    setting: "xr.DataArray | None" = None,
 ) -> "pd.DataFrame":
+    """A row for each point of `finals` that was run."""
     import pandas as pd
 
-    (values, ok, errors, is_estimated), rows = finals, []
-    for point in points(ok):
-        kept = ok.sel(point).values
-        counts = {"of": values.name, "seeds": int(kept.sum()), "failed": int((~kept).sum())}
-        rows.append(
-            {**point, **counts, **row(values.sel(point).values[kept], errors.sel(point).values)}
-        )
+    (values, ok, failed, errors, is_estimated), rows = finals, []
+    dims = [dim for dim in point_dims(data) if dim in ok.dims]
+    for point, shown in distinct(dims, data):
+        kept, failures = ok.sel(point).values, int(failed.sel(point).sum())
+        if not (kept.any() or failures):
+            continue
+        chosen = {} if setting is None else {"setting": setting.sel(point).item()}
+        counts = {"of": values.name, "seeds": int(kept.sum()), "failed": failures}
+        found = row(values.sel(point).values[kept], errors.sel(point).values)
+        rows.append({**shown, **chosen, **counts, **found})
         if is_estimated is not None:
             own = is_estimated.sel({dim: point[dim] for dim in point if dim in is_estimated.dims})
             rows[-1]["is_error_estimated"] = bool(own.any())
-    return pd.DataFrame(rows)
+    # Beside a None, pandas would turn 8 cells into 8.0.
+    with_gaps = [dim for dim in dims if any(x[dim] is None for x in rows)]
+    return pd.DataFrame(rows).assign(
+        **{dim: pd.Series([x[dim] for x in rows], dtype=object) for dim in with_gaps}
+    )
 
 
 def _interval(name: str, interval: Interval) -> dict[str, float]:

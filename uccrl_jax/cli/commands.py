@@ -15,9 +15,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from uccrl_jax import agents, envs
-from uccrl_jax.analysis import datasets, device_check, plots, reports
+from uccrl_jax.analysis import datasets, device_check, plots, reports, tables, tuning
 from uccrl_jax.analysis.outputs import check_outputs, write_outputs
-from uccrl_jax.cli import arguments, cache, device_report, experiment_file, output, user_code
+from uccrl_jax.cli import (
+    arguments,
+    cache,
+    device_report,
+    experiment_file,
+    output,
+    reporting,
+    user_code,
+)
 from uccrl_jax.figures import BY_NAME as FIGURES
 from uccrl_jax.figures import chart
 from uccrl_jax.figures.job import Job
@@ -45,6 +53,15 @@ def _option(metavar: str, text: str) -> typer.models.OptionInfo:
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
 Schedule = Annotated[str | None, _option("NAME", "auto, blocks or lanes.  [default: auto]")]
+Measure = Annotated[str | None, _option("NAME", "regret, pseudo-regret or reward.")]
+Tune = Annotated[
+    str | None,
+    _option("each|all", "Choose each learner's setting for each environment, or one for all."),
+]
+TuningSeeds = Annotated[
+    str | None, _option("COUNT", "The seeds that --tune chooses on.  [default: half]")
+]
+Math = Annotated[bool, typer.Option(help="Set $...$ in labels as mathematics.")]
 
 
 @app.command()
@@ -132,38 +149,39 @@ def merge(
 @app.command()
 def report(
     folder: Folder,
-    of: Annotated[str | None, _option("NAME", "regret, pseudo-regret or reward.")] = None,
+    of: Measure = None,
     against: Annotated[
         str | None, _option("LABEL", "Compare with this learner, not the first.")
     ] = None,
+    tune: Tune = None,
+    tuning_seeds: TuningSeeds = None,
+    rank: Annotated[bool, typer.Option(help="Rank the learners across environments.")] = False,
+    reference: Annotated[
+        list[str] | None,
+        _option("LABEL", "For --rank, the learner that scores 0; again, the one that scores 1."),
+    ] = None,
+    markdown: Annotated[bool, typer.Option(help="Write the tables as Markdown too.")] = False,
+    latex: Annotated[bool, typer.Option(help="Write the tables as LaTeX too.")] = False,
+    math: Math = False,
 ) -> None:
     """Print a sweep's statistics, and write them as CSV files in DIR."""
-    import pandas as pd
-
-    data = storage.load(folder)
     of = of and arguments.match("measure", of, datasets.MEASURES)
-    labels = data.agent.values.tolist()
-    base = labels[0] if against is None else arguments.match("learner", against, labels)
-    tables = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
-    if len(labels) > 1:
-        paired = {
-            label: reports.compare(data, label, base, of) for label in labels if label != base
-        }
-        joined = pd.concat(paired, names=["agent"]).reset_index("agent")
-        joined.insert(1, "less", base)
-        tables["differences"] = "Differences, paired by seed", joined
-    if (
-        any(data.sizes.get(dim, 0) >= reports.FEWEST_LENGTHS for dim in datasets.LENGTH_DIMS)
-        and data.pseudo_regret.notnull().any()
-    ):
-        tables["exponents"] = (
-            "Growth of final pseudo-regret with the run's length",
-            reports.exponents(data),
-        )
-    for title, frame in tables.values():  # first, since the folder may be read-only
-        output.show(frame, title)
+    if reference and not rank:
+        raise ValueError("--reference is for --rank")
+    data = _loaded(folder, of, tune, tuning_seeds)
+    found = reporting.statistics(data, of, against)
+    found |= reporting.ranking(data, of, reference or []) if rank else {}
+    writers = {"csv": reports.as_csv}
+    if markdown:
+        writers["md"] = lambda frame: tables.to_markdown(frame, math=math).encode()
+    if latex:
+        writers["tex"] = lambda frame: tables.to_latex(frame, math=math).encode()
+    for title, frame in found.values():  # first, since the folder may be read-only
+        reporting.show(frame, title)
     files = {
-        _beside(folder, f"{name}.csv"): reports.as_csv(frame) for name, (_, frame) in tables.items()
+        _beside(folder, f"{'tuned-' * bool(tune)}{name}.{suffix}"): write(frame)
+        for name, (_, frame) in found.items()
+        for suffix, write in writers.items()
     }
     write_outputs(files)
     for path in files:
@@ -172,11 +190,20 @@ def report(
 
 @app.command()
 def plot(
-    folder: Folder, log: Annotated[bool, typer.Option(help="Use logarithmic axes.")] = False
+    folder: Folder,
+    of: Measure = None,
+    log: Annotated[bool, typer.Option(help="Use logarithmic axes.")] = False,
+    width: Annotated[float | None, _option("INCHES", "3.25 is one column of a paper.")] = None,
+    notes: Annotated[bool, typer.Option(help="Show notes on the learners and seeds.")] = True,
+    math: Math = False,
+    tune: Tune = None,
+    tuning_seeds: TuningSeeds = None,
 ) -> None:
     """Draw a sweep's regret, as regret.png and regret.pdf in DIR."""
-    paths = _beside(folder, storage.PICTURE), _beside(folder, "regret.pdf")
-    plots.save_plot(storage.load(folder), *paths, log=log)
+    of = of and arguments.match("measure", of, datasets.MEASURES)
+    data, name = _loaded(folder, of, tune, tuning_seeds), "tuned-" * bool(tune) + (of or "regret")
+    paths = _beside(folder, f"{name}.png"), _beside(folder, f"{name}.pdf")
+    plots.save_plot(data, *paths, of=of, log=log, width=width, notes=notes, math=math)
     typer.echo(f"Wrote {paths[0]} and {paths[1]}")
 
 
@@ -216,12 +243,12 @@ def check_device(
 @app.command("list")
 def list_names() -> None:
     """List the environments, learners and figures."""
-    tables: dict[str, Mapping[str, object]] = {
+    lists: dict[str, Mapping[str, object]] = {
         "Environments": envs.BY_NAME,
         "Learners": agents.BY_NAME,
         "Figures": FIGURES,
     }
-    for heading, table in tables.items():
+    for heading, table in lists.items():
         typer.echo(f"{heading}:")
         for name, kind in table.items():
             typer.echo(f"  {name:14}{(inspect.getdoc(kind) or '').splitlines()[0]}")
@@ -255,12 +282,22 @@ def _warnings_as_lines() -> Iterator[None]:
         yield
 
 
+def _loaded(folder: Path, of: str | None, tune: str | None, seeds: str | None) -> "xr.Dataset":
+    if tune is None:
+        if seeds is not None:
+            raise ValueError("--tuning-seeds is for --tune")
+        return storage.load(folder)
+    per_env = arguments.match("--tune", tune, ("each", "all")) == "each"
+    count = None if seeds is None else arguments.count("--tuning-seeds", seeds)
+    return tuning.tune(storage.load(folder), of, seeds=count, per_env=per_env)
+
+
 def _finish(data: "xr.Dataset", folder: Path | None) -> None:
-    output.show_summary(data)
+    reporting.show_summary(data)
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
         try:
-            plots.save_plot(data, folder / storage.PICTURE)
+            plots.save_plot(data, folder / storage.PICTURE, dpi=150)
             typer.echo(f"Wrote {folder / storage.PICTURE}")
         except ValueError as error:
             typer.echo(f"No picture: {error}", err=True)

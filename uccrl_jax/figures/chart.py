@@ -1,14 +1,16 @@
 """A figure as numbers, from which both its picture and its table are made."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from uccrl_jax.analysis.layout import keep_tick_sizes
+from uccrl_jax.analysis.legends import COLOURS
 from uccrl_jax.analysis.outputs import write_outputs
-from uccrl_jax.analysis.plots import COLOURS, rendered
+from uccrl_jax.analysis.plots import rendered
 from uccrl_jax.analysis.reports import as_csv
 from uccrl_jax.analysis.statistics import Interval
 
@@ -34,6 +36,7 @@ _STYLE: "dict[RcKeyType, object]" = {
     "legend.frameon": False,
     "lines.linewidth": 1.1,
     "lines.markersize": 2.8,
+    "text.usetex": False,  # the captions have Greek letters and per cent signs
 }
 
 
@@ -76,12 +79,8 @@ def paths_of(stem: Path) -> list[Path]:
 
 
 def save(chart: Chart, stem: Path, quick: bool) -> list[Path]:
-    from matplotlib import rc_context
-
-    paths = paths_of(stem)
-    with rc_context(_STYLE):
-        figure = draw(chart, quick)
-        pictures = {path: rendered(figure, path) for path in paths[:2]}
+    paths, figure = paths_of(stem), draw(chart, quick)
+    pictures = {path: rendered(figure, path) for path in paths[:2]}
     write_outputs(pictures | {paths[2]: as_csv(table(chart))})
     return paths
 
@@ -105,20 +104,26 @@ def table(chart: Chart) -> "pd.DataFrame":
     )
 
 
-def draw(chart: Chart, quick: bool) -> "Figure":
+def draw(
+    chart: Chart, quick: bool, new: Callable[[tuple[float, float]], "Figure"] | None = None
+) -> "Figure":
+    """`new` makes a figure of some size. By default it is one that pyplot does not know of."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     caption = textwrap.wrap(chart.caption, 72)
     legend_rows = sum(len(panel.series) for panel in chart.panels) / 2
     height = 2.1 * len(chart.panels) + 0.12 * (len(caption) + legend_rows)
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
-    for ax, panel in zip(
-        figure.subplots(len(chart.panels), squeeze=False)[:, 0], chart.panels, strict=True
-    ):
-        _draw_panel(ax, panel)
-    figure.supxlabel("\n".join(caption), fontsize=6)
-    if quick:
-        figure.suptitle(QUICK_NOTICE, color=COLOURS[1], fontsize=7.5, fontweight="bold")
+    figure = new((WIDTH, height)) if new else Figure((WIDTH, height), layout="constrained")
+    with rc_context(_STYLE):
+        for ax, panel in zip(
+            figure.subplots(len(chart.panels), squeeze=False)[:, 0], chart.panels, strict=True
+        ):
+            _draw_panel(ax, panel)
+        figure.supxlabel("\n".join(caption), fontsize=6)
+        if quick:
+            figure.suptitle(QUICK_NOTICE, color=COLOURS[1], fontsize=7.5, fontweight="bold")
+        keep_tick_sizes(figure)
     return figure
 
 

@@ -13,7 +13,7 @@ Size = TypeVar("Size")
 
 
 class Job(NamedTuple):
-    folder: Path
+    folder: Path | None  # None keeps nothing
     quick: bool
     progress: Callable[[int, int], None] | None = None
 
@@ -22,8 +22,10 @@ class Job(NamedTuple):
 
     def path(self, name: str) -> Path:
         """The small version never takes the place of the full one."""
+        assert self.folder is not None
         return self.folder / (name + "-quick" * self.quick)
 
     def sweep(self, name: str, *args: Any, **options: Any) -> "xr.Dataset":
         """`sweep`, which goes on from what an earlier call has saved."""
-        return sweep(*args, **options, out=self.path("sweeps") / name, progress=self.progress)
+        out = None if self.folder is None else self.path("sweeps") / name
+        return sweep(*args, **options, out=out, progress=self.progress)

@@ -1,0 +1,133 @@
+"""Choosing each learner's setting on some seeds, to report it on others."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uccrl_jax.analysis.datasets import (
+    LENGTH_DIMS,
+    dims_of,
+    distinct,
+    final_scores,
+    has_failed,
+    measure,
+    point_dims,
+    points,
+    whole,
+)
+from uccrl_jax.analysis.scores import percentiles
+from uccrl_jax.core import checks
+from uccrl_jax.sweeps.points import Label, seed_numbers
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def tune(
+    data: "xr.Dataset",
+    of: str | None = None,
+    *,
+    seeds: int | Iterable[int] | None = None,
+    per_env: bool = True,
+) -> "xr.Dataset":
+    """Pick each learner's best setting on some seeds, and return its results on the others.
+
+    The result has one entry of `agent` for each learner, and the choice in the variable `setting`.
+    `report`, `compare`, `rank` and `plot` take it as they take a sweep's. A setting loses to any
+    other that has finished more of the tuning seeds. Each length of run has a choice of its own.
+
+    Args:
+        data: a sweep with a grid over learners' settings, shared or their own.
+        of: the final value to choose by, as in `report`.
+        seeds: the seeds to choose on, or how many of the first. By default half of them.
+        per_env: choose a setting for each environment, by its mean. If False, choose one for all,
+            by the mean share of the learner's runs in the same environment that its runs beat.
+    """
+    import xarray as xr
+
+    data, per_env = whole(data), checks.flag("per_env", per_env)
+    learners, is_tuning = _settings(data), _tuning_seeds(data, seeds)
+    scores = final_scores(data, measure(data, of)).isel(seed=is_tuning)
+    apart = dims_of(data, *LENGTH_DIMS, *["env"] * per_env)
+    envs = [env for env, _ in distinct([] if per_env else dims_of(data, "env"), data)]
+
+    chosen, unfinished = [], set()
+    for place in points(apart, data):
+        for name, settings in learners.items():
+            runs = np.array([[scores.sel(place | env | x) for env in envs] for x, _ in settings])
+            best = _best(runs)
+            chosen.append(settings[best])
+            if len(settings) > 1 and np.isnan(runs).any():
+                unfinished.add(name)
+    if unfinished:
+        warnings.warn(
+            f"some tuning runs of {', '.join(sorted(unfinished))} failed or were never run, so the "
+            "choice is among the settings that finished the most",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+    def along(values: list[Label]) -> xr.DataArray:
+        """On a dimension of another name, since `agent` is itself being indexed."""
+        shape = *(data.sizes[dim] for dim in apart), len(learners)
+        return xr.DataArray(np.reshape(values, shape), dims=(*apart, "tuned"))
+
+    varied = dims_of(data, "agent")
+    fresh = data.isel(seed=~is_tuning).drop_vars(["family", "setting"], errors="ignore")
+    tuned = fresh.sel({dim: along([x[dim] for x, _ in chosen]) for dim in varied}).drop_vars(varied)
+    tuned["setting"] = along([text for _, text in chosen])
+    tuned = tuned.rename(tuned="agent").assign_coords(agent=list(learners))
+    tuned["setting"] = tuned.setting.broadcast_like(tuned.ok.isel(seed=0, drop=True))
+    tuned.attrs = {name: x for name, x in data.attrs.items() if name != "seconds"}
+    tuned.attrs["tuning_seeds"] = data.seed.values[is_tuning].tolist()
+    return tuned.transpose(*(dim for dim in point_dims(data) if dim in tuned.dims), ...)
+
+
+def _settings(data: "xr.Dataset") -> dict[str, list[tuple[dict[str, Label], str]]]:
+    """For each learner, where each of its settings is, and the setting in words."""
+    has_families = "family" in data.coords
+    if not has_families and dims_of(data, "agent") == ["agent"]:
+        raise ValueError(
+            'there is nothing to tune: the sweep needs a grid such as {"agent.scale": [0.3, 1]}'
+        )
+    found: dict[str, list[tuple[dict[str, Label], str]]] = {}
+    for point, shown in distinct(dims_of(data, "agent"), data):
+        name, own = point["agent"], ""
+        if has_families:
+            entry = data.agent.sel(agent=name)
+            name, own = entry.family.item(), entry.setting.item()
+        shared = [
+            f"{dim.removeprefix('agent.')}={x}"
+            for dim, x in shown.items()
+            if dim != "agent" and x is not None
+        ]
+        found.setdefault(str(name), []).append((point, ", ".join(filter(None, [own, *shared]))))
+    return found
+
+
+def _tuning_seeds(data: "xr.Dataset", seeds: int | Iterable[int] | None) -> np.ndarray:
+    """A mask. A count is taken from the seeds that every point has, unless it has none at all."""
+    if isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) != 0:
+        wanted = seed_numbers(seeds)
+        if len(absent := np.setdiff1d(wanted, data.seed)):
+            raise ValueError(f"seeds has {absent[0]}, which the sweep lacks")
+        if len(wanted) == data.sizes["seed"]:
+            raise ValueError("seeds has all of the sweep's seeds, so none is left to report on")
+        return np.isin(data.seed, wanted)
+    was_run = data.ok | has_failed(data)
+    shared = np.flatnonzero((was_run | ~was_run.any("seed")).all(point_dims(data)))
+    if len(shared) < 2:
+        raise ValueError(f"tuning needs 2 or more seeds that all points share, got {len(shared)}")
+    count = len(shared) // 2 if seeds is None else seeds
+    count = checks.integer("the number of tuning seeds", count, high=len(shared) - 1)
+    return np.isin(np.arange(data.sizes["seed"]), shared[:count])
+
+
+def _best(runs: np.ndarray) -> int:
+    """The best setting, of runs [settings, environments, seeds] that are NaN if unfinished."""
+    is_missing = np.isnan(runs)
+    scores = runs if runs.shape[1] == 1 else percentiles(np.where(is_missing, -np.inf, runs))
+    total = np.where(is_missing, 0, scores).sum(axis=(1, 2))
+    return int(np.lexsort((-total, is_missing.sum(axis=(1, 2))))[0])

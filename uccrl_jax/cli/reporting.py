@@ -1,0 +1,78 @@
+"""The tables that `uccrl run` and `uccrl report` print."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from uccrl_jax.analysis import datasets, reports
+from uccrl_jax.analysis.ranking import rank
+from uccrl_jax.analysis.statistics import LEVEL
+from uccrl_jax.cli import arguments, output
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+Tables: TypeAlias = dict[str, tuple[str, "pd.DataFrame"]]
+"""Titles and tables, by the names of their files."""
+
+
+def statistics(data: "xr.Dataset", of: str | None, against: str | None) -> Tables:
+    import pandas as pd
+
+    labels = data.agent.values.tolist()
+    base = labels[0] if against is None else arguments.match("learner", against, labels)
+    found = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
+    if len(labels) > 1:
+        paired = {x: reports.compare(data, x, base, of) for x in labels if x != base}
+        joined = pd.concat(paired, names=["agent"]).reset_index("agent")
+        joined.insert(1, "less", base)
+        found["differences"] = "Differences, paired by seed", joined
+    lengths = max(data.sizes.get(dim, 0) for dim in datasets.LENGTH_DIMS)
+    if lengths >= reports.FEWEST_LENGTHS and data.pseudo_regret.notnull().any():
+        title = "Growth of final pseudo-regret with the run's length"
+        found["exponents"] = title, reports.exponents(data)
+    return found
+
+
+def ranking(data: "xr.Dataset", of: str | None, references: list[str]) -> Tables:
+    learners = datasets.distinct(datasets.dims_of(data, "agent"), data)
+    labels = [datasets.label(shown) for _, shown in learners]
+    ends = [arguments.match("learner", text, labels) for text in references]
+    found = rank(data, of, reference=ends[0] if len(ends) == 1 else ends or None)
+    return {
+        "ranking": ("Interquartile means of the scores, with 95% intervals", found.overall),
+        "chances": ("The chance that a run of one learner beats a run of another", found.pairs),
+        "scores": ("Mean normalised scores", found.scores),
+    }
+
+
+def show(frame: "pd.DataFrame", title: str) -> None:
+    """Print a table, with a dash for a setting that a point lacks."""
+    output.show(frame.map(lambda x: "-" if x is None else x), title)
+
+
+def show_summary(data: "xr.Dataset") -> None:
+    frame, dims = reports.report(data), datasets.point_dims(data)
+    runs = (data.ok | datasets.has_failed(data)).sum("seed")
+    lengths = data.t.isel(step=-1, drop=True).broadcast_like(runs)
+    seconds = runs.copy(data=np.reshape(data.attrs["seconds"], runs.shape))
+    rows = [point for point, _ in datasets.distinct(dims, data) if runs.sel(point)]
+
+    def column(array: "xr.DataArray") -> list[object]:
+        return [array.sel(point).item() for point in rows]
+
+    frame["missing"] = data.sizes["seed"] - frame.seeds - frame.failed
+    summary = frame[[*dims, *(x for x in ("missing", "failed") if frame[x].any())]].copy()
+    summary[f"Mean {datasets.measure(data)}"] = frame["mean"]
+    summary[f"{LEVEL:.0%} interval"] = [
+        "-" if np.isnan(a) else f"{output._cell(a)} to {output._cell(b)}"
+        for a, b in zip(frame.low, frame.high, strict=True)
+    ]
+    if "is_error_estimated" in frame:
+        summary["is_error_estimated"] = frame.is_error_estimated
+    summary["Steps a second"] = column((runs * lengths / seconds).round())
+    summary["Device"], summary["Settings"] = data.attrs["device"], column(data.notes)
+    title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
+    ends = np.unique(lengths)
+    show(summary, "\n".join(title + [f"Steps: {ends[0]:,}"] * (len(ends) == 1)))
