@@ -1,4 +1,4 @@
-"""How often `rank`'s intervals cover: `python scripts/rank_coverage.py`, about 5 core-minutes.
+"""How often `rank`'s intervals cover: `python scripts/rank_coverage.py`, about 4 core-minutes.
 
 Three learners play 2 or 6 environments in different units. One is a poor reference; the other two
 are equal, close or far apart. Runs that share a seed are independent, or correlated both across

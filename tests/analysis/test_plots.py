@@ -129,8 +129,8 @@ def test_a_note_is_shown_only_where_it_is_true():
     data.notes[:, 0] = ["8 cells, told the span", "8 cells"]
     data.ok[1, 1, 0] = False
     assert legend_of(uj.plot(data)) == [
-        "a (8 cells; told the span in tilt)",
-        "b (1 failed seeds left out in queue)",
+        "a (8 cells; in tilt: told the span)",
+        "b (in queue: 1 failed seeds left out)",
     ]
     with pytest.warns(RuntimeWarning, match="1 failed runs are left out"):
         ax = uj.plot(data, notes=False)

@@ -53,7 +53,7 @@ def entry(label: str, notes: Mapping[str, Sequence[str]]) -> str:
     for note, panels in places.items():
         groups.setdefault(tuple(panels), []).append(note)
     parts = [
-        ", ".join(own) + (f" in {' and '.join(panels)}" if len(panels) < len(notes) else "")
+        f"in {' and '.join(panels)}: " * (len(panels) < len(notes)) + ", ".join(own)
         for panels, own in groups.items()
         if own
     ]
