@@ -1,54 +1,61 @@
 """Optimistic reinforcement learning in continuous state spaces, in JAX."""
 
-from uccrl_jax import envs
-from uccrl_jax.agents import (
-    PSRL,
-    UCBVI,
-    UCCRL,
-    UCCRLKD,
-    FixedPolicy,
-    KernelUCBVI,
-    KernelUCRL,
-    KeRNS,
-    OptimisticQ,
-    SCCALPlus,
-    Uniform,
-)
-from uccrl_jax.agents.average_reward.base import CellAgent
-from uccrl_jax.agents.base import Agent, Transition
-from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
-from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
-from uccrl_jax.analysis.inspection import plot_density, plot_policy
-from uccrl_jax.analysis.plots import plot
-from uccrl_jax.analysis.reports import compare, exponents, report
-from uccrl_jax.core import theory
-from uccrl_jax.core.fields import number
-from uccrl_jax.core.pytree import static
-from uccrl_jax.core.smoothness import Smoothness
-from uccrl_jax.core.status import Status
-from uccrl_jax.core.version import __version__
-from uccrl_jax.engine.conformance import check_agent
-from uccrl_jax.engine.gymnasium_loop import run_gymnasium
-from uccrl_jax.engine.learned import learned
-from uccrl_jax.engine.policies import evaluate, policy
-from uccrl_jax.engine.run import resume, run
-from uccrl_jax.engine.state import Result
-from uccrl_jax.engine.stepwise import act, init, update
-from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.check import check_env
-from uccrl_jax.envs.gains.certified import certified_gain
-from uccrl_jax.envs.gains.estimated import estimated_gain
-from uccrl_jax.envs.make_env import make_env
-from uccrl_jax.envs.spec import Spec, make_spec
-from uccrl_jax.estimation import kernels
-from uccrl_jax.estimation.bandwidths import select_bandwidth
-from uccrl_jax.estimation.binned import BinnedKDE
-from uccrl_jax.estimation.kde import kde
-from uccrl_jax.planning.extended import extended_value_iteration
-from uccrl_jax.saving.states import load_policy, load_state, save
-from uccrl_jax.sweeps.store.merging import merge
-from uccrl_jax.sweeps.store.storage import load
-from uccrl_jax.sweeps.sweep import SweepError, sweep
+from uccrl_jax.core import imports as _imports
+
+with _imports.without_collecting():
+    from uccrl_jax import envs
+    from uccrl_jax.agents import (
+        PSRL,
+        UCBVI,
+        UCCRL,
+        UCCRLKD,
+        FixedPolicy,
+        KernelUCBVI,
+        KernelUCRL,
+        KeRNS,
+        OptimisticQ,
+        SCCALPlus,
+        Uniform,
+    )
+    from uccrl_jax.agents.average_reward.base import CellAgent
+    from uccrl_jax.agents.base import Agent, Transition
+    from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
+    from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
+    from uccrl_jax.analysis.inspection import plot_density, plot_policy
+    from uccrl_jax.analysis.plots import plot
+    from uccrl_jax.analysis.ranking import rank
+    from uccrl_jax.analysis.reports import compare, exponents, report
+    from uccrl_jax.analysis.tables import to_latex, to_markdown
+    from uccrl_jax.analysis.tuning import tune
+    from uccrl_jax.core import theory
+    from uccrl_jax.core.fields import number
+    from uccrl_jax.core.pytree import static
+    from uccrl_jax.core.smoothness import Smoothness
+    from uccrl_jax.core.status import Status
+    from uccrl_jax.core.version import __version__
+    from uccrl_jax.engine.conformance import check_agent
+    from uccrl_jax.engine.gymnasium_loop import run_gymnasium
+    from uccrl_jax.engine.learned import learned
+    from uccrl_jax.engine.policies import evaluate, policy
+    from uccrl_jax.engine.run import resume, run
+    from uccrl_jax.engine.state import Result
+    from uccrl_jax.engine.stepwise import act, init, update
+    from uccrl_jax.envs.base import Env
+    from uccrl_jax.envs.check import check_env
+    from uccrl_jax.envs.gains.certified import certified_gain
+    from uccrl_jax.envs.gains.estimated import estimated_gain
+    from uccrl_jax.envs.make_env import make_env
+    from uccrl_jax.envs.spec import Spec, make_spec
+    from uccrl_jax.estimation import kernels
+    from uccrl_jax.estimation.bandwidths import select_bandwidth
+    from uccrl_jax.estimation.binned import BinnedKDE
+    from uccrl_jax.estimation.kde import kde
+    from uccrl_jax.figures import figure
+    from uccrl_jax.planning.extended import extended_value_iteration
+    from uccrl_jax.saving.states import load_policy, load_state, save
+    from uccrl_jax.sweeps.store.merging import merge
+    from uccrl_jax.sweeps.store.storage import load
+    from uccrl_jax.sweeps.sweep import SweepError, sweep
 
 __all__ = [
     "PSRL",
@@ -86,6 +93,7 @@ __all__ = [
     "evaluate",
     "exponents",
     "extended_value_iteration",
+    "figure",
     "fit_kbrl",
     "fit_kbsf",
     "init",
@@ -103,6 +111,7 @@ __all__ = [
     "plot_density",
     "plot_policy",
     "policy",
+    "rank",
     "report",
     "resume",
     "run",
@@ -112,5 +121,8 @@ __all__ = [
     "static",
     "sweep",
     "theory",
+    "to_latex",
+    "to_markdown",
+    "tune",
     "update",
 ]

@@ -8,7 +8,7 @@ import pytest
 
 import uccrl_jax as uj
 from tests.synthetic import results, without_setting
-from uccrl_jax.cli import arguments, main, output, reporting
+from uccrl_jax.cli import arguments, main, reporting
 
 
 def test_run_leaves_results_a_picture_and_a_table(tmp_path):
@@ -59,7 +59,7 @@ def test_bad_input_is_one_message_and_exit_2(words, message, tmp_path, capsys):
 
 
 def test_tables_round_results_but_not_a_grids_values(capsys):
-    output.show(pd.DataFrame({"agent.scale": [0.12341, 0.12342, 1], "mean": 0.12341}), "")
+    reporting.show(pd.DataFrame({"agent.scale": [0.12341, 0.12342, 1], "mean": 0.12341}), "")
     printed = capsys.readouterr().out.split()
     assert printed[-6:] == ["0.12341", "0.1234", "0.12342", "0.1234", "1", "0.1234"]
 

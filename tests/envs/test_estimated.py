@@ -8,7 +8,7 @@ import pytest
 import uccrl_jax as uj
 from tests.envs import known_gains
 from tests.helpers import walk
-from uccrl_jax.cli import output
+from uccrl_jax.cli import reporting
 from uccrl_jax.core.pytree import outer
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.gains.estimated import estimated_gain
@@ -77,10 +77,10 @@ def test_the_mark_is_stored_and_reported(tmp_path, capsys):
     assert uj.report(data).is_error_estimated.tolist() == [True, True]
     assert "is_error_estimated" not in uj.report(data, "reward")
     assert "is_error_estimated" not in uj.compare(data, "a", "b")
-    output.show_summary(uj.load(tmp_path))
+    reporting.show_summary(uj.load(tmp_path))
     assert "estimated and not proved" in capsys.readouterr().out
 
     proved = uj.sweep(agents["a"], walk(optimal_gain=0.7, gain_error=0.01), 2, 100)
     assert "is_error_estimated" not in proved
-    output.show_summary(proved)
+    reporting.show_summary(proved)
     assert "estimated" not in capsys.readouterr().out

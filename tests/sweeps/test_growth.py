@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import uccrl_jax as uj
 from tests.helpers import DATA, walk
 from tests.sweeps.test_folders import contents
-from uccrl_jax.cli import output
+from uccrl_jax.cli import reporting
 from uccrl_jax.sweeps import workers
 from uccrl_jax.sweeps.store import growth, layout, storage
 from uccrl_jax.sweeps.sweep import describe_failures, prepare
@@ -115,7 +115,7 @@ def test_a_call_returns_what_it_asks_for_and_load_all_there_is(whole, folder):
 @pytest.mark.filterwarnings("ignore:.*left out")
 def test_the_summary_tells_missing_runs_from_failed_ones(folder, capsys):
     sweep(folder, "b", seeds=1)
-    output.show_summary(load_with_gaps(folder, 1))
+    reporting.show_summary(load_with_gaps(folder, 1))
     rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
     assert ["agent", "missing", "failed"] in rows
     assert ["b", "1", "0"] in rows

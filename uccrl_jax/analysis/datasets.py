@@ -8,6 +8,7 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.sweeps.points import Label
+from uccrl_jax.sweeps.store.table import has_missing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,8 +68,7 @@ def final_scores(data: "xr.Dataset", of: str) -> "xr.DataArray":
 
 def has_failed(data: "xr.Dataset") -> "xr.DataArray":
     """Which runs failed. Others that are not `ok` are `missing`: they were never run."""
-    has_missing = "missing" in data and data.missing.dims == data.ok.dims  # and not a setting
-    return ~data.ok & ~data.missing if has_missing else ~data.ok
+    return ~data.ok & ~data.missing if has_missing(data) else ~data.ok
 
 
 def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":

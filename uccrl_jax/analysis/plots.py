@@ -94,22 +94,21 @@ def save_plot(
     width: float | None = None,
     notes: bool = True,
     math: bool = False,
-    dpi: int = 300,
 ) -> None:
     """Write a plot of the longest runs. It opens no window."""
     from matplotlib.figure import Figure
 
     contents = _contents(longest(data), of, None, True, log=log, notes=notes, math=math)
     _fill(figure := Figure(_size(width), layout="constrained"), contents)
-    write_outputs({path: rendered(figure, path, dpi) for path in paths})
+    write_outputs({path: rendered(figure, path) for path in paths})
 
 
-def rendered(figure: "Figure", path: Path, dpi: int = 300) -> bytes:
+def rendered(figure: "Figure", path: Path) -> bytes:
     """In the format that the path's suffix names."""
     from matplotlib import rc_context
 
     with rc_context({"pdf.fonttype": 42}):  # publishers refuse matplotlib's default Type 3 fonts
-        figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=dpi)
+        figure.savefig(contents := io.BytesIO(), format=path.suffix[1:], dpi=300)
     return contents.getvalue()
 
 

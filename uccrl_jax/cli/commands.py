@@ -1,5 +1,6 @@
 """The subcommands."""
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -26,11 +27,12 @@ from uccrl_jax.cli import (
     reporting,
     user_code,
 )
+from uccrl_jax.core import imports
 from uccrl_jax.figures import BY_NAME as FIGURES
 from uccrl_jax.figures import chart
 from uccrl_jax.figures.job import Job
 from uccrl_jax.sweeps import clusters, points
-from uccrl_jax.sweeps.store import shards, storage
+from uccrl_jax.sweeps.store import merging, shards, storage
 from uccrl_jax.sweeps.store.manifest import check_named, check_size
 from uccrl_jax.sweeps.sweep import describe_failures, prepare, sweep
 
@@ -88,6 +90,7 @@ def run(
     part = None if shard is None else arguments.shard(shard)
     names = {"env": env or None, "agent": agent or None, "schedule": schedule}
     settings, folder = experiment_file.experiment(file, out, flags | names)
+    imports.expect(*() if part else ("matplotlib.figure", "matplotlib.backends.backend_agg"))
     with output.resumable_work(folder) as progress:
         data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
     _finish(data, None if part else folder)
@@ -132,7 +135,7 @@ def submit(
     for job in queued:
         job.wait()
     try:
-        data = shards.merge(folder)
+        data = merging.merge(folder)
     except (ValueError, FileNotFoundError) as error:
         raise ValueError(f"{error}. The jobs' logs, in {folder / 'logs'}, say why") from error
     _finish(data, folder)
@@ -142,8 +145,8 @@ def submit(
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")], out: Out = None
 ) -> None:
-    """Join a sweep's shards."""
-    _finish(shards.merge(folders, out), (out or folders[0]).expanduser())
+    """Join the shards of a sweep, or whole sweeps."""
+    _finish(merging.merge(folders, out), (out or folders[0]).expanduser())
 
 
 @app.command()
@@ -258,7 +261,10 @@ def main(args: list[str] | None = None) -> None:
     """Bad input ends in one message and exit status 2, after the traceback of any user's code."""
     if args is None:  # a program that calls this keeps its own settings
         cache.enable()
-        gc.freeze()  # or the collector would go through JAX's modules again and again
+        # Or the collector would go through JAX's modules again and again, and once more at exit.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a label's letters
             sys.stdout.reconfigure(errors="backslashreplace")
     with _warnings_as_lines():
@@ -297,7 +303,7 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
         try:
-            plots.save_plot(data, folder / storage.PICTURE, dpi=150)
+            plots.save_plot(data, folder / storage.PICTURE)
             typer.echo(f"Wrote {folder / storage.PICTURE}")
         except ValueError as error:
             typer.echo(f"No picture: {error}", err=True)

@@ -3,11 +3,15 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from uccrl_jax.analysis import datasets, reports
 from uccrl_jax.analysis.ranking import rank
 from uccrl_jax.analysis.statistics import LEVEL
-from uccrl_jax.cli import arguments, output
+from uccrl_jax.cli import arguments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +19,11 @@ if TYPE_CHECKING:
 
 Tables: TypeAlias = dict[str, tuple[str, "pd.DataFrame"]]
 """Titles and tables, by the names of their files."""
+
+_ESTIMATED = (
+    "Where is_error_estimated is True, the error of the optimal gain is estimated and not proved. "
+    "The interval allows for that estimate."
+)
 
 
 def statistics(data: "xr.Dataset", of: str | None, against: str | None) -> Tables:
@@ -48,8 +57,20 @@ def ranking(data: "xr.Dataset", of: str | None, references: list[str]) -> Tables
 
 
 def show(frame: "pd.DataFrame", title: str) -> None:
-    """Print a table, with a dash for a setting that a point lacks."""
-    output.show(frame.map(lambda x: "-" if x is None else x), title)
+    """Print a table whole, however narrow the terminal: a cut number would be a wrong one."""
+    frame = frame.map(lambda x: "-" if x is None else x)  # a setting that a point lacks
+    table = Table(box=box.SIMPLE_HEAD)
+    for name, column in frame.items():
+        table.add_column(Text(str(name)), justify="right" if column.dtype.kind in "if" else "left")
+    # A grid's values are labels, and rounding would make two of them read the same.
+    formats = [_label if "." in str(name) else _cell for name in frame.columns]
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(text(value)) for text, value in zip(formats, row, strict=True)))
+    console = Console(width=10_000)
+    console.print(Text(title))
+    console.print(table)
+    if "is_error_estimated" in frame and frame.is_error_estimated.any():
+        console.print(Text(_ESTIMATED))
 
 
 def show_summary(data: "xr.Dataset") -> None:
@@ -66,7 +87,7 @@ def show_summary(data: "xr.Dataset") -> None:
     summary = frame[[*dims, *(x for x in ("missing", "failed") if frame[x].any())]].copy()
     summary[f"Mean {datasets.measure(data)}"] = frame["mean"]
     summary[f"{LEVEL:.0%} interval"] = [
-        "-" if np.isnan(a) else f"{output._cell(a)} to {output._cell(b)}"
+        "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
         for a, b in zip(frame.low, frame.high, strict=True)
     ]
     if "is_error_estimated" in frame:
@@ -76,3 +97,15 @@ def show_summary(data: "xr.Dataset") -> None:
     title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
     ends = np.unique(lengths)
     show(summary, "\n".join(title + [f"Steps: {ends[0]:,}"] * (len(ends) == 1)))
+
+
+def _label(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str | bool):
+        return str(value)
+    if np.isnan(value):
+        return "-"
+    return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"

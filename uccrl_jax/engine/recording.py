@@ -11,6 +11,7 @@ from uccrl_jax.core import checks
 Record: TypeAlias = int | Sequence[int] | np.ndarray | jax.Array
 
 MAX_RECORD = 2**24
+MOST_PADDED = 2**10
 
 
 def is_count(record: Record) -> bool:
@@ -37,11 +38,10 @@ def record_steps(record: Record, start: int, end: int, horizon: int | None = Non
     return steps if len(steps) and steps[-1] == end else np.append(steps, np.int32(end))
 
 
-def most_recorded(record: Record) -> int:
-    """How many steps a run of any length may record. Programs with this much room serve all."""
-    if is_count(record):
-        return checks.integer("record", record, high=MAX_RECORD)
-    return len(listed(record)) + 1
+def room(record: Record, count: int) -> int:
+    """For `count` recorded steps. A short run gets a long one's, and so shares its program."""
+    most = checks.integer("record", record) if is_count(record) else np.size(record)
+    return max(count, min(most, MOST_PADDED))
 
 
 def padded(steps: np.ndarray, count: int) -> np.ndarray:

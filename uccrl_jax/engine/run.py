@@ -1,6 +1,5 @@
 """`run` and `resume`: one entry point for every learner."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,8 +64,7 @@ def run(
     state = start(agent, env, key, with_logged(total, log), diagnostics)
     if log is not None:
         state = warm_start(state, log)
-    schedule = _settled(schedule, state)
-    return advance_in_mode(state, env, record_steps, np.int32(steps), schedule, kept)
+    return _advanced(state, env, record, record_steps, schedule, kept)
 
 
 def resume(
@@ -101,9 +99,8 @@ def resume(
         now, known = int(state.t), int(state.t) + int(state.logged.steps if state.logged else 0)
         checks.integer(f"steps, with the {known:,} already taken,", known + steps)
         end, kept = now + steps, Window.of(window, state.spec, steps, now)
-        record_steps: chex.Array = recording.record_steps(record, now, end, horizon)
-        schedule = _settled(schedule, state)
-        return advance_in_mode(state, env, record_steps, np.int32(end), schedule, kept)
+        wanted = recording.record_steps(record, now, end, horizon)
+        return _advanced(state, env, record, wanted, schedule, kept)
 
     state = state.fail(flag(Status.TOO_LONG, state.clock > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.clock)
@@ -118,11 +115,29 @@ def resume(
     return advance_in_mode(state, env, record_steps, stop, schedule, kept)
 
 
-def _settled(schedule: str, state: State) -> str:
-    """Outside `jit` the device is known, which on a CPU saves tracing the other schedule."""
-    if schedule != "auto" or checks.is_traced(state) or not isinstance(state.t, jax.Array):
-        return schedule
-    return schedule_for(next(iter(state.t.devices())))
+def _advanced(
+    state: State, env: Env, record: Record, wanted: np.ndarray, schedule: str, window: Window | None
+) -> Result:
+    """To the last of the `wanted` steps, with no more tracing and compilation than is needed."""
+    stop = np.int32(wanted[-1])
+    if checks.is_traced(state, env) or not isinstance(state.t, jax.Array):
+        return advance_in_mode(state, env, wanted, stop, schedule, window)
+    if schedule == "auto":  # outside `jit` the device is known
+        schedule = schedule_for(next(iter(state.t.devices())))
+    room = recording.room(record, len(wanted))
+    result = advance_in_mode(state, env, recording.padded(wanted, room), stop, schedule, window)
+    return _last_records(result, len(wanted)) if room > len(wanted) else result
+
+
+def _last_records(result: Result, count: int) -> Result:
+    def cut(x: jax.Array) -> jax.Array:
+        if checks.is_traced(x):
+            return x[-count:]
+        # On the host, since JAX would compile each new slice.
+        return jax.device_put(np.asarray(x)[-count:], x.sharding if x.committed else None)
+
+    curves = jax.tree.map(cut, result._replace(state=None, window=None))
+    return curves._replace(state=result.state, window=result.window)
 
 
 def check_pair(agent: Agent, env: Env) -> None:

@@ -60,7 +60,7 @@ class Programs:
                 lowered = self._lower(_advance, state, env, steps, scalar, recipe.schedule)
                 advancing = pool.submit(lowered.compile)
             imports.catch_up()
-        self._start, self._advance = (x and x.result() for x in (starting, advancing))
+        self._start, self._advance = (x.result() if x else None for x in (starting, advancing))
 
     def memory(self) -> int:
         """The most bytes that either takes on the device, or 0 if the compiler does not say."""

@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr
 from uccrl_jax.core.compiler.signature import Signature, signature
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine.advance import ready, start
+from uccrl_jax.engine.recording import Record, room
 from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import State
 from uccrl_jax.sweeps.points import Point
@@ -57,12 +58,13 @@ class Recipe(NamedTuple):
 
 
 def recipe(
-    key: str, point: Point, diagnostics: bool, beginnings: list[Beginning], records: int
+    key: str, point: Point, diagnostics: bool, beginnings: list[Beginning], record: Record
 ) -> Recipe:
     """Points that run alike may still differ, as two learners can in their `greedy`."""
     point = point._replace(env=ready(point.env, diagnostics))
     kinds = tuple(x.kind for x in beginnings)
-    return Recipe(key, point, diagnostics, beginnings[-1], kinds, min(records, MOST_RECORDS))
+    records = min(room(record, len(point.record_steps)), MOST_RECORDS)
+    return Recipe(key, point, diagnostics, beginnings[-1], kinds, records)
 
 
 def beginning(point: Point, diagnostics: bool) -> Beginning:

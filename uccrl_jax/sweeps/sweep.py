@@ -14,7 +14,7 @@ from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.advance import SCHEDULES
-from uccrl_jax.engine.recording import Record, most_recorded
+from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.steps import Data
 from uccrl_jax.envs.base import Env
 from uccrl_jax.sweeps import points, workers
@@ -161,7 +161,7 @@ def prepare(
     for key, one in zip(keys, beginnings, strict=True):
         alike.setdefault(key, []).append(one)
     return description, {
-        key: recipe(key, point, diagnostics, alike[key], most_recorded(record))
+        key: recipe(key, point, diagnostics, alike[key], record)
         for key, point in dict(zip(keys, plan.points, strict=True)).items()
     }
 

@@ -189,7 +189,7 @@ def _difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None
     before, after = _described(was), _described(now)
     for name in before:
         old, new = before[name], after.get(name)
-        if is_same and name in (*own, "notes"):
+        if is_same and name in (*own, "notes", "told_span"):
             continue
         # What is worked out in float32 may round otherwise on another device.
         size = now.get("reward_span") if name == "optimal_gain" else None
@@ -259,8 +259,11 @@ def _point(
     notes = list(resolved.notes())
     if isinstance(agent, CellAgent):
         span = settings["max_span"] = settings["max_span"] or None
-        settings["told_span"] = span is not None and agent.max_span is None
-        if span is not None:
+        is_bound = span is not None and span != math.inf
+        is_declared = agent.max_span is None and span == plain(spec.span)
+        is_used = type(agent).span_bound is CellAgent.span_bound
+        settings["told_span"] = is_bound and is_declared and is_used
+        if settings["told_span"] or (is_bound and not is_declared):
             notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
     if log:
         settings["logged_steps"] = len(log.steps.obs)

@@ -62,7 +62,7 @@ def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
 
 def has_missing(data: "xr.Dataset") -> bool:
     """In format 1, a variable of that name can only be a setting of a user's learner."""
-    return "missing" in data and "seed" in data.missing.dims
+    return "missing" in data and data.missing.dims == data.ok.dims
 
 
 def describe_missing(data: "xr.Dataset") -> str:
