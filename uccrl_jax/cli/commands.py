@@ -90,7 +90,8 @@ def run(
     part = None if shard is None else arguments.shard(shard)
     names = {"env": env or None, "agent": agent or None, "schedule": schedule}
     settings, folder = experiment_file.experiment(file, out, flags | names)
-    imports.expect(*() if part else ("matplotlib.figure", "matplotlib.backends.backend_agg"))
+    if part is None:
+        imports.expect("matplotlib.figure", "matplotlib.backends.backend_agg")
     with output.resumable_work(folder) as progress:
         data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
     _finish(data, None if part else folder)

@@ -18,6 +18,9 @@ def without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this counts everything as old, with no search
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 
