@@ -91,19 +91,17 @@ def _interval(
     statistic: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int
 ) -> Interval:
     """For each row of shares of the seeds, `statistic` gives its value and one seed's variance."""
+    from scipy.special import stdtrit
+
     equal, tails = np.ones(count) / max(count, 1), np.array([1 + LEVEL, 1 - LEVEL]) / 2
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), (variance,) = statistic(equal[None])
-        limits = np.full((2, *np.shape(estimate)), np.nan)
+        limits = np.multiply.outer(stdtrit(count - 1, tails), np.ones(np.shape(estimate)))
         if count in BOOTSTRAP_SEEDS:
             values, variances = statistic(_resamples(count) / count)
             errors = (values - estimate) / np.sqrt(variances / (count - 1))
-            limits = np.quantile(errors, tails, axis=0, method="weibull")
-        if not np.isfinite(limits).all():  # also if most seeds are equal
-            from scipy.special import stdtrit
-
-            student = np.multiply.outer(stdtrit(count - 1, tails), np.ones(np.shape(estimate)))
-            limits = np.where(np.isfinite(limits), limits, student)
+            found = np.quantile(errors, tails, axis=0, method="weibull")
+            limits = np.where(np.isfinite(found), found, limits)  # not if most seeds are equal
         low, high = estimate - limits * np.sqrt(variance / (count - 1))
     return Interval(estimate, low, high)
 

@@ -91,7 +91,7 @@ def run(
     names = {"env": env or None, "agent": agent or None, "schedule": schedule}
     settings, folder = experiment_file.experiment(file, out, flags | names)
     if part is None:
-        imports.expect("matplotlib.figure", "matplotlib.backends.backend_agg")
+        imports.expect("scipy.special", "matplotlib.figure", "matplotlib.backends.backend_agg")
     with output.resumable_work(folder) as progress:
         data = sweep(**settings, out=folder, shard=part, on_failure="keep", progress=progress)
     _finish(data, None if part else folder)
