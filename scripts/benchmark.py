@@ -255,24 +255,11 @@ def chunks() -> None:
         print(apart(sweep_against_run, *case), flush=True)
 
 
-def time_commands() -> str:
-    command = [Path(sys.executable).with_name("uccrl"), "run", "--agent", "uccrl-kd"]
-    imports = [sys.executable, "-c", "import jax, xarray, h5py, scipy.special, matplotlib.figure"]
-    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, XDG_CACHE_HOME=home):
-        small = [[*command, "--steps=1e4", "--seeds=2", f"--out={home}/{i}"] for i in range(4)]
-        first, *later = (seconds(lambda w=words: subprocess.check_output(w)) for words in small)
-    return (
-        f"`uccrl run`, 2 × 10^4: {first:.1f} s, then {statistics.median(later):.1f} s. "
-        f"Importing its libraries takes {seconds(lambda: subprocess.check_output(imports)):.1f} s."
-    )
-
-
 PARTS = {
     "engine": lambda: table(ENGINE),
     "growth": lambda: table(GROWTH),
     "cores": cores,
     "chunks": chunks,
-    "start": lambda: print(apart(time_commands)),
 }
 
 if __name__ == "__main__":
