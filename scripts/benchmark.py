@@ -1,6 +1,6 @@
 """Every figure of docs/performance.md on speed: `.venv/bin/python scripts/benchmark.py [PART...]`.
 
-The parts are engine, growth, cores, chunks and start; all take about 15 minutes. A yardstick
+The parts are engine, growth, cores and chunks; all take about 15 minutes. A yardstick
 is timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
 """
 
