@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -20,6 +21,8 @@ if os.environ.pop("UCCRL_QUICK_COMPILER", ""):
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+# JAX's caches grow to millions of objects, and searching them took a tenth of the tests' time.
+gc.set_threshold(100_000, 10, 100)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -216,11 +216,13 @@ def test_signatures_tell_apart_what_prints_the_same():
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it counts Linux's memory maps")
 @pytest.mark.slow
-def test_old_programs_are_freed(monkeypatch):
+def test_old_programs_are_freed(monkeypatch, request):
     def maps():
         gc.collect()
         return Path("/proc/self/maps").read_text().count("\n")
 
+    gc.freeze()  # or each collection would search all that the other tests have left
+    request.addfinalizer(gc.unfreeze)
     monkeypatch.setattr(programs, "_programs", type(programs._programs)())
     monkeypatch.setattr(programs, "FEWEST_KEPT", 2)
     monkeypatch.setattr(programs, "_is_crowded", lambda: True)

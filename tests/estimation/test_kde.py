@@ -109,6 +109,7 @@ def test_refuses(change, message):
 
 @pytest.mark.parametrize("family", ["epanechnikov", "biweight", "legendre", "gaussian"])
 @pytest.mark.parametrize("order", [2, 8])
+@pytest.mark.slow
 def test_a_grid_holds_a_samples_mass_or_is_refused(family, order):
     kernel, refused = getattr(uj.kernels, family)(order), 0
     rng = np.random.default_rng(order)

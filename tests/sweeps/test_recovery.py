@@ -16,7 +16,7 @@ import xarray as xr
 import uccrl_jax as uj
 from tests.helpers import riverswim, walk
 from uccrl_jax.planning import policy_iteration
-from uccrl_jax.sweeps import batches, programs, recipes, workers
+from uccrl_jax.sweeps import batches, programs, recipes, sizes, workers
 from uccrl_jax.sweeps.store import locks, storage
 
 AGENTS, TILT = {"a": uj.UCCRL(cells=2), "b": uj.UCCRL(cells=2, scale=0.5)}, uj.envs.CosineTilt()
@@ -85,7 +85,9 @@ def short_chunks(monkeypatch):
 
 
 @pytest.mark.slow
-def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(whole, short_chunks, tmp_path):
+def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(
+    whole, short_chunks, tmp_path, monkeypatch
+):
     def go(seeds, until=math.inf):
         def progress(done, total):
             work.append(done)
@@ -96,6 +98,7 @@ def test_fewer_seeds_use_a_larger_checkpoint_and_leave_it(whole, short_chunks, t
         data = uj.sweep(AGENTS["a"], TILT, seeds, 3000, record=5, out=tmp_path, progress=progress)
         return data, work[-1]
 
+    monkeypatch.setattr(sizes, "wanted", lambda *_: (8, 8))
     for seeds in (8, 2):  # each saves one more chunk
         with pytest.raises(InterruptedError):
             go(seeds, until=0)
