@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -33,6 +34,8 @@ def expect(*modules: str) -> None:
 
 def catch_up() -> None:
     """Import the expected modules now, when there is time to spare."""
-    with _lock, without_collecting():
+    with _lock:
         while _wanted:
-            importlib.import_module(_wanted.pop(0))
+            if (name := _wanted.pop(0)) not in sys.modules:
+                with without_collecting():
+                    importlib.import_module(name)
