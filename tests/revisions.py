@@ -21,7 +21,7 @@ VARIANTS = {
     "kernel-ucbvi": [{"form": "greedy", "as_published": True}, {"form": "theory"}, {"growth": 2}],
     "ucbvi": [{"form": "greedy", "as_published": True}],
 }
-VARIANTS["uccrl"].append({"doubling": True, "cells": 4})
+VARIANTS["uccrl"] += [{"doubling": True, "cells": 4}, {"confidence": "ucrl3"}, {"confidence": "kl"}]
 
 
 def small(kind, **settings):

@@ -4,6 +4,7 @@ from uccrl_jax.envs.adapters.gymnax import from_gymnax
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.bumps import Bumps
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
+from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
 from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
 from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms
 from uccrl_jax.envs.benchmarks.smooth_river import SmoothRiver
@@ -15,8 +16,10 @@ __all__ = [
     "Bumps",
     "CosineTilt",
     "Env",
+    "GridRooms",
     "MovingGoal",
     "NarrowPeak",
+    "RiverSwim",
     "SmoothRiver",
     "Spec",
     "Tabular",
@@ -31,6 +34,8 @@ BY_NAME: dict[str, type[Env]] = {
     "narrow-peak": NarrowPeak,
     "vortex": Vortex,
     "bumps": Bumps,
+    "river-swim": RiverSwim,
+    "grid-rooms": GridRooms,
     "twin-rooms": TwinRooms,
     "moving-goal": MovingGoal,
 }

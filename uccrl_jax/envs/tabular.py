@@ -47,7 +47,7 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        p, r = tables.check_shapes(self.transitions, self.rewards)
+        p, r = tables.check_shapes(*self._given_tables())
         checks.integer("start", self.start, 0, len(r) - 1)
         low, high = self.reward_range
         is_model = tables.check_values(p, r) & checks.require(
@@ -108,6 +108,9 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
         return _entry(self.transitions, obs, action)
+
+    def _given_tables(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.transitions, self.rewards
 
     def _solve(self) -> Solution:
         if self.solution is not None:
