@@ -138,3 +138,19 @@ def test_bad_input(finals):
     ]:
         with pytest.raises(ValueError, match=message):
             uj.rank(given, **options)
+
+
+def test_settings_that_a_learner_never_had_are_left_out(finals):
+    data = results(np.stack([finals, finals + 1], axis=2), env=ENVS, agent=AGENTS, scale=[1, 2])
+    data = never_run(data, (data.agent == "good") != (data["agent.scale"] == 2))
+    names = ["good, scale = 2", "fair, scale = 1", "poor, scale = 1"]
+    assert sorted(uj.rank(data).overall.agent) == sorted(names)
+    assert uj.tune(data).setting[0].values.tolist() == ["scale=1", "scale=2", "scale=1"]
+
+
+def test_a_failed_run_with_no_partner_is_no_failed_pair(finals):
+    finals[0, 0, :2] = np.nan
+    data = made(finals)
+    with pytest.warns(RuntimeWarning, match="left out"):
+        table = uj.compare(never_run(data, (data.agent == "good") & (data.seed == 0)), *AGENTS[:2])
+    assert (table.seeds.tolist(), table.failed.tolist()) == ([6, 7], [1, 0])

@@ -94,8 +94,9 @@ def test_runs_that_were_never_made():
     is_a, is_first = data.agent == "a", data["agent.scale"] == 0.1
     data = never_run(data, is_a & (is_first | (data.seed >= 8)))
     assert uj.report(data)[["seeds", "failed"]].values.tolist() == [[8, 0]] * 2 + [[16, 0]] * 3
-    with pytest.warns(RuntimeWarning, match="never run"):
-        table = uj.report(uj.tune(data))
+    with pytest.warns(RuntimeWarning, match="tuning runs of a failed or were never run"):
+        uj.tune(data, seeds=[0, 8])
+    table = uj.report(uj.tune(data))
     assert table[["setting", "seeds"]].values.tolist() == [["scale=0.3", 4], ["scale=0.1", 12]]
 
 

@@ -101,8 +101,7 @@ def test_a_call_returns_what_it_asks_for_and_load_all_there_is(whole, folder):
     xr.testing.assert_equal(stored.reward, expected.reward.where(~stored.missing))
     xr.testing.assert_equal(stored.ok, ~stored.missing)
     xr.testing.assert_equal(stored.regret_error, expected.regret_error)
-    with pytest.warns(RuntimeWarning, match="left out"):
-        assert uj.report(stored).seeds.tolist() == [2, 2, 1, 1, 0, 1]
+    assert uj.report(stored).seeds.tolist() == [2, 2, 1, 1, 1]
     assert describe_failures(stored).splitlines() == [
         "5 of 12 runs are missing, the first at env 'x', agent 'c', seed 1"
     ]
@@ -112,13 +111,12 @@ def test_a_call_returns_what_it_asks_for_and_load_all_there_is(whole, folder):
     assert_same(uj.load(folder), expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*left out")
 def test_the_summary_tells_missing_runs_from_failed_ones(folder, capsys):
     sweep(folder, "b", seeds=1)
     reporting.show_summary(load_with_gaps(folder, 1))
-    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
-    assert ["agent", "missing", "failed"] in rows
-    assert ["b", "1", "0"] in rows
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["agent", "missing", "Mean"] in [row[:3] for row in rows]  # and no column `failed`
+    assert ["b", "1"] in [row[:2] for row in rows]
 
 
 def test_growth_that_stops_midway(whole, folder, monkeypatch):

@@ -35,6 +35,13 @@ def test_in_a_terminal(stream, options, is_drawn, monkeypatch):
     assert "100%" in screen.getvalue() if is_drawn else not screen.getvalue()
 
 
+def test_with_a_logger_that_can_only_write(monkeypatch):
+    written = []
+    monkeypatch.setattr(sys, "stderr", types.SimpleNamespace(write=written.append, flush=list))
+    sweep()
+    assert not written
+
+
 def test_in_a_notebook(monkeypatch):
     def show(table):
         shown.append(table._repr_mimebundle_([], [])["text/plain"])

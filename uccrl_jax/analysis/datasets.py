@@ -71,6 +71,11 @@ def has_failed(data: "xr.Dataset") -> "xr.DataArray":
     return ~data.ok & ~data.missing if has_missing(data) else ~data.ok
 
 
+def was_run(data: "xr.Dataset") -> "xr.DataArray":
+    """Which runs were made, whether or not they failed."""
+    return data.ok | has_failed(data)
+
+
 def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
     """A bound on the error of a measure that no number of seeds averages out."""
     # Each seed's sum is exact, and is rounded once.
@@ -107,12 +112,13 @@ def points(dims: Iterable[str], data: "xr.Dataset") -> Iterator[dict[str, Label]
 def distinct(dims: Iterable[str], data: "xr.Dataset") -> list[tuple[dict[str, Label], Labels]]:
     """`points`, without the copies that a grid makes of whatever lacks one of its settings.
 
-    Each comes with the labels to show.
+    Each comes with the labels to show. Those with no run at all are left out.
     """
     dims = list(dims)
+    has_runs = was_run(data).any([dim for dim in data.ok.dims if dim not in dims]).transpose(*dims)
     lacking = {dim: _lacking(data, dim, dims) for dim in dims if "." in dim}
     found: dict[tuple[Label | None, ...], tuple[dict[str, Label], Labels]] = {}
-    for point in points(dims, data):
+    for point in itertools.compress(points(dims, data), has_runs.values.flat):
         shown = {
             dim: None if point.get(dim.split(".")[0]) in lacking.get(dim, ()) else x
             for dim, x in point.items()

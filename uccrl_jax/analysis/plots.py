@@ -20,6 +20,7 @@ from uccrl_jax.analysis.datasets import (
     measure,
     point_dims,
     shared_error,
+    was_run,
     whole,
 )
 from uccrl_jax.analysis.legends import COLOURS, DASHES
@@ -181,7 +182,7 @@ def _draw(axes: list["Axes"], contents: _Contents, is_grid: bool) -> "Legend | N
     for ax, (panel, title, of) in zip(axes, panels, strict=True):
         for i, (point, name, style) in enumerate(curves):
             one = panel.sel(point)
-            if (one.ok | has_failed(one)).any():
+            if was_run(one).any():
                 lines[i] = _draw_curve(ax, one, of, style | {"label": for_matplotlib(name, math)})
                 remarks.setdefault(i, {})[title] = _notes(one) if notes else []
                 has_error |= notes and _draw_error(ax, one, of, lines[i])

@@ -67,7 +67,8 @@ def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.Da
         _Finals(*(x.sel(agent=label, drop=True) for x in finals[:4])) for label in (a, b)
     )
     difference = (first.values - second.values).rename(finals.values.name)
-    ok, failed = first.ok & second.ok, first.failed | second.failed
+    ok = first.ok & second.ok
+    failed = (first.ok | first.failed) & (second.ok | second.failed) & ~ok
     return _tabulate(
         data.sel(agent=list({a, b})),
         _Finals(difference, ok, failed, first.error + second.error),

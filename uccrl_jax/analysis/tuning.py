@@ -11,10 +11,10 @@ from uccrl_jax.analysis.datasets import (
     dims_of,
     distinct,
     final_scores,
-    has_failed,
     measure,
     point_dims,
     points,
+    was_run,
     whole,
 )
 from uccrl_jax.analysis.scores import percentiles
@@ -116,8 +116,8 @@ def _tuning_seeds(data: "xr.Dataset", seeds: int | Iterable[int] | None) -> np.n
         if len(wanted) == data.sizes["seed"]:
             raise ValueError("seeds has all of the sweep's seeds, so none is left to report on")
         return np.isin(data.seed, wanted)
-    was_run = data.ok | has_failed(data)
-    shared = np.flatnonzero((was_run | ~was_run.any("seed")).all(point_dims(data)))
+    made = was_run(data)
+    shared = np.flatnonzero((made | ~made.any("seed")).all(point_dims(data)))
     if len(shared) < 2:
         raise ValueError(f"tuning needs 2 or more seeds that all points share, got {len(shared)}")
     count = len(shared) // 2 if seeds is None else seeds

@@ -75,10 +75,10 @@ def show(frame: "pd.DataFrame", title: str) -> None:
 
 def show_summary(data: "xr.Dataset") -> None:
     frame, dims = reports.report(data), datasets.point_dims(data)
-    runs = (data.ok | datasets.has_failed(data)).sum("seed")
+    runs = datasets.was_run(data).sum("seed")
     lengths = data.t.isel(step=-1, drop=True).broadcast_like(runs)
     seconds = runs.copy(data=np.reshape(data.attrs["seconds"], runs.shape))
-    rows = [point for point, _ in datasets.distinct(dims, data) if runs.sel(point)]
+    rows = [point for point, _ in datasets.distinct(dims, data)]
 
     def column(array: "xr.DataArray") -> list[object]:
         return [array.sel(point).item() for point in rows]

@@ -62,6 +62,7 @@ class Points(NamedTuple):
     axes: dict[str, list[Label]]  # each dimension's labels
     points: list[Point]  # in row-major order
     variants: dict[str, Variant]  # by label
+    envs: dict[str, Any]  # as the user gave them, by label; a single one has the label ""
 
 
 class _Values(NamedTuple):
@@ -146,7 +147,7 @@ def expand(
     axes["agent"] = list(variants)
     # A Dataset has a variable `episodes` already.
     axes |= {"total_episodes" if key == "episodes" else key: x for key, x in dims.items()}
-    return Points(axes, points, variants)
+    return Points(axes, points, variants, envs)
 
 
 def is_learners_own(key: str) -> bool:

@@ -22,13 +22,13 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
     from rich.progress import Progress, TimeElapsedColumn
 
     console = Console(stderr=True)
-    is_terminal = console.file.isatty() and not console.is_jupyter
+    is_terminal = _is_terminal(console.file) and not console.is_jupyter
     bar = Progress(
         *Progress.get_default_columns(),
         TimeElapsedColumn(),
         console=console,
         transient=True,
-        redirect_stdout=is_terminal and sys.stdout.isatty(),  # else prints would leave their pipe
+        redirect_stdout=is_terminal and _is_terminal(sys.stdout),  # or prints leave their pipe
     )
     task = bar.add_task("Compiling", total=None)
     with contextlib.ExitStack() as stack:
@@ -42,6 +42,11 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
                 draw()
 
         yield update
+
+
+def _is_terminal(stream: object) -> bool:
+    """A script may have put a logger there that can only write."""
+    return hasattr(stream, "isatty") and stream.isatty()
 
 
 @contextlib.contextmanager

@@ -44,9 +44,8 @@ def union(old: Manifest, new: Manifest, functions: bool = True) -> Manifest:
     axes = _joint_axes(old["axes"], new["axes"])
     if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise ConflictError(f"together they have {count:,} points, over {MAX_POINTS:,}")
-    was, now = _placed(old, new), _placed(new, old)
-    if old["axes"].keys() != new["axes"].keys():
-        _check_points(laid_out(old, axes, was), laid_out(new, axes, now), functions)
+    was, now = _repeated(_placed(old, new), axes), _repeated(_placed(new, old), axes)
+    _check_points(laid_out(old, axes, was), laid_out(new, axes, now), functions)
 
     # Learners that never met in one call must still have met the same problem.
     _check_groups(
@@ -75,9 +74,10 @@ def _version(old: Manifest, new: Manifest) -> str | None:
 def _check_points(old: Manifest, new: Manifest, functions: bool) -> None:
     if reason := manifests.difference(old, new, functions):
         raise ConflictError(reason, _RELABEL * reason.startswith("at "))
-    _check_groups(
-        located(old), located(new), lambda _, x: x["family"], manifests.learner_difference
-    )
+    was, now = located(old), located(new)
+    _check_groups(was, now, lambda _, x: x["family"], manifests.learner_difference)
+    _check_groups(was, now, lambda place, _: along(place, "agent"), manifests.choice_difference)
+    _check_groups(was, now, lambda place, _: dict(place).get("env"), manifests.maker_difference)
 
 
 def _check_groups(
@@ -146,15 +146,32 @@ def _placed(own: Manifest, other: Manifest) -> dict[Place, PointEntry]:
     }
 
 
+def _repeated(points: dict[Place, PointEntry], axes: Axes) -> dict[Place, PointEntry]:
+    """A point that lacks a setting is at every label of its dimension, whichever call gave it."""
+    for dim, labels in axes.items():
+        rests = {
+            place - {(dim, dict(place)[dim])}: point
+            for place, point in points.items()
+            if _lacks(point, dim)
+        }
+        points = {
+            rest | {(dim, x)}: point for rest, point in rests.items() for x in labels
+        } | points
+    return points
+
+
+def _lacks(point: PointEntry, dim: str) -> bool:
+    if dim.startswith("agent."):
+        return dim.removeprefix("agent.") not in point["settings"]
+    return dim in point["lacks"]
+
+
 def _matching(dim: str, labels: list[Label], point: PointEntry) -> set[Label]:
     """The labels that a point's own length or setting has. Without the setting it has them all."""
     if dim in LENGTHS:
         unit = 1 if dim == "steps" else point["horizon"] or math.nan
         return {label for label in labels if label == point["marks"][-1] / unit}
-    kind, _, name = dim.partition(".")
-    if kind != "agent":
-        return set()
-    if name not in point["settings"]:
+    if _lacks(point, dim):
         return set(labels)
-    values = [point["given"][name]] if name in point["given"] else []
+    values = [value for name, value in point["given"].items() if dim == f"agent.{name}"]
     return {label for label in labels for value in values if label in (value, str(value))}

@@ -5,19 +5,15 @@ import importlib.metadata
 import math
 import platform
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import jax
 import numpy as np
 
-from uccrl_jax.agents.average_reward.base import CellAgent
-from uccrl_jax.agents.reference import Uniform
 from uccrl_jax.core.version import __version__
-from uccrl_jax.envs.gain import rounding_error
-from uccrl_jax.sweeps.points import Point, Points, Variant, plain
-from uccrl_jax.sweeps.store import layout
-from uccrl_jax.sweeps.store.identity import counted_by_program, fingerprint, stock_code
-from uccrl_jax.sweeps.store.schema import Manifest, PointEntry
+from uccrl_jax.sweeps.points import Points, Setting
+from uccrl_jax.sweeps.store import entries, layout
+from uccrl_jax.sweeps.store.schema import Manifest, PointEntry, Source
 
 FORMAT_VERSION = 2
 MAX_VALUES = 2**28
@@ -37,17 +33,12 @@ _TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_pr
 def describe(planned: Points, diagnostics: bool, version: str | None, is_stored: bool) -> Manifest:
     """Callbacks with no `version` get one of their own, which is equal to no other."""
     name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
-    labels = (dict(place)["agent"] for place in layout.places(planned.axes))
     points = [
-        _point(point, planned.variants[str(label)], planned.axes, diagnostics, name)
-        for point, label in zip(planned.points, labels, strict=True)
+        entries.describe(point, planned, dict(place), diagnostics, name)
+        for point, place in zip(planned.points, layout.places(planned.axes), strict=True)
     ]
     if is_stored:
-        by_env = {point.origin[1]: point for point in planned.points}
-        env_keys = {origin: _env_key(point, name) for origin, point in by_env.items()}
-        codes = stock_code(planned.points)
-        for entry, point, code in zip(points, planned.points, codes, strict=True):
-            entry["code"], entry["env_key"] = code, env_keys[point.origin[1]]
+        entries.add_identities(points, planned, name)
     options = jax.config.values
     return {
         "format_version": FORMAT_VERSION,
@@ -83,6 +74,8 @@ def upgraded(stored: Manifest) -> Manifest:
         point.setdefault("family", str(dict(place)["agent"]))
         point.setdefault("setting", "")
         point.setdefault("given", {})
+        point.setdefault("chosen", {})
+        point.setdefault("lacks", [])
         point["marks"] = np.asarray(point["marks"], np.int64)
         point.setdefault("is_error_estimated", False)
         point.setdefault("revisions", {"learner": 1, "environment": 1})
@@ -122,10 +115,43 @@ def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | No
 def learner_difference(was: PointEntry, now: PointEntry) -> str | None:
     """Between the learners of two points that have other environments or grid values."""
     before, after = ({"learner": _names(x)["learner"], **x["given"]} for x in (was, now))
+    return (
+        _settings_difference(before, after)
+        or _revised(was, now, ["learner"])
+        or _source_difference(was.get("source"), now.get("source"))
+    )
+
+
+def maker_difference(was: PointEntry, now: PointEntry) -> str | None:
+    """Between the environments of two points that have other values of their grid."""
+    if (old := was.get("maker")) is None or (new := now.get("maker")) is None:
+        return None
+    reason = _settings_difference(old["given"], new["given"])
+    return reason or _source_difference(old["source"], new["source"])
+
+
+def choice_difference(was: PointEntry, now: PointEntry) -> str | None:
+    """Between the grid values of two points that have the same labels for their learners."""
+    return _settings_difference(was["chosen"], now["chosen"])
+
+
+def _settings_difference(before: Mapping[str, Setting], after: Mapping[str, Setting]) -> str | None:
     for name in before:
         if name in after and not _agree(before[name], after[name], 0, None):
             return f"it has {name} = {before[name]}, not {after[name]}"
-    return _revised(was, now, ["learner"])
+    return None
+
+
+def _source_difference(old: Source | None, new: Source | None) -> str | None:
+    if old is None or new is None or old["python"] != new["python"]:
+        return None
+    for name, digest in old["digests"].items():
+        if new["digests"].get(name, digest) != digest:
+            return (
+                f"the code of your {name} has been edited; if it still computes the same, include "
+                "this point too, so that its program can be compared"
+            )
+    return None
 
 
 def env_difference(was: PointEntry, now: PointEntry, functions: bool) -> str | None:
@@ -239,54 +265,3 @@ def provenance() -> dict[str, str]:
         "uccrl_jax_version": __version__,
         **versions,
     }
-
-
-def _env_key(point: Point, version: str) -> str:
-    """The environment's fingerprint, which is that of a point with nothing else to it."""
-    return fingerprint(
-        Point(Uniform(), point.env, np.ones(1), point.origin[1:], point.log), False, version
-    ).key
-
-
-def _point(
-    point: Point, variant: Variant, dims: Iterable[str], diagnostics: bool, version: str
-) -> PointEntry:
-    (agent, env, record_steps, _, log), spec = point, point.env.spec
-    resolved = agent.resolve(spec, point.total_steps)
-    settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
-    if "learner" in settings:  # of the user's
-        settings["setting_learner"] = settings.pop("learner")
-    notes = list(resolved.notes())
-    if isinstance(agent, CellAgent):
-        span = settings["max_span"] = settings["max_span"] or None
-        is_bound = span is not None and span != math.inf
-        is_declared = agent.max_span is None and span == plain(spec.span)
-        is_used = type(agent).span_bound is CellAgent.span_bound
-        settings["told_span"] = is_bound and is_declared and is_used
-        if settings["told_span"] or (is_bound and not is_declared):
-            notes.append("told the span" if settings["told_span"] else f"span ≤ {span:g}")
-    if log:
-        settings["logged_steps"] = len(log.steps.obs)
-        notes.append(f"after {len(log.steps.obs):,} logged steps")
-    gain, (key, calls_out) = float(env.optimal_gain), fingerprint(point, diagnostics, version)
-    own = counted_by_program(point)
-    varied = [x.rpartition(".")[2] for x in (*dims, *variant.chosen) if x.startswith("agent.")]
-    fixed = [field.name for field in agent.settings() if field.name not in (*own, *varied)]
-    entry: PointEntry = {
-        "key": key,
-        "calls_out": calls_out,
-        "revisions": {"learner": agent.revision, "environment": type(env).revision},
-        "own": own,
-        "environment": env.describe(),
-        "optimal_gain": gain,
-        "gain_error": float(env.gain_error) + (not math.isnan(gain)) * rounding_error(spec.rewards),
-        "is_error_estimated": env.is_error_estimated,
-        "reward_span": spec.rewards.high - spec.rewards.low,
-        "horizon": spec.horizon,
-        "settings": {"learner": type(agent).__name__, **settings, "notes": ", ".join(notes)},
-        "marks": record_steps.astype(np.int64),
-        "family": variant.family,
-        "setting": variant.setting,
-        "given": {name: plain(getattr(agent, name)) for name in fixed},
-    }
-    return {**entry, "data": log.name} if log else entry

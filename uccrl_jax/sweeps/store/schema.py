@@ -14,6 +14,20 @@ class Code(TypedDict):
     tables: list[float]  # a checksum of each
 
 
+class Source(TypedDict):
+    """A summary of the user's code, to notice edits where no point is shared."""
+
+    python: str  # the version whose bytecode was read
+    digests: dict[str, str]  # of each class or function
+
+
+class Maker(TypedDict):
+    """What a grid over an environment's settings leaves as it is."""
+
+    given: dict[str, Setting]  # the other settings, and the name of the "environment"
+    source: Source
+
+
 class PointEntry(TypedDict):
     """One learner, environment and length of run."""
 
@@ -32,9 +46,13 @@ class PointEntry(TypedDict):
     family: str  # the user's label of the learner
     setting: str  # its place in its own grid, or ""
     given: dict[str, Setting]  # its settings as given, but for functions and those in a grid
+    chosen: dict[str, Setting]  # its settings that are in a grid, with None for a function
+    lacks: list[str]  # the dimensions "env.NAME" whose setting its environment does not have
     data: NotRequired[str]  # the name of the logged steps of a warm start
     env_key: NotRequired[str]  # the environment's own fingerprint; only in a sweep that is stored
     code: NotRequired[Code]  # likewise
+    source: NotRequired[Source]  # likewise; of the learner, and its functions outside a grid
+    maker: NotRequired[Maker]  # if a grid varies the environment
 
 
 class Shard(TypedDict):
