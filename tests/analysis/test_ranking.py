@@ -146,6 +146,8 @@ def test_settings_that_a_learner_never_had_are_left_out(finals):
     names = ["good, scale = 2", "fair, scale = 1", "poor, scale = 1"]
     assert sorted(uj.rank(data).overall.agent) == sorted(names)
     assert uj.tune(data).setting[0].values.tolist() == ["scale=1", "scale=2", "scale=1"]
+    with pytest.raises(ValueError, match="data has no runs"):
+        uj.rank(data.sel({"agent": "good", "agent.scale": 1}))
 
 
 def test_a_failed_run_with_no_partner_is_no_failed_pair(finals):

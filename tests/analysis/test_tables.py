@@ -84,3 +84,8 @@ def test_which_columns_are_shown():
         uj.to_latex(table, ["medain"])
     with pytest.raises(TypeError, match=r"rank\(data\)\.overall"):
         uj.to_latex(uj.rank(results(np.eye(3), agent=[*"abc"])))
+
+
+def test_lengths_across_are_named():
+    table = uj.report(results(np.ones((1, 2, 3)), agent=["a"], steps=[10, 20]))
+    assert uj.to_markdown(table, across="steps").startswith("| Learner | steps = 10 | steps = 20 |")

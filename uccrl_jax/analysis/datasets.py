@@ -29,6 +29,8 @@ def check_results(data: object) -> None:
 def whole(data: "xr.Dataset") -> "xr.Dataset":
     """With the dimensions `agent` and `seed`, even if one learner or seed has been selected."""
     check_results(data)
+    if not was_run(data).any():
+        raise ValueError("data has no runs: those that were selected are all `missing`")
     return data.expand_dims([dim for dim in ("agent", "seed") if dim not in data.dims])
 
 

@@ -171,6 +171,7 @@ def _fill(figure: "Figure", contents: _Contents) -> "Axes":
     with layout.sized_for(figure):
         axes = layout.add_panels(figure, len(contents.panels))
         layout.make_room(figure, _draw(axes, contents, is_grid=True))
+    figure.align_ylabels()
     return axes[0]
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from uccrl_jax.analysis.datasets import LENGTH_DIMS
 from uccrl_jax.analysis.markup import for_latex, for_markdown
 from uccrl_jax.analysis.reports import QUANTILES
 from uccrl_jax.core import checks
@@ -111,6 +112,7 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
     rows = [tuple(_label(table[name].iloc[i]) for name in keys) for i in range(len(table))]
     if len(set(zip(rows, heads, strict=True))) < len(rows):
         raise ValueError(f"some rows differ neither in {across} nor in the other labels shown")
+    is_setting = "." in across or across in LENGTH_DIMS  # whose bare value would say nothing
     found: _Columns = []
     for name, column in cells.items():
         by_row = dict(zip(rows, column, strict=True))
@@ -119,7 +121,7 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
             continue
         by_place = dict(zip(zip(rows, heads, strict=True), column, strict=True))
         for head in dict.fromkeys(heads):
-            title = f"{across.split('.')[-1]} = {head}" if "." in across else head
+            title = f"{across.split('.')[-1]} = {head or '–'}" if is_setting else head
             title += "" if name in (*_ESTIMATES, "score") else f": {name}"
             found.append((title, [by_place.get((row, head), "") for row in by_row]))
     return found
