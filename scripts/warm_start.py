@@ -14,6 +14,7 @@ LEARNERS = {
     "KernelUCRL": uj.KernelUCRL(),
     "PSRL": uj.PSRL(),
     "OptimisticQ": uj.OptimisticQ(),
+    "OptimisticQ(discount=0.9, scale=0.1)": uj.OptimisticQ(discount=0.9, scale=0.1),
 }
 
 

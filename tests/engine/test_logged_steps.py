@@ -67,6 +67,31 @@ class Diary(uj.PlanningAgent):
         return memory | {"planned_at": t, "planned_on": stats}, stats, uj.PlanSummary()
 
 
+class Buffered(uj.PlanningAgent):
+    """Holds four actions, which each plan adds to a total."""
+
+    def init(self, spec, key):
+        return {"held": jnp.zeros(4, jnp.int32), "count": 0, "total": 0, "plans": 0}
+
+    def update(self, spec, memory, step):
+        held = memory["held"].at[memory["count"]].set(step.action)
+        return memory | {"held": held, "count": memory["count"] + 1}
+
+    def due(self, spec, memory, obs, t):
+        return memory["count"] >= 4
+
+    def plan(self, spec, memory, stats, t, key):
+        return self.emptied(spec, memory) | {"plans": memory["plans"] + 1}, stats, uj.PlanSummary()
+
+    def emptied(self, spec, memory):
+        total = memory["total"] + memory["held"].sum(dtype=jnp.int32)
+        return memory | {"held": 0 * memory["held"], "count": 0, "total": total}
+
+
+class Flushed(Buffered):
+    flush = Buffered.emptied
+
+
 def as_told(steps):
     obs, actions, rewards, next_obs, *flags = map(np.asarray, steps)
     scaled = (obs[:, 0] - 96) / 8, actions, (rewards + 8) / 16, (next_obs[:, 0] - 96) / 8
@@ -127,6 +152,16 @@ class TestWarmStart:
         state = warm_start(uj.init(agent, Drift(horizon=5), KEY), cold.window)
         assert_same_bits(state.memory, cold.state.memory)
         assert state.memory.model.weight.value.sum() == STEPS - 5  # the last waits for a plan
+
+    @pytest.mark.parametrize(("agent", "plans"), [(Buffered(), 8), (Flushed(), 0)])
+    def test_a_buffer_loses_no_step(self, agent, plans):
+        log = random_log(35)
+        memory = warm_start(uj.init(agent, Drift().spec, KEY), log).memory
+        assert (memory["total"], memory["plans"]) == (log.actions[:32].sum(), plans)
+        np.testing.assert_array_equal(memory["held"], [*log.actions[32:], 0])
+
+    def test_a_result_prints_how_many_steps_were_logged(self):
+        assert "logged=333," in repr(warm_diaries("blocks")[1])
 
     def test_defaults_and_room_allow_for_the_log(self):
         agent, env = uj.KernelUCBVI(form="theory"), Drift(horizon=5)

@@ -84,6 +84,13 @@ def test_each_axis_gets_its_own_bandwidth_whatever_the_outliers_and_padding():
         uj.select_bandwidth(x * [1, 0], **OPEN)
 
 
+def test_a_traced_infinite_side_gives_no_bandwidth_for_all_axes_at_once():
+    x = np.random.default_rng(0).random((20, 2))
+    select = jax.jit(lambda high: uj.select_bandwidth(x, high=high))
+    assert 0 < select(1.0) <= 0.5
+    assert np.isnan(select(np.inf))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -143,6 +143,28 @@ def test_an_own_learner_must_be_given_and_fit(path, batch, monkeypatch):
         uj.load_state(path, agent=mine())
 
 
+def test_a_stock_kernel_cannot_stand_in_for_an_own_one(path):
+    state, own = saved.load("uccrl-kd"), uj.kernels.custom(lambda u: 1 - abs(u))
+    uj.save(path, state._replace(agent=state.agent._replace(kernel=own)))
+    with pytest.raises(ValueError, match=r"agent\.kernel is a function of your own"):
+        uj.load_state(path, agent=state.agent)
+
+
+def test_what_is_loaded_runs_the_code_as_it_is_now(path):
+    class Constant(uj.Agent):
+        def init(self, spec, key):
+            return None
+
+        def greedy(self, spec, memory, obs, t, key):
+            return jnp.int32(action)
+
+    action = 0
+    uj.save(path, policy := uj.load_policy(POLICY)._replace(agent=Constant(), memory=None))
+    assert policy([120]) == 0
+    action = 1
+    assert uj.load_policy(path, agent=Constant())([120]) == 1
+
+
 class Clock(uj.Env):
     spec = property(lambda self: saved.spec())
 

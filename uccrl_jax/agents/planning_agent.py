@@ -125,7 +125,7 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
     def flush(self, spec: Spec, memory: Memory) -> Memory:
         """Return the memory after the part of `plan` that makes room for more steps.
 
-        It is optional. During a warm start, when nothing is played, it stands in for every plan.
+        It is optional, and saves time: in a warm start it stands in for every plan but the last.
         """
         raise self._missing("flush(spec, memory)", "a warm start without plans")
 

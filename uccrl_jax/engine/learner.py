@@ -55,11 +55,13 @@ class Learner:
 
     @property
     def masks_plans(self) -> bool:
-        return self._comes_with_plan("plan_where")
+        """Whether the class that gave it its `plan` gave it a `plan_where` too."""
+        return "plan_where" in self._last_to_define("plan")
 
     @property
     def flushes(self) -> bool:
-        return self._comes_with_plan("flush")
+        """Whether it has a `flush`, and no subclass has replaced the `plan` that it stands for."""
+        return self.plans and "flush" in self._last_to_define("plan", "flush")
 
     def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
@@ -147,10 +149,10 @@ class Learner:
         seen = self.perceive(memory, self.spec.states.from_unit(obs))
         return Transition(obs, self.spec.actions.blank(), obs[0], obs, jnp.int32(0), no, no, seen)
 
-    def _comes_with_plan(self, method: str) -> bool:
-        """Whether the class that gave it its `plan` gave it this method too."""
-        methods = (vars(base) for base in type(self.agent).__mro__ if base is not PlanningAgent)
-        return method in next((own for own in methods if "plan" in own), {})
+    def _last_to_define(self, *methods: str) -> set[str]:
+        """All the names in the most derived of its classes that defines one of these."""
+        names = (set(vars(base)) for base in type(self.agent).__mro__ if base is not PlanningAgent)
+        return next((own for own in names if own.intersection(methods)), set())
 
     def _absorbed(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         with self._tracing("absorb"):

@@ -111,9 +111,8 @@ def policy(state: LearnerState, optimistic: bool = False) -> Policy:
 def _exploit(state: LearnerState) -> chex.ArrayTree:
     learner = Learner.of(state.agent, state.spec)
     memory = learner.exploit(state.memory, state.stats, state.clock)
-    learner.greedy(
-        memory, learner.some_transition(memory).seen, state.clock, fixed_key()
-    )  # or refuse
+    seen = learner.some_transition(memory).seen
+    learner.greedy(memory, seen, state.clock, fixed_key())  # refuses a learner that has none
     return memory
 
 

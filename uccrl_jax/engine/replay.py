@@ -59,12 +59,18 @@ class _Loop(NamedTuple):
 
 
 def _replay(state: LearnerState, steps: Steps, count: jax.Array, is_log: bool) -> LearnerState:
-    """Learn from the steps before the first bad one, in blocks that end where a plan is due."""
+    """Learn from the steps before the first bad one, a block at a time.
+
+    If the learner `pauses`, a block ends where it is due, and the next begins with a plan or a
+    flush. Otherwise its plans wait for the end of the steps.
+    """
     agent, spec, steps = opaque((state.agent, state.spec, steps))
     learner, clock = Learner.of(agent, spec), state.clock
     fixed = {"agent": state.agent, "spec": state.spec, "streams": state.streams}
     flushes = is_log and learner.flushes
-    pauses = learner.plans and (flushes or spec.horizon is not None)
+    # A plan may empty a buffer, so a log waits for each. Counts on cells never fill up.
+    may_fill = flushes or (is_log and not isinstance(agent, CellAgent))
+    pauses = learner.plans and (may_fill or spec.horizon is not None)
     size = sums.MAX_TERMS
     if pauses and spec.horizon is not None:
         size = min(size, spec.horizon * (learner.most_episodes_per_plan or 1))
@@ -79,7 +85,7 @@ def _replay(state: LearnerState, steps: Steps, count: jax.Array, is_log: bool) -
         transitions(rows)
     )
     flags = jnp.where(rows < count, flags | flag(Status.TOO_LONG, rows >= room), 0)
-    good = jnp.where(flags != 0, rows, count).min()
+    good = jnp.where(flags != 0, rows, count).min()  # how many come before the first bad one
 
     def pause(obs: jax.Array, now: LearnerState) -> LearnerState:
         if flushes:
@@ -107,6 +113,7 @@ def _replay(state: LearnerState, steps: Steps, count: jax.Array, is_log: bool) -
         return lax.while_loop(lambda x: _any(x.state.ok & (x.row < good)), block, first).state
 
     learned = lax.platform_dependent(cpu=lambda: one_by_one(learn), default=learn)._replace(**fixed)
+    # As in single calls of `update`, the bad step is the one that fails, and t counts them all.
     fault = jnp.where(learned.ok, flags.at[good].get(mode="fill", fill_value=0), 0)
     failed = learned._replace(t=state.t + jnp.minimum(good + 1, room)).fail(fault)
     return failed._replace(t=state.t + jnp.minimum(count, room))

@@ -161,6 +161,8 @@ class Result(Pytree):
 def _overview(state: LearnerState) -> dict[str, object]:
     """Who ran, for how long, and how it went."""
     found = {"agent": state.agent, **reprs.batch(state.t), "steps": reprs.typical(state.t)}
+    if isinstance(state.logged, Logged):
+        found["logged"] = reprs.typical(state.logged.steps)
     found["episodes"] = reprs.typical(state.episodes)
     if not reprs.is_known(state.status) or state.status.dtype != np.int32:
         return found

@@ -92,7 +92,10 @@ def _select(data: Samples, kernel: Kernel, boundary: str, is_shared: bool) -> ja
     h = cross_validate_shares(
         mean / total, tied / total**2, kernel.transform(), boundary, is_shared
     )
-    h = jnp.where(data.is_valid & (length < math.inf), h * length, math.nan)
+    is_valid = data.is_valid & (length < math.inf)
+    if is_shared and data.dim > 1:  # traced sides, if infinite, should have had one for each axis
+        is_valid &= high - low < math.inf
+    h = jnp.where(is_valid, h * length, math.nan)
     return h[0] if is_shared else h
 
 

@@ -15,6 +15,7 @@ from uccrl_jax import envs
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.policies import Policy
@@ -120,6 +121,7 @@ def _opened(
     """A file's header, arrays and learner. What does not fit becomes an error that names it."""
     if agent is not None:
         checks.instance("agent", agent, Agent, "UCCRLKD()")
+    reread_user_code()
     header, arrays = archive.read(Path(path))
     if (held := header["holds"]) != wanted:
         raise ValueError(f"{path} holds a {held}, not a {wanted}: use load_{held}")

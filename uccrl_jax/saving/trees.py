@@ -144,10 +144,10 @@ class Reader:
         return jax.tree.map_with_path(lambda at, x: saved.get(jax.tree_util.keystr(at), x), model)
 
     def _own(self, name: str, kind: str, entry: Json, model: object) -> object:
-        if model is None:
-            raise MissingModelError(f"{name} is a {kind} of your own")
-        if kind != _kind(model):
+        if model is not None and kind != _kind(model):
             raise MisfitError(f"{name} was a {kind}, not a {_kind(model)}")
+        if model is None or type(model) in _NAMES:  # a stock kernel is a function too
+            raise MissingModelError(f"{name} is a {kind} of your own")
         if "fields" in entry:
             return self._instance(name, type(model), entry["fields"], model)
         # Not an error, which would lock a file for good over an object whose text varies.
