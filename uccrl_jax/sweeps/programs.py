@@ -111,7 +111,7 @@ class Programs:
 
 
 def _for_each(function: Callable[..., Tree], *batches: object) -> Tree:
-    """`jax.vmap`. Without it, a batch of one seed compiles in two thirds of the time."""
+    """`jax.vmap`. Without it, a batch of one seed has a quarter fewer kernels to compile."""
     if len(jax.tree.leaves(batches)[0]) > 1:
         return jax.vmap(function)(*batches)
     found = function(*jax.tree.map(lambda x: lax.squeeze(x, [0]), batches))
@@ -157,7 +157,8 @@ def _advance(
             advance.plain(state._replace(**shared), env, record_steps, stop, schedule)
         )
 
-    return _for_each(one, state)
+    after, values = _for_each(one, state)
+    return after._replace(agent=state.agent, spec=state.spec), values  # saves kernels that copy
 
 
 def _advance_each(

@@ -3,14 +3,17 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
+from uccrl_jax.core.compiler.functions import has_live_code
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine.advance import SCHEDULES
@@ -154,7 +157,11 @@ def prepare(
     plan = points.expand(agents, env, steps, episodes, grid, record, data)
     reread_user_code()
     diagnostics = checks.flag("diagnostics", diagnostics)
-    beginnings = [beginning(point, diagnostics) for point in plan.points]
+    with ThreadPoolExecutor(1) as pool:
+        # The manifest needs a benchmark's gain, which XLA can compile while Python traces.
+        if not has_live_code(jax.tree.structure(first := plan.points[0].env)):
+            pool.submit(lambda: first.optimal_gain)
+        beginnings = [beginning(point, diagnostics) for point in plan.points]
     description = manifest.describe(plan, diagnostics, version, is_stored)
     keys = [point["key"] for point in description["points"]]
     alike: dict[str, list[Beginning]] = {}
