@@ -68,7 +68,7 @@ def ucrl3_masses(
 
     def reach(q: jax.Array, proxy: jax.Array) -> jax.Array:
         bernstein = jnp.sqrt(2 * q * (1 - q) * rate) + rate / 3
-        return scale * jnp.minimum(bernstein, jnp.sqrt(2 * proxy * beta))
+        return jnp.minimum(bernstein, jnp.sqrt(2 * proxy * beta)) * scale
 
     def reach_up(q: jax.Array) -> jax.Array:
         return reach(q, jnp.where(q < 0.5, _variance_proxy(q), q * (1 - q)))
