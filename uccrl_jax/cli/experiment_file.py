@@ -33,7 +33,7 @@ KEYS = (
 _LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy")
 _PER_AXIS = ("cells", "bins")
-_KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre")
+_KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
 
 
 def experiment(

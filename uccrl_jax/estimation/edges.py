@@ -1,5 +1,6 @@
 """A kernel's behaviour at the edges of [0, 1]."""
 
+import itertools
 import math
 
 import jax
@@ -32,7 +33,7 @@ def correction(kernel: Kernel, x: jax.Array, samples: jax.Array, bandwidth: Scal
     a = jnp.maximum(-kernel.support, -x / bandwidth)[:, None]
     b = jnp.minimum(kernel.support, (1 - x) / bandwidth)[:, None]
     nodes, weights = (jnp.asarray(part)[None] for part in gauss(_MOMENT_NODES))
-    nodes, weights = a + (b - a) * nodes, (b - a) * weights
+    nodes, weights = _by_pieces(kernel, a, b, nodes, weights)
     measure, seen = weights * kernel.envelope(nodes), weights * kernel(nodes)
     u = (samples[None] - x[:, None]) / bandwidth
 
@@ -55,3 +56,12 @@ def correction(kernel: Kernel, x: jax.Array, samples: jax.Array, bandwidth: Scal
         before, current = current, after
     is_cut = (a > -kernel.support) | (b < kernel.support)
     return jnp.where(is_cut, kernel.envelope(u) * total, 0)
+
+
+def _by_pieces(
+    kernel: Kernel, a: jax.Array, b: jax.Array, nodes: jax.Array, weights: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A quadrature rule on [0, 1], moved to each smooth piece of the kernel within [a, b]."""
+    ends = [a, *(jnp.clip(x, a, b) for x in kernel.breaks()[1:-1]), b]
+    pieces = [(x + (y - x) * nodes, (y - x) * weights) for x, y in itertools.pairwise(ends)]
+    return jnp.hstack([x for x, _ in pieces]), jnp.hstack([w for _, w in pieces])

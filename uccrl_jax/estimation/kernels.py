@@ -7,6 +7,7 @@ A kernel of order 2r has vanishing moments 1 to 2r − 1. Above order 2 it takes
 (1.40625, 1.244527)
 """
 
+import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -23,7 +24,7 @@ from uccrl_jax.core.compiler.functions import as_pytree, name_of
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 from uccrl_jax.core.types import Array
 
-__all__ = ["Kernel", "biweight", "custom", "epanechnikov", "gaussian", "legendre"]
+__all__ = ["Kernel", "biweight", "boxes", "custom", "epanechnikov", "gaussian", "legendre"]
 
 Points = TypeVar("Points", bound=Scalar)
 
@@ -50,6 +51,15 @@ class Kernel(Pytree):
         """The non-negative weight from which a boundary kernel makes its correction."""
         values = self(u)
         return namespace(values).abs(values)
+
+    def breaks(self) -> list[float]:
+        """The ends of the pieces on which the kernel is smooth."""
+        return [-self.support, self.support]
+
+    def spacing(self) -> Scalar:
+        """The gap at which copies of the kernel add up to nearly a constant: about 1/sup |K|."""
+        peak = self.peak()
+        return namespace(peak).maximum(1 / peak, self.support / 32)
 
     def cdf(self, u: Points) -> Points | jax.Array:
         """The antiderivative F, from 0 to 1."""
@@ -198,6 +208,53 @@ class _Stock(Kernel):
     def _envelope_mass(self) -> float:
         factors = (Fraction(2 * k, 2 * k + 1) for k in range(1, (self.edge or 0) + 1))
         return 1.0 if self.edge is None else 2 * float(math.prod(factors))
+
+
+class _Boxes(Kernel):
+    """Boxes of width 1 at the even numbers, with the heights that give it its order."""
+
+    is_constant = True
+
+    def __repr__(self) -> str:
+        return f"boxes({self.order})"
+
+    def breaks(self) -> list[float]:
+        return np.arange(-self.support, self.support + 1).tolist()
+
+    def spacing(self) -> Scalar:
+        return 1.0
+
+    def envelope(self, u: Points) -> Points | jax.Array:
+        return namespace(u).maximum(1 - (u / self.support) ** 2, 0)
+
+    def __call__(self, u: Points) -> Points | jax.Array:
+        xp = namespace(u)
+        inside = (h * xp.where(xp.abs(u - c) <= 0.5, xp.ones_like(u), 0) for c, h in self._boxes())
+        return functools.reduce(xp.add, inside)
+
+    def cdf(self, u: Points) -> Points | jax.Array:
+        xp = namespace(u)
+        return functools.reduce(xp.add, (h * xp.clip(u - c + 0.5, 0, 1) for c, h in self._boxes()))
+
+    def fourier_norm(self) -> Scalar:
+        return math.inf
+
+    def _boxes(self) -> list[tuple[float, float]]:
+        """Centres and heights. The odd moments vanish by symmetry."""
+        centres = np.arange(2.0 - self.order, self.order, 2)
+        powers = np.arange(1, self.order)[:, None]
+        moments = (centres + 0.5) ** powers - (centres - 0.5) ** powers
+        heights = np.linalg.solve(moments, np.eye(len(centres))[0])
+        return list(zip(centres.tolist(), heights.tolist(), strict=True))
+
+
+def boxes(order: int = 2) -> Kernel:
+    """A box on [-½, ½], and low ones of the same width around ±2, ±4, … that give it its order.
+
+    It has the smallest confidence radius of these kernels, as its copies add up to a constant and
+    it is barely negative: ∫|K| is 25/24 at order 4.
+    """
+    return _Boxes(_even(order), order - 1.5)
 
 
 def epanechnikov(order: int = 2) -> Kernel:

@@ -2,7 +2,7 @@
 
 "paper" has the published constants. "certified" holds for all states at all times with
 probability 1 − δ. "tight" is "certified" without the terms that do not shrink with N.
-docs/algorithms.md has the formulas and their proofs.
+docs/algorithms.md has the formulas, and docs/radius.md the proof.
 """
 
 import math
@@ -10,9 +10,9 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
 
-from uccrl_jax.core.checks import MAX_STEPS
-from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.pytree import Pytree, Scalar, static
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.theory import PublishedTerms
@@ -20,6 +20,11 @@ from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.estimation.smoothing import Smoother
 
 MODES = ("tight", "certified", "paper")
+
+OCTAVES = 32
+_ROOTS = np.sqrt(2.0 ** np.arange(OCTAVES)).astype(np.float32)
+_SPARE = 1 / 12
+"""The share of δ that the radii of the rewards and of the histogram leave unused."""
 
 
 class Context(Pytree):
@@ -83,25 +88,33 @@ def histogram(context: Context, paper_constant: jax.Array | float | None = None)
     return radius
 
 
+def octave(context: Context) -> jax.Array:
+    """[S, A] int32: the j for which 2^j is nearest to N. A pair's bandwidth changes only with j."""
+    return jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
+
+
 def smoothed(context: Context, smoother: Smoother) -> jax.Array:
-    """[S, A, L], for the kernel estimate at each bandwidth, in "tight" or "certified" mode."""
-    index = tuned.count_up_to(_CHECKPOINTS, context.visits) - 1
-    m = jnp.asarray(_CHECKPOINTS, jnp.float32)[index][..., None]
-    k = index.astype(jnp.float32)[..., None]
-    rate = (context.log_over_delta(4) + jnp.log((k + 1) * (k + 2))) / m
-    variance, c0, bias, binning = (
-        x[None, None]
-        for x in (smoother.variance, smoother.l1_norm, smoother.bias, smoother.binning)
-    )
-    radius = jnp.sqrt(variance) / jnp.sqrt(m) + c0 * jnp.sqrt(2 * rate)
-    if context.smoothness is not None:
-        radius += context.smoothness.density * bias
-    mismatch = rate / 3
+    """[S, A], in "tight" or "certified" mode, from the constants at each pair's bandwidth."""
+    root = jnp.asarray(_ROOTS).at[octave(context)].get(mode="clip")
+    radius = _smoothed(context, smoother, (1 / root + root / context.samples) / 2)
     if context.confidence == "certified":
-        e = context.constants.transition * context.across_cell / 2**context.constants.alpha
-        radius += (1 + c0) * e + binning
-        mismatch += jnp.sqrt(e * rate)
-    return radius + 2 * c0 * mismatch
+        radius += context.constants.transition * context.across_cell
+    return radius
+
+
+def best_levels(context: Context, smoother: Smoother) -> jax.Array:
+    """[OCTAVES] int32: the level above 0 with the least radius at N = 2^j. It uses no data."""
+    levels = jax.tree.map(lambda x: x[None, 1:], smoother._replace(weights=()))
+    return 1 + lax.argmin(_smoothed(context, levels, 1 / _ROOTS[:, None]), 1, jnp.int32)
+
+
+def _smoothed(context: Context, smoother: Smoother, rate: ArrayLike) -> jax.Array:
+    """The radius around a cell's mean law, where `rate` is about 1/√N."""
+    log = smoother.teeth * math.log(2) + context.log_over_delta(OCTAVES / _SPARE)
+    radius = smoother.comb_norm * jnp.sqrt(2 * log) * rate
+    if context.smoothness is not None:
+        radius += context.smoothness.density * smoother.bias
+    return radius + smoother.binning if context.confidence == "certified" else radius
 
 
 def smoothed_as_published(
@@ -125,14 +138,3 @@ def onto_simplex(masses: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.A
     radius = jnp.clip(radius + jnp.abs(total - 1) - negative, 0, 2)
     empty = total <= 0
     return positive / jnp.where(empty, 1, total)[..., None], jnp.where(empty, 2, radius)
-
-
-def _checkpoints() -> np.ndarray:
-    """Sample sizes a tenth apart, over which the union bound runs."""
-    sizes = [1]
-    while (following := (11 * sizes[-1] + 9) // 10) <= MAX_STEPS:
-        sizes.append(following)
-    return np.array(sizes, np.int32)
-
-
-_CHECKPOINTS = _checkpoints()

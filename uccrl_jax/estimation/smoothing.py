@@ -19,7 +19,7 @@ from uccrl_jax.core.compiler.batching import on_host, one_by_one, rows_together
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
-from uccrl_jax.estimation import edges, kernels
+from uccrl_jax.estimation import combs, edges, kernels
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.estimation.partitions import Grid
 
@@ -39,6 +39,8 @@ class Smoother(NamedTuple):
     variance: jax.Array  # [L], D − 1 with D = n·sup ‖w‖₂²; D itself if mass is not kept
     bias: jax.Array  # [L], a bound on the L1 bias of smoothing, over L_κ
     binning: jax.Array  # [L], a bound on the L1 bias of binning
+    teeth: jax.Array  # [L], m: it is as sure as a histogram of so many cells
+    comb_norm: jax.Array  # [L], C: up to this factor
 
     def at(self, level: jax.Array) -> "Smoother":
         """The constants at each of some levels, without the matrices."""
@@ -141,6 +143,14 @@ def _build(
         for i, shape in enumerate(shapes)
     ]
 
+    comb = combs.product(
+        [
+            combs.along_axis(kernel, axis.weights, bandwidths, boundary, grid.atoms)
+            if i in grid.continuous
+            else combs.Comb(jnp.full_like(h, grid.cells[i]), jnp.ones_like(h))
+            for i, axis in enumerate(axes)
+        ]
+    )
     norms = [jnp.abs(axis.weights).sum(axis=2).max(axis=1) for axis in axes]
     squares = [(axis.weights**2).sum(axis=2).max(axis=1) for axis in axes]
     spreads = [m * square for m, square in zip(grid.cells, squares, strict=True)]
@@ -167,6 +177,8 @@ def _build(
         variance=jnp.maximum(functools.reduce(jnp.multiply, spreads) - int(keeps_mass), 0),
         bias=over_axes([axis.bias for axis in axes]),
         binning=over_axes([a.slope / (2 * b) for a, b in zip(axes, grid.bins, strict=True)]),
+        teeth=comb.teeth,
+        comb_norm=comb.norm,
     )
 
 
@@ -205,12 +217,14 @@ def _axis(
         cumulative += below[:, bins + edge + 1 + source]
     bias = 0 * h if holder is None else _float(kernel.bias(*holder)) * h ** sum(holder)
     axis = _Axis(jnp.diff(cumulative, axis=2), bias, _float(kernel.variation()) / h)
-    if boundary != "kernel":
+    if boundary == "kernel":
+        extra = lax.map(lambda width: _near_edges(kernel, cells, bins, width, holder), h)
+        slope = jnp.maximum(axis.slope, extra.slope)
+        axis = _Axis(axis.weights + extra.weights, axis.bias + extra.bias, slope)
+    if bandwidths[0] > 0:
         return axis
-    extra = lax.map(lambda width: _near_edges(kernel, cells, bins, width, holder), h)
-    return _Axis(
-        axis.weights + extra.weights, axis.bias + extra.bias, jnp.maximum(axis.slope, extra.slope)
-    )
+    histogram = np.eye(cells, dtype=np.float32).repeat(bins // cells, axis=0)  # with no rounding
+    return axis._replace(weights=axis.weights.at[0].set(histogram))
 
 
 def _near_edges(

@@ -1,6 +1,7 @@
 """UCCRL-KD (Lakshmanan, Ortner and Ryabko, 2015)."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -13,7 +14,6 @@ from uccrl_jax.agents.average_reward.doubling import DoublingAgent
 from uccrl_jax.agents.average_reward.optimism import Estimate, Estimated
 from uccrl_jax.agents.cells import check_memory
 from uccrl_jax.core import checks, fields, theory
-from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.compiler.batching import update_where
 from uccrl_jax.core.pytree import field, static
 from uccrl_jax.core.smoothness import Smoothness
@@ -66,7 +66,13 @@ class UCCRLKD(DoublingAgent, kw_only=True):
     bins: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
     smoothing: Smoothing | None = fields.derived()
 
+    @property
+    def revision(self) -> int:  # type: ignore[override]
+        return 1 if self.confidence == "paper" else 2
+
     def cells_for(self, spec: Spec, steps: int, dim: int) -> int:
+        if self.confidence != "paper":
+            return super().cells_for(spec, steps, dim)
         known = spec.smoothness or _ASSUMED
         return theory.uccrl_kd_cells(steps, alpha=known.alpha, kappa=known.kappa, dim=dim)
 
@@ -77,7 +83,9 @@ class UCCRLKD(DoublingAgent, kw_only=True):
             # Every state is an atom, so there is nothing to smooth.
             return agent._replace(kernel=None, bandwidth=None, boundary=None, atoms=None, bins=None)
 
-        kernel = self.kernel or kernels.epanechnikov(kernels.order_for(kappa))
+        is_smooth = "paper" in (self.confidence, self.bandwidth) or self.bandwidth == "cv"
+        family = kernels.epanechnikov if is_smooth else kernels.boxes
+        kernel = self.kernel or family(kernels.order_for(kappa))
         bandwidth = "bound" if known and kernel.order > kappa else "rule"
         boundary = "wrap" if spec.periodic else "kernel" if known and kappa else "reflect"
         bins = self.bins or default_bins(spec.grid(agent.cells or 1))
@@ -116,44 +124,64 @@ class UCCRLKD(DoublingAgent, kw_only=True):
     ) -> tuple[Estimate, Context]:
         if self.smoothing is None:
             return super().estimate(stats, last, context)
-        (smoother, published, _), grid, pairs = self.smoothing, context.grid, stats.visits.shape
+        smoother, published, _ = self.smoothing
         known = context.smoothness
         constant = None if known is None else jnp.array(jax.tree.leaves(known)).max()
-        counts = stats.counts.reshape(-1, *grid.slots)
-        stale = (stats.visits != last.visits).ravel()
-
-        choices = radii.smoothed(context, smoother)
-        if self.bandwidth == "bound":
-            level = tuned.argmin(choices)
-        elif self.bandwidth == "cv":
-            cross_validated = functools.partial(
-                _cross_validated, self.smoothing, grid, str(self.boundary)
-            )
-            rows = counts, stale, last.level.ravel()
-            level = lax.map(lambda row: cross_validated(*row), rows).reshape(pairs)
-        else:
-            level = jnp.rint(jnp.log2(context.samples)).astype(jnp.int32)
+        counts = stats.counts.reshape(-1, *context.grid.slots)
+        stale = stats.visits != last.visits
 
         def smooth(level: jax.Array) -> jax.Array:
-            rows, samples = last.masses.reshape(-1, grid.size), stats.samples.ravel()
-            fresh = smoother.refresh(rows, counts, samples, level.ravel(), stale)
+            rows, samples = last.masses.reshape(-1, context.grid.size), stats.samples.ravel()
+            fresh = smoother.refresh(rows, counts, samples, level.ravel(), stale.ravel())
             return fresh.reshape(last.masses.shape)
 
-        masses = smooth(level)
+        level = radii.octave(context)
+        if self.bandwidth == "bound":
+            level = radii.best_levels(context, smoother).at[level].get(mode="clip")
+        elif self.bandwidth == "cv":
+            cross_validated = functools.partial(
+                _cross_validated, self.smoothing, context.grid, str(self.boundary)
+            )
+            rows = counts, stale.ravel(), last.level.ravel()
+            level = lax.map(lambda row: cross_validated(*row), rows).reshape(stale.shape)
+
         if published is None or constant is None:
-            radius = jnp.take_along_axis(choices, level[..., None], axis=2, mode="clip")[..., 0]
+            radius = radii.smoothed(context, smoother.at(level))
         else:
             radius = radii.smoothed_as_published(context, published, constant)
-        if self.bandwidth in ("rule", "cv"):
-            # Nothing bounds the bias, so the data must: a pair whose smoothed masses lie outside
-            # the histogram's confidence set uses the histogram, which is level 0.
-            histogram, reach = smooth(jnp.zeros_like(level)), radii.histogram(context)
-            is_far = jnp.abs(masses - histogram).sum(axis=-1) > reach
-            level = jnp.where(stale.reshape(pairs), jnp.where(is_far, 0, level), last.level)
+
+        if self.bandwidth == "paper":
+            masses = smooth(level)
+        elif self.bandwidth == "bound":
+            level, radius = _or_histogram(level, radius, context)
+            masses = smooth(level)
+        else:
+            # Nothing bounds the bias, so it is estimated.
+            masses, histogram = smooth(level), smooth(jnp.zeros_like(level))
+            radius += _estimated_bias(masses, histogram, context.samples)
+            level, radius = _or_histogram(level, radius, context)
             masses = jnp.where(level[..., None] == 0, histogram, masses)
-            radius = jnp.where(level == 0, reach, radius)
+            is_kept = ~stale & (stats.visits > 0)
+            level = jnp.where(is_kept, last.level, level)
+            radius = jnp.where(is_kept, last.transition_radius, radius)
         estimate = Estimate(stats.visits, masses, radii.reward(context, constant), radius, level)
         return estimate, context._replace(smoothing=smoother.at(level))
+
+
+def _or_histogram(
+    level: jax.Array, radius: jax.Array, context: Context
+) -> tuple[jax.Array, jax.Array]:
+    """Level 0 with the histogram's radius, wherever smoothing would not make the set smaller."""
+    plain = radii.histogram(context)
+    pays = (level > 0) & (radius < plain)
+    return jnp.where(pays, level, 0), jnp.where(pays, radius, plain)
+
+
+def _estimated_bias(masses: jax.Array, histogram: jax.Array, samples: jax.Array) -> jax.Array:
+    """[S, A]: the L1 distance between the two, less in quadrature what chance would give."""
+    distance = jnp.abs(masses - histogram).sum(axis=-1)
+    deviations = jnp.sqrt(jnp.abs(histogram * (1 - histogram))).sum(axis=-1)
+    return jnp.sqrt(jnp.maximum(distance**2 - 2 / math.pi * deviations**2 / samples, 0))
 
 
 def _cross_validated(
@@ -178,14 +206,20 @@ def _cross_validated(
 
 
 def _ladder(bandwidth: str, grid: Grid, beta: float) -> np.ndarray:
-    """The bandwidth at each level. For the rules in N, level j serves N near 2^j."""
-    dim, bins = len(grid.continuous), max(grid.bins[axis] for axis in grid.continuous)
-    if bandwidth in ("bound", "cv"):
+    """The bandwidth at each level. For the rules in N, level j serves N near 2^j.
+
+    "bound" and "rule" keep to h = 1/m for whole m, at which `kernels.boxes` tiles the circle.
+    """
+    dim, samples = len(grid.continuous), 2.0 ** np.arange(LEVELS)
+    cells, bins = (max(x[axis] for axis in grid.continuous) for x in (grid.cells, grid.bins))
+    if bandwidth == "paper":
+        return samples ** (-1 / (2 * beta + 2 if dim == 1 else 2 * dim + 4))
+    if bandwidth == "cv":
         return np.append(0, np.geomspace(min(1 / bins, 0.25), 0.5, LEVELS - 1))
-    samples = 2.0 ** np.arange(LEVELS)
     if bandwidth == "rule":
-        return np.append(0, samples[1:] ** (-1 / (6 + dim)) / 2)
-    return samples ** (-1 / (2 * beta + 2 if dim == 1 else 2 * dim + 4))
+        return np.append(0, 1 / np.rint(2 * samples[1:] ** (1 / (6 + dim))))
+    # Under a cell's width, smoothing gains nothing.
+    return np.append(0, 1 / np.unique(np.rint(np.geomspace(2, max(cells, 2), LEVELS - 1)))[::-1])
 
 
 def _check_grid(grid: Grid, spec: Spec) -> None:
