@@ -10,8 +10,9 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 K4 = Polynomial([1, 0, -1]) * Polynomial([3, 0, -7]) * 15 / 32
-C0, C1, C2, C3, BIAS = 1.24452687, 0.171775016, 1.40625, 10.738991, 0.006510417
-VARIATION = 2 * C2 + 4 * 15 / 56
+C0, C1, C2, C3 = 1.24452687, 0.171775016, 1.40625, 10.738991
+BOXES = {-2: -1 / 96, 0: 49 / 48, 2: -1 / 96}  # the heights of boxes(4), by centre
+BOXES_BIAS, BOXES_VARIATION = 29 / 1920, 50 / 24
 
 
 def kernel(u):
@@ -28,16 +29,22 @@ def boundary_kernel(x, samples, h, order=4):
 
 
 @functools.cache
-def smoothing_matrix(cells, bins, h, boundary="wrap"):
+def smoothing_matrix(cells, bins, h, boundary="wrap", boxes=False):
     """[bins, cells], exactly, from the kernel's second antiderivative."""
     if h == 0:
         return np.repeat(np.eye(cells), bins // cells, axis=0)
 
     def twice_integrated(u):
+        if boxes:
+            ramps = [
+                (x, np.maximum(u - c + 0.5, 0), np.maximum(u - c - 0.5, 0))
+                for c, x in BOXES.items()
+            ]
+            return sum(x * (up**2 - down**2) / 2 for x, up, down in ramps)
         return K4.integ(2, lbnd=-1)(np.clip(u, -1, 1)) + np.maximum(u - 1, 0)
 
     edges, starts = np.linspace(0, 1, cells + 1), np.arange(bins)[:, None] / bins
-    copies = [starts + shift for shift in (-1, 0, 1)]
+    copies = [starts + shift for shift in range(-2, 3)]
     if boundary == "reflect":
         copies = [starts, -starts - 1 / bins, 2 - starts - 1 / bins]
     below = sum(
@@ -61,22 +68,18 @@ def histogram_radius(visits, t, n, actions, delta, mode, aggregation):
     return math.sqrt(2 * (1 + 1 / visits) * log / visits) + aggregation * (mode == "certified")
 
 
-def kernel_radius(visits, t, n, actions, delta, mode, h, bins, l_s, l_kappa):
-    """For α = 1, κ = 2 and the wrapped kernel of order 4."""
-    if mode == "paper":
-        constant = (C1 * l_kappa + C2 + C3 / (2 * math.pi)) * visits ** (-3 / 8)
-        return C0 * l_kappa / n + constant * math.sqrt(14 * math.log(2 * n * actions * t / delta))
-    m, k = 1, 0
-    while (following := max(m + 1, math.ceil(m * 11 / 10))) <= visits:
-        m, k = following, k + 1
-    log = math.log(4 * n * actions * (k + 1) * (k + 2) / delta)
-    w = smoothing_matrix(n, bins, h)
-    c0, d = abs(w).sum(axis=1).max(), n * (w**2).sum(axis=1).max()
-    e = l_s / (2 * n) * (mode == "certified")
-    binning = VARIATION / (2 * h * bins) if mode == "certified" and h > 0 else 0
-    sampling = math.sqrt(max(d - 1, 0) / m) + c0 * math.sqrt(2 * log / m)
-    mismatch = (1 + c0) * e + 2 * c0 * (math.sqrt(e * log / m) + log / (3 * m))
-    return sampling + BIAS * l_kappa * h**3 + mismatch + binning
+def published_radius(visits, t, n, actions, delta, constant):
+    """For α = 1, κ = 2 and Epanechnikov's kernel of order 4."""
+    spread = (C1 * constant + C2 + C3 / (2 * math.pi)) * visits ** (-3 / 8)
+    return C0 * constant / n + spread * math.sqrt(14 * math.log(2 * n * actions * t / delta))
+
+
+def kernel_radius(visits, n, actions, delta, mode, m, bins, l_s, l_kappa):
+    """For α = 1, κ = 2 and boxes(4) on the circle, with h = 1/m."""
+    cost = m * math.log(2) + math.log(384 * n * actions / delta)
+    slope = math.sqrt(2 * cost / 2 ** round(math.log2(visits)))
+    radius = 25 / 24 * (slope / 2 + cost / (slope * visits)) + BOXES_BIAS * l_kappa / m**3
+    return radius + (l_s / n + BOXES_VARIATION * m / (2 * bins)) * (mode == "certified")
 
 
 def most_optimistic(p, radius, values):

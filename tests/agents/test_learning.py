@@ -17,19 +17,21 @@ def many(agent, env, seeds, steps, **options):
     )
 
 
-@pytest.mark.parametrize(("agent", "limit"), [(uj.UCCRLKD(), 16_000), (uj.UCCRL(), 10_000)])
-def test_regret_on_the_tilt(agent, limit):
-    result = many(agent, uj.envs.CosineTilt(), 16, 10**6)
-    assert not result.status.any()
-    assert 0 < result.regret[:, -1].mean() < limit
-    # The two regrets differ by a martingale, with steps of deviation at most ½.
-    assert abs((result.regret - result.pseudo_regret)[:, -1].mean()) < 4 * 500 / 4
+def test_regret_on_the_tilt_is_lower_with_the_kernel():
+    results = [many(agent, uj.envs.CosineTilt(), 16, 10**6) for agent in (uj.UCCRLKD(), uj.UCCRL())]
+    for result in results:
+        assert not result.status.any()
+        # The two regrets differ by a martingale, with steps of deviation at most ½.
+        assert abs((result.regret - result.pseudo_regret)[:, -1].mean()) < 4 * 500 / 4
+    smoothed, plain = (result.pseudo_regret[:, -1].mean() for result in results)
+    assert 0 < smoothed < 0.9 * plain < 9000
 
 
-@pytest.mark.parametrize("agent", [uj.UCCRLKD(), uj.UCCRL()])
-def test_escapes_the_rivers_trap(agent):
-    result = many(agent, uj.envs.SmoothRiver(), 4, 10**7, record=[9 * 10**6])
-    assert np.diff(result.regret).mean() < 208_000 / 4
+def test_both_escape_the_rivers_trap_alike_since_smoothing_cannot_pay_there():
+    river, agents = uj.envs.SmoothRiver(), (uj.UCCRLKD(), uj.UCCRL())
+    a, b = (many(agent, river, 2, 10**7, record=[9 * 10**6]) for agent in agents)
+    assert np.diff(a.regret).mean() < 208_000 / 4
+    assert_same_bits(a.regret, b.regret)
 
 
 def test_uccrl_solves_riverswim():

@@ -12,21 +12,17 @@ import uccrl_jax as uj
 pytestmark = pytest.mark.slow
 
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
-CHECKPOINTS = [1]
-while CHECKPOINTS[-1] < 10**9:
-    CHECKPOINTS.append(-(-11 * CHECKPOINTS[-1] // 10))
 
 
 def stock_radius(context):
     """UCCRL-KD's "tight" radii, from the formulas in the docs."""
     n, pairs, delta = context.samples, context.visits.size, context.delta
     reward = jnp.sqrt((1 + 1 / n) * jnp.log(2 * pairs * jnp.sqrt(n + 1) / delta) / (2 * n))
-    k = jnp.searchsorted(jnp.array(CHECKPOINTS), context.visits, side="right") - 1
-    m, k = jnp.float32(CHECKPOINTS)[k], k.astype(jnp.float32)
-    log = jnp.log(4 * pairs * (k + 1) * (k + 2) / delta)
-    s = context.smoothing
-    sampling = jnp.sqrt(s.variance / m) + s.l1_norm * (jnp.sqrt(2 * log / m) + 2 * log / (3 * m))
-    return reward, sampling + context.smoothness.density * s.bias
+    log = jnp.log(pairs * jnp.sqrt(n + 1) * (2.0**context.grid.size - 2) / delta)
+    root, s = 2 ** (jnp.rint(jnp.log2(n)) / 2), context.smoothing
+    sampling = s.comb_norm * jnp.sqrt(2 * (s.teeth * jnp.log(2.0) + jnp.log(384 * pairs / delta)))
+    smoothed = sampling * (1 / root + root / n) / 2 + context.smoothness.density * s.bias
+    return reward, jnp.where(s.bandwidth > 0, smoothed, jnp.sqrt(2 * (1 + 1 / n) * log / n))
 
 
 def regret(agent, steps=20_000):

@@ -10,7 +10,9 @@ TILT, SMOOTH = uj.envs.CosineTilt(), (1, 2, 1, 1, 1)
 
 def test_defaults_come_from_the_environment_and_the_horizon():
     agent = uj.UCCRLKD().resolve(TILT.spec, 10**6)
-    assert (agent.cells, agent.kernel.order, agent.boundary) == ((44,), 4, "wrap")
+    assert (agent.cells, agent.kernel.order, agent.boundary) == ((32,), 4, "wrap")
+    paper = uj.UCCRLKD(confidence="paper").resolve(TILT.spec, 10**6)
+    assert (paper.cells, paper.kernel) == ((44,), uj.kernels.epanechnikov(4))
     assert float(agent.max_span) == pytest.approx(0.9, abs=1e-3)
     assert uj.UCCRL().resolve(TILT.spec, 10**4).cells == (10,)
     assert uj.UCCRL().resolve(riverswim().spec, 10**6).cells == (6,)

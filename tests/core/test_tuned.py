@@ -6,25 +6,11 @@ from uccrl_jax.core.compiler import tuned
 
 
 @pytest.mark.parametrize("size", [1, 12, 32, 64, 100])
-def test_tuned_forms_agree_with_numpy_also_on_ties(size):
-    rng = np.random.default_rng(size)
-    keys = rng.integers(0, 9, (50, size), np.int32)
-    floats = np.where(keys > 4, np.inf, keys).astype(np.float32)
-    floats[0], table = np.inf, np.int32([-1, 2, 2, 7])
-
-    @jax.jit
-    def found(keys, floats):
-        return (
-            *jax.vmap(lambda x: tuned.sort(x, 8))(keys),
-            tuned.argmin(floats),
-            tuned.count_up_to(table, keys),
-        )
-
-    order, counts = keys.argsort(kind="stable"), table.searchsorted(keys, "right")
-    for x, y in zip(
-        found(keys, floats), (np.sort(keys), order, floats.argmin(1), counts), strict=True
-    ):
-        np.testing.assert_array_equal(x, y)
+def test_sort_is_stable(size):
+    keys = np.random.default_rng(size).integers(0, 9, (50, size), np.int32)
+    found, order = jax.jit(jax.vmap(lambda x: tuned.sort(x, 8)))(keys)
+    np.testing.assert_array_equal(found, np.sort(keys))
+    np.testing.assert_array_equal(order, keys.argsort(kind="stable"))
 
 
 @pytest.mark.parametrize("size", [1, 7, 500])

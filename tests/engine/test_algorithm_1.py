@@ -14,15 +14,15 @@ from uccrl_jax.core.random import key_at, uniform_table
 
 pytestmark = pytest.mark.slow
 
-STEPS, SEEDS, CELLS, BINS, DELTA, SPAN = 7000, 3, 6, 48, 0.05, 1.5
+STEPS, SEEDS, BINS, DELTA, SPAN = 7000, 2, 384, 0.05, 1.5
 L_R, L_S, L_KAPPA = 0.5, 0.6, 30.0
 # Small scales, so that the estimates decide the actions within a few thousand steps.
 CASES = [
-    ("UCCRLKD", "tight", 0.2),
-    ("UCCRLKD", "certified", 0.2),
-    ("UCCRLKD", "paper", 0.002),
-    ("UCCRL", "tight", 1.0),
-    ("UCCRL", "paper", 0.05),
+    ("UCCRLKD", "tight", 0.2, 12),
+    ("UCCRLKD", "certified", 0.2, 12),
+    ("UCCRLKD", "paper", 0.002, 6),
+    ("UCCRL", "tight", 1.0, 6),
+    ("UCCRL", "paper", 0.05, 6),
 ]
 
 
@@ -48,53 +48,59 @@ ENV = uj.make_env(
 )
 
 
-def estimate(name, mode, scale, next_states, t):
+def estimate(name, mode, scale, cells, used, next_states, t):
     visits = len(next_states)
     counts = np.bincount(np.ceil(next_states * BINS).astype(int) - 1, minlength=BINS)
-    common = visits, t, CELLS, 2, DELTA, mode
+    common = visits, t, cells, 2, DELTA, mode
     one_l = L_KAPPA if name == "UCCRLKD" else L_S
     l_r, l_s = (one_l, one_l) if mode == "paper" else (L_R, L_S)
-    if name == "UCCRL":
-        radius, h = plain.histogram_radius(*common, l_s / CELLS), 0
-    else:
-        ladder = [0, *np.geomspace(1 / BINS, 0.5, 31)]
-        if mode == "paper":
-            ladder = [(2.0 ** round(np.log2(visits))) ** (-1 / 8)]
-        radius, h = min((plain.kernel_radius(*common, h, BINS, L_S, L_KAPPA), h) for h in ladder)
-    masses = counts @ plain.smoothing_matrix(CELLS, BINS, h) / visits
-    return masses, scale * plain.reward_radius(*common, l_r / CELLS), scale * radius
+    radius, h = plain.histogram_radius(*common, l_s / cells), 0
+    octave = 2 ** round(np.log2(visits))
+    if name == "UCCRLKD" and mode == "paper":
+        radius, h = plain.published_radius(*common[:-1], L_KAPPA), octave ** (-1 / 8)
+    elif name == "UCCRLKD":
+
+        def smoothed(visits, m):
+            return plain.kernel_radius(visits, cells, 2, DELTA, mode, m, BINS, L_S, L_KAPPA)
+
+        m = min(range(2, cells + 1), key=functools.partial(smoothed, octave))
+        radius, h = min((radius, h), (smoothed(visits, m), 1 / m))
+    used.add(h)
+    masses = counts @ plain.smoothing_matrix(cells, BINS, h, boxes=mode != "paper") / visits
+    return masses, scale * plain.reward_radius(*common, l_r / cells), scale * radius
 
 
-@jax.jit
-def draws(streams):
+@functools.partial(jax.jit, static_argnums=1)
+def draws(streams, cells):
     def at(t):
-        ties = uniform_table(key_at(streams.plan, t), (CELLS, 2))
+        ties = uniform_table(key_at(streams.plan, t), (cells, 2))
         return ENV.noise(key_at(streams.noise, t)), ties
 
     return jax.vmap(at)(jnp.arange(STEPS))
 
 
-@pytest.mark.parametrize(("name", "mode", "scale"), CASES)
-def test_same_episodes_and_actions(name, mode, scale):
+@pytest.mark.parametrize(("name", "mode", "scale", "cells"), CASES)
+def test_same_episodes_and_actions(name, mode, scale, cells):
     extra = {"bins": BINS} if name == "UCCRLKD" else {}
-    agent = getattr(uj, name)(cells=CELLS, confidence=mode, scale=scale, **extra)
+    agent = getattr(uj, name)(cells=cells, confidence=mode, scale=scale, **extra)
     results = [
         jax.vmap(functools.partial(uj.run, agent, ENV, steps=STEPS, record=STEPS, schedule=s))(
             keys(SEEDS)
         )
         for s in (SCHEDULES if mode == "tight" else ["blocks"])  # a mode changes only the radii
     ]
+    used = set()
     for seed in range(SEEDS):
         streams = member(results[0], seed).state.streams
-        noise, priorities = (np.asarray(x, np.float64) for x in draws(streams))
+        noise, priorities = (np.asarray(x, np.float64) for x in draws(streams, cells))
         actions, rewards, starts = plain.algorithm_1(
             lambda t, s, a, noise=noise: dynamics(np, noise[t - 1], s, a),
             0.5 + 1 / 4096,
             STEPS,
-            CELLS,
+            cells,
             2,
             SPAN,
-            functools.partial(estimate, name, mode, scale),
+            functools.partial(estimate, name, mode, scale, cells, used),
             lambda t, priorities=priorities: priorities[t - 1],
         )
         assert len(starts) > 20
@@ -103,3 +109,5 @@ def test_same_episodes_and_actions(name, mode, scale):
             np.testing.assert_array_equal(1 - np.diff(result.pseudo_regret, prepend=0), actions)
             assert (1 + np.flatnonzero(np.diff(result.episodes, prepend=0))).tolist() == starts
             np.testing.assert_allclose(result.reward, np.cumsum(rewards), rtol=1e-6)
+    if cells == 12:
+        assert 0 in used and len(used) > 1

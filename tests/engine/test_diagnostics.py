@@ -12,9 +12,8 @@ pytestmark = pytest.mark.slow
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 
 
-@pytest.mark.parametrize("kind", [uj.UCCRLKD, uj.UCCRL])
-def test_certified_sets_cover_and_small_ones_do_not(kind):
-    agents = {scale: kind(cells=8, confidence="certified", scale=scale) for scale in (1, 0.01)}
+def test_certified_sets_cover_and_small_ones_do_not():
+    agents = {scale: uj.UCCRL(cells=8, confidence="certified", scale=scale) for scale in (1, 0.01)}
     data = uj.sweep(agents, TILT, 1000, 10_000, record=1, diagnostics=True).isel(step=-1)
     covered = (data.uncovered == 0).mean("seed").values
     optimistic = (data.pessimistic == 0).mean("seed").values

@@ -51,6 +51,19 @@ def test_moments_vanish_up_to_the_order(family, order):
     assert kernel.cdf(np.float64(0.3)) == pytest.approx(area, abs=1e-6)
 
 
+@pytest.mark.parametrize("order", [2, 4, 16])
+def test_boxes_have_their_order(order):
+    kernel, (nodes, weights) = kernels.boxes(order), np.polynomial.legendre.leggauss(9)
+    u = (np.arange(2 - order, order - 1)[:, None] + nodes / 2).ravel()  # exact on each piece
+    masses = np.resize(weights / 2, len(u)) * kernel(u)
+    moments = np.array([masses @ u**j / (abs(masses) @ abs(u) ** j) for j in range(1, order + 1)])
+    np.testing.assert_allclose(moments[:-1], 0, atol=1e-8)
+    assert abs(moments[-1]) > 1e-4
+    assert masses.sum() == pytest.approx(1)
+    assert kernel.cdf(np.float64(0.5)) == pytest.approx(masses[u < 0.5].sum())
+    np.testing.assert_allclose(kernel(jnp.float32(u)), kernel(u), atol=1e-7)
+
+
 def test_variation():
     assert kernels.epanechnikov().variation() == pytest.approx(1.5)
     assert kernels.legendre().variation() == pytest.approx(1.0)

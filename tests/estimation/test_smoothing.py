@@ -70,16 +70,17 @@ def test_refresh_ends_under_vmap_when_one_member_is_done_first():
 
 
 @pytest.mark.parametrize("boundary", ["wrap", "kernel"])
-def test_bias_and_binning_bound_the_real_bias(boundary):
+@pytest.mark.parametrize("kernel", [KERNEL, kernels.boxes(4)])
+def test_bias_and_binning_bound_the_real_bias(kernel, boundary):
     edges = np.linspace(0, 1, 129)
     if boundary == "wrap":  # p = 1 + cos 2πx
         cdf, holder = edges + np.sin(2 * np.pi * edges) / (2 * np.pi), (2 * np.pi) ** 3
     else:  # p ∝ exp(4x)
         cdf, holder = np.expm1(4 * edges) / np.expm1(4), 4**4 * np.exp(4) / np.expm1(4)
-    tables = smoother(KERNEL, Grid((16,), (128,)), boundary, LADDER[:4], (2, 1.0))
+    tables = smoother(kernel, Grid((16,), (128,)), boundary, LADDER[:4], (2, 1.0))
     error = abs(np.diff(cdf) @ np.asarray(tables.weights[0]) - np.diff(cdf[::8])).sum(axis=1)
     assert (error <= holder * tables.bias + tables.binning + 1e-6).all()
-    assert error[2] < 1e-3
+    assert error[2] < (1e-3 if kernel is KERNEL else 1e-2)
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
@@ -91,7 +92,7 @@ def test_seeds_that_pool_their_rows_get_their_own_masses(is_shared):
     level, stale = rng.integers(3, size=(*seeds, 6)), rng.random(6) < 0.7
 
     def refresh(weights, old, counts, level):
-        smoother = Smoother(None, (weights,), *[None] * 4)
+        smoother = Smoother(None, (weights,), *[None] * 6)
         return smoother.refresh(old, counts, np.full(6, 2, np.float32), level, stale)
 
     inner = jax.vmap(refresh, (None, 0, 0, 0))

@@ -50,7 +50,7 @@ def _of_points(kernel: Kernel, h: np.ndarray, boundary: str) -> Comb:
     xp = namespace(spacing := kernel.spacing())
     teeth = xp.ceil((1 - 1e-6) / (spacing * h))
     gap = 1 / (teeth * h)
-    norm = _greatest_sum(kernel, xp.maximum(gap, spacing / 2))
+    norm = _greatest_sum(kernel, gap)
     if boundary == "reflect":  # the comb goes on past the edges, before it is folded back
         teeth = xp.minimum(teeth + xp.ceil((1 - 1e-6) * 2 * kernel.support / gap), 2 * teeth)
     return Comb(jnp.asarray(teeth, jnp.float32), jnp.asarray(norm, jnp.float32))
@@ -61,8 +61,7 @@ def _greatest_sum(kernel: Kernel, gap: Array) -> Array:
 
     On each short range of u a term counts with the greater of its two ends, so no jump is missed.
     """
-    spacing = kernel.spacing()
-    least = spacing / 2 if kernel.is_constant else kernel.support / 64
+    least = kernel.support / 64 if isinstance(gap, jax.Array) else gap.min()  # see `spacing`
     starts = np.arange(math.ceil(2 * kernel.support / least) * _SHIFTS)
     ends = (starts[None] + np.array([[1e-3], [1 - 1e-3]])) / _SHIFTS
     xp = namespace(gap)

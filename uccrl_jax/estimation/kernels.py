@@ -57,7 +57,10 @@ class Kernel(Pytree):
         return [-self.support, self.support]
 
     def spacing(self) -> Scalar:
-        """The gap at which copies of the kernel add up to nearly a constant: about 1/sup |K|."""
+        """The gap at which copies of the kernel add up to nearly a constant: 1/sup |K|.
+
+        It has a floor, so that a fixed number of copies covers the support.
+        """
         peak = self.peak()
         return namespace(peak).maximum(1 / peak, self.support / 32)
 

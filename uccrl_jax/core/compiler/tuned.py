@@ -5,15 +5,10 @@ A folder's fingerprint is taken of the plain forms, so that tuning leaves it as 
 
 import contextlib
 import math
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
-
-_Entry: TypeAlias = tuple[jax.Array, jax.Array]
-"""Values, and their indices."""
 
 _GROUP = 32
 _is_plain = jax.make_user_context(False)
@@ -25,29 +20,6 @@ def plain_forms() -> contextlib.AbstractContextManager[None]:
 
 def _is_on() -> bool:
     return not _is_plain.value
-
-
-def count_up_to(ascending: ArrayLike, values: jax.Array) -> jax.Array:
-    """How many entries of a short table are at most each of the values."""
-    return jnp.searchsorted(
-        ascending, values, "right", method="scan_unrolled" if _is_on() else "scan"
-    )
-
-
-def argmin(x: jax.Array) -> jax.Array:
-    """Along the last axis, of floats that are not NaN. Halves are compared in vector code first."""
-    if not _is_on():
-        return lax.argmin(x, x.ndim - 1, jnp.int32)
-
-    def lesser(one: _Entry, other: _Entry) -> _Entry:
-        wins = (other[0] < one[0]) | (other[0] == one[0]) & (other[1] < one[1])
-        return lax.select(wins, other[0], one[0]), lax.select(wins, other[1], one[1])
-
-    last = jnp.array(math.inf, x.dtype), jnp.int32(x.shape[-1])
-    place = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1)
-    while x.shape[-1] % 8 == 0:
-        x, place = lesser(*zip(jnp.split(x, 2, -1), jnp.split(place, 2, -1), strict=True))
-    return lax.reduce((x, place), last, lesser, (x.ndim - 1,))[1]
 
 
 def nearest(distances: jax.Array) -> jax.Array:
