@@ -12,7 +12,7 @@ from numpy.polynomial import Polynomial
 K4 = Polynomial([1, 0, -1]) * Polynomial([3, 0, -7]) * 15 / 32
 C0, C1, C2, C3 = 1.24452687, 0.171775016, 1.40625, 10.738991
 BOXES = {-2: -1 / 96, 0: 49 / 48, 2: -1 / 96}  # the heights of boxes(4), by centre
-BOXES_BIAS, BOXES_VARIATION = 29 / 1920, 50 / 24
+BOXES_BIAS, BOXES_VARIATION = (17 / 96 - 49 / 1536) / 6, 50 / 24  # |∫K·|u|³|/6 and ∫|K′|
 
 
 def kernel(u):

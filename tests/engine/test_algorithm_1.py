@@ -110,4 +110,4 @@ def test_same_episodes_and_actions(name, mode, scale, cells):
             assert (1 + np.flatnonzero(np.diff(result.episodes, prepend=0))).tolist() == starts
             np.testing.assert_allclose(result.reward, np.cumsum(rewards), rtol=1e-6)
     if cells == 12:
-        assert 0 in used and len(used) > 1
+        assert used > {0}
