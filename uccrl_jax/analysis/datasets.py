@@ -13,7 +13,7 @@ from uccrl_jax.sweeps.store.table import has_missing
 if TYPE_CHECKING:
     import xarray as xr
 
-MEASURES = ("regret", "pseudo_regret", "reward")
+MEASURES = ("regret", "pseudo_regret", "gap_regret", "reward")
 LENGTH_DIMS = ("steps", "total_episodes")
 
 Labels: TypeAlias = Mapping[str, Label | None]
@@ -42,7 +42,9 @@ def longest(data: "xr.Dataset") -> "xr.Dataset":
 def measure(data: "xr.Dataset", of: str | None = None) -> str:
     """The measure to show. By default it is regret if every point knows that, else reward."""
     if of is not None:
-        return checks.choice("measure", of, MEASURES)
+        if checks.choice("measure", of, MEASURES) == "gap_regret" and of not in data:
+            raise ValueError("this sweep has no gap_regret: run it with gap_regret=True")
+        return of
     if data.optimal_gain.notnull().all():
         return "regret"
     # A gain that changes with time shows only in the regret itself, which failed runs lack.
@@ -55,10 +57,19 @@ def check_known(data: "xr.Dataset", of: str) -> None:
     lacks = data.ok & data[of].isel(step=-1, missing_dims="ignore").isnull()
     for env in points(dims_of(data, "env"), data):
         if lacks.sel(env).any():
-            raise ValueError(
-                f"{of} is unknown: {label(env) or 'the environment'} gives no optimal_gain or "
-                "mean_reward"
-            )
+            raise unknown(of, label(env))
+
+
+def unknown(of: str, env: str = "") -> ValueError:
+    lacks = "no optimal_gain or mean_reward"
+    if of == "gap_regret":
+        lacks = "no sound action_gap, nor masses from which the gaps can be worked out"
+    return ValueError(f"{of} is unknown: {env or 'the environment'} gives {lacks}")
+
+
+def uses_gain(of: str) -> bool:
+    """Whether a measure is against ρ*, and so shares its error."""
+    return of in ("regret", "pseudo_regret")
 
 
 def final_scores(data: "xr.Dataset", of: str) -> "xr.DataArray":
@@ -90,7 +101,7 @@ def gain_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
     """A bound on what the error of ρ* adds to a measure, for every learner and seed alike."""
     import xarray as xr
 
-    if of == "reward" or "regret_error" not in data:
+    if not uses_gain(of) or "regret_error" not in data:
         return xr.DataArray(0.0)
     return data.regret_error.isel(seed=0, drop=True, missing_dims="ignore")
 

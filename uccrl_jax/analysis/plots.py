@@ -66,8 +66,8 @@ def plot(
     Args:
         data: what `sweep`, `load` or `tune` returns.
         ax: your own Axes: one for each environment, or a single one for all the curves.
-        of: "regret", "pseudo_regret" or "reward", which is drawn as an average. By default regret,
-            where ρ* is known.
+        of: "regret", "pseudo_regret", "gap_regret" or "reward", which is drawn as an average. By
+            default regret, where ρ* is known.
         log: use logarithmic axes.
         width: of a new figure, in inches; by default that of rcParams["figure.figsize"].
         colors: by the label of a learner or of a curve.
@@ -302,6 +302,7 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
 
     per = "step" if unit == "t" else unit
     names = {"reward": f"Average reward per {per}", "pseudo_regret": "Pseudo-regret"}
+    names["gap_regret"] = "Gap regret"
     columns = len({ax.bbox.x0 for ax in axes}) if is_grid else len(axes)
     for i, (ax, of) in enumerate(zip(axes, measures, strict=True)):
         if i + columns >= len(axes):

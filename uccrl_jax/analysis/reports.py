@@ -14,6 +14,8 @@ from uccrl_jax.analysis.datasets import (
     measure,
     point_dims,
     shared_error,
+    unknown,
+    uses_gain,
 )
 from uccrl_jax.analysis.statistics import Interval, mean_interval, slope_interval
 from uccrl_jax.core import checks
@@ -37,10 +39,10 @@ class _Finals(NamedTuple):
 def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
     """For each point, the final value's mean with its 95% interval, and its quantiles.
 
-    `of` is "regret", "pseudo_regret" or "reward"; by default regret, if that is known. The
-    interval is widened by `error`, the bound on what the error of ρ* and rounding add to all seeds.
-    If the error of some point's ρ* is estimated and not proved, a column `is_error_estimated`
-    says which. The result of `tune` has a column `setting`.
+    `of` is "regret", "pseudo_regret", "gap_regret" or "reward"; by default regret, if that is
+    known. The interval is widened by `error`, the bound on what the error of ρ* and rounding add to
+    all seeds. If the error of some point's ρ* is estimated and not proved, a column
+    `is_error_estimated` says which. The result of `tune` has a column `setting`.
     """
 
     def row(values: np.ndarray, error: np.ndarray) -> dict[str, float]:
@@ -132,12 +134,12 @@ def _finals(data: "xr.Dataset", of: str | None) -> _Finals:
     data = data.isel(step=-1) if "step" in data.dims else data
     values = data[of].astype(np.float64)
     if data.ok.any() and values.isnull().all():
-        raise ValueError(f"{of} is unknown: the environment gives no optimal_gain or mean_reward")
+        raise unknown(of)
     if (failed := has_failed(data)).any():
         warnings.warn(
             "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
         )
-    is_estimated = None if of == "reward" else data.get("is_error_estimated")
+    is_estimated = data.get("is_error_estimated") if uses_gain(of) else None
     return _Finals(values, data.ok, failed, shared_error(data, of), is_estimated)
 
 

@@ -55,7 +55,7 @@ def _option(metavar: str, text: str) -> typer.models.OptionInfo:
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
 Schedule = Annotated[str | None, _option("NAME", "auto, blocks or lanes.  [default: auto]")]
-Measure = Annotated[str | None, _option("NAME", "regret, pseudo-regret or reward.")]
+Measure = Annotated[str | None, _option("NAME", "regret, pseudo-regret, gap-regret or reward.")]
 Tune = Annotated[
     str | None,
     _option("each|all", "Choose each learner's setting for each environment, or one for all."),
@@ -64,6 +64,7 @@ TuningSeeds = Annotated[
     str | None, _option("COUNT", "The seeds that --tune chooses on.  [default: half]")
 ]
 Math = Annotated[bool, typer.Option(help="Set $...$ in labels as mathematics.")]
+GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Also add up the actions' gaps.")]
 
 
 @app.command()
@@ -83,13 +84,15 @@ def run(
     seeds: Annotated[str | None, _option("COUNT", "Seeds 0, 1, ...  [default: 16]")] = None,
     shard: Annotated[str | None, _option("I/N", "Run one share of the seeds, for `merge`.")] = None,
     schedule: Schedule = None,
+    gap_regret: GapRegret = False,
 ) -> None:
     """Run learners over many seeds, or go on with a sweep that stopped."""
     counts = {"steps": steps, "episodes": episodes, "seeds": seeds}
     flags = {k: arguments.count(f"--{k}", v) for k, v in counts.items() if v is not None}
     part = None if shard is None else arguments.shard(shard)
     names = {"env": env or None, "agent": agent or None, "schedule": schedule}
-    settings, folder = experiment_file.experiment(file, out, flags | names)
+    options = {"gap_regret": gap_regret or None}
+    settings, folder = experiment_file.experiment(file, out, flags | names | options)
     if part is None:
         imports.expect("scipy.special", "matplotlib.figure", "matplotlib.backends.backend_agg")
     with output.resumable_work(folder) as progress:
@@ -108,12 +111,14 @@ def submit(
     ] = None,
     wait: Annotated[bool, typer.Option(help="Wait for the jobs, then merge.")] = False,
     schedule: Schedule = None,
+    gap_regret: GapRegret = False,
 ) -> None:
     """Run a sweep as a Slurm job array."""
     name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     if name == "local":  # this process and the jobs may share a GPU, and JAX would take most of it
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    settings, folder = experiment_file.experiment(file, out, {"schedule": schedule})
+    flags = {"schedule": schedule, "gap_regret": gap_regret or None}
+    settings, folder = experiment_file.experiment(file, out, flags)
     schedule = settings.pop("schedule", None)
     seeds = len(points.seed_numbers(settings.pop("seeds")))
     count = arguments.count("--jobs", jobs, high=seeds)
@@ -123,7 +128,8 @@ def submit(
     check_named(description, settings.get("version"))
     storage.check_same(folder, description, functions=False)
     shards.check_count(folder, count)
-    task = functools.partial(_run_shard, file.resolve(), folder.resolve(), count, schedule)
+    paths = file.resolve(), folder.resolve()
+    task = functools.partial(_run_shard, *paths, count, schedule, gap_regret)
     queued = clusters.submit(
         task, count, folder / "logs", name, dict(map(arguments.option, option or []))
     )
@@ -313,10 +319,12 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
         raise typer.Exit(1)
 
 
-def _run_shard(file: Path, folder: Path, count: int, schedule: str | None, index: int) -> None:
+def _run_shard(
+    file: Path, folder: Path, count: int, schedule: str | None, gap_regret: bool, index: int
+) -> None:
     cache.enable()
     with _warnings_as_lines():
-        run(file, folder, shard=f"{index}/{count}", schedule=schedule)
+        run(file, folder, shard=f"{index}/{count}", schedule=schedule, gap_regret=gap_regret)
 
 
 def _beside(results: Path, name: str) -> Path:

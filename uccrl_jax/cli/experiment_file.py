@@ -26,6 +26,7 @@ KEYS = (
     "episodes",
     "record",
     "diagnostics",
+    "gap_regret",
     "schedule",
     "version",
     "out",
@@ -96,9 +97,8 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -
         key: _grid_values(key, values, folder, kinds.get(key.rpartition(".")[0], every))
         for key, values in grid.items()
     }
-    found |= {
-        name: entries[name] for name in ("record", "diagnostics", "version") if name in entries
-    }
+    as_given = "record", "diagnostics", "gap_regret", "version"
+    found |= {name: entries[name] for name in as_given if name in entries}
     if "schedule" in entries:
         found["schedule"] = arguments.match("schedule", entries["schedule"], SCHEDULES)
     found["env"] = problems if len(problems) != 1 else next(iter(problems.values()))

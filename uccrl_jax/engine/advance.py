@@ -15,6 +15,7 @@ from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine import faults, learning, probes
 from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
+from uccrl_jax.engine.gap_regret import GapMeter, GapTotal
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Recorder, knows_gain
 from uccrl_jax.engine.rollout import Progress, Rollout, stage
@@ -23,6 +24,7 @@ from uccrl_jax.engine.state import Result, State
 from uccrl_jax.engine.window import Window
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
+from uccrl_jax.envs.gaps import Gaps
 
 SCHEDULES = {
     "auto": (blocks.roll_out, lanes.roll_out),
@@ -42,8 +44,10 @@ def ready(env: Env, diagnostics: bool) -> Env:
     return (env if diagnostics else env.without_masses()).solved()
 
 
-@compiled("total_steps", "diagnostics")
-def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics: bool) -> State:
+@compiled("total_steps", "diagnostics", "gap_regret")
+def start(
+    agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics: bool, gap_regret: bool
+) -> State:
     """The state before the first step."""
     agent, env = opaque((agent, env))
     spec = one_by_one(lambda env: env.spec, env)
@@ -64,6 +68,7 @@ def start(agent: Agent, env: Env, key: jax.Array, total_steps: int, diagnostics:
         env_state=env_state,
         totals=Sum.zeros((3,)),
         diagnostics=blank,
+        gap_total=GapTotal.zero() if gap_regret else None,
     )
     obs = env.observe(env_state)
     with checks.returned(f"observe must return a state of shape [{spec.dim}]", obs):
@@ -80,9 +85,10 @@ def advance(
     stop: Scalar,
     schedule: str,
     window: Window | None = None,
+    gaps: Gaps | None = None,
 ) -> Result:
     """Go on to step `stop`, and record those of `record_steps` that are passed on the way."""
-    rollout = set_up(state, env, record_steps, stop, window)
+    rollout = set_up(state, env, record_steps, stop, window, gaps)
     progress = rollout.begin(state)
     on_cpu, elsewhere = (functools.partial(loop, rollout) for loop in SCHEDULES[schedule])
     if schedule == "blocks":
@@ -91,7 +97,12 @@ def advance(
 
 
 def set_up(
-    state: State, env: Env, record_steps: chex.Array, stop: Scalar, window: Window | None
+    state: State,
+    env: Env,
+    record_steps: chex.Array,
+    stop: Scalar,
+    window: Window | None,
+    gaps: Gaps | None,
 ) -> Rollout:
     agent, spec, env = opaque((state.agent, state.spec, env))
     gain, error = one_by_one(
@@ -101,7 +112,8 @@ def set_up(
     least_gain = gain.scaled(spec.rewards) - error / (spec.rewards.high - spec.rewards.low)
     auditor = None if state.diagnostics is None else Auditor(learner, env, least_gain)
     error += jnp.where(knows_gain(env, gain), jnp.float32(rounding_error(spec.rewards)), 0)
-    recorder = Recorder(env, spec, gain, error, jnp.asarray(record_steps))
+    meter = GapMeter.of(gaps, env, spec)
+    recorder = Recorder(env, spec, gain, error, jnp.asarray(record_steps), meter)
     logged = None if state.logged is None else state.logged.steps
     staged = stage(learner, env, state)
     return Rollout(learner, env, *staged, jnp.asarray(stop), recorder, auditor, logged, window)
@@ -124,4 +136,5 @@ def result_of(rollout: Rollout, progress: Progress) -> Result:
         state=progress.state._replace(t=rollout.stop),
         window=kept,
         is_error_estimated=rollout.env.is_error_estimated,
+        gap_regret=curves.gap_regret,
     )

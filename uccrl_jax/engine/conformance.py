@@ -192,7 +192,7 @@ def _suits_own_loops(trial: _Trial) -> None:
 
     def total(key: chex.PRNGKey) -> jax.Array:
         state = stepwise.init(trial.agent, env, key, trial.steps)
-        start: object = advance.start(trial.agent, env, key, trial.steps, False).env_state
+        start: object = advance.start(trial.agent, env, key, trial.steps, False, False).env_state
         return lax.scan(step, (state, start), length=trial.early)[1].sum()
 
     _check_near(trial, jax.jit(lambda keys: lax.map(total, keys))(trial.keys))

@@ -22,6 +22,7 @@ from uccrl_jax.engine.rollout import Outcome, Progress, move
 from uccrl_jax.engine.state import Result, State
 from uccrl_jax.engine.window import Window
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.gaps import Gaps
 
 
 def advance_in_mode(
@@ -31,18 +32,20 @@ def advance_in_mode(
     stop: Scalar,
     schedule: str,
     window: Window | None = None,
+    gaps: Gaps | None = None,
 ) -> Result:
     """`advance`, in the way that JAX's debugging modes ask for, if one is on."""
     if not modes.is_debugging() or checks.is_traced(state, env, stop):
-        return advance(state, env, record_steps, stop, schedule, window)
+        return advance(state, env, record_steps, stop, schedule, window, gaps)
     if modes.is_eager():
-        return _step_by_step(state, env, _Task(record_steps, stop, window))
-    result = advance(state, env, record_steps, stop, schedule, window)
+        return _step_by_step(state, env, _Task(record_steps, stop, window, gaps))
+    result = advance(state, env, record_steps, stop, schedule, window, gaps)
     if (failed_at := int(result.failed_at)) > int(state.t):
         # The step that failed is taken again in Python, where JAX can point to the line.
-        before = advance(state, env, record_steps, np.int32(failed_at - 1), schedule, window).state
+        last = np.int32(failed_at - 1)
+        before = advance(state, env, record_steps, last, schedule, window, gaps).state
         assert isinstance(before, State)
-        _step_by_step(before, env, _Task(record_steps, np.int32(failed_at), None))
+        _step_by_step(before, env, _Task(record_steps, np.int32(failed_at), None, gaps))
     return result
 
 
@@ -52,6 +55,7 @@ class _Task(NamedTuple):
     record_steps: chex.Array
     stop: Scalar
     window: Window | None
+    gaps: Gaps | None
 
 
 def _step_by_step(state: State, env: Env, task: _Task) -> Result:

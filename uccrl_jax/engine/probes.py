@@ -26,6 +26,8 @@ def whole_run(state: State, env: Env) -> list[jax.Array]:
         found += learner(state, state.diagnostics is not None)
     if has_live_code(jax.tree.structure(env)):
         found += environment(env, state.spec.actions.blank(), state.t)
+        if state.gap_total is not None:
+            found += action_gap(env, state.spec.actions.blank(), state.t)
     return found
 
 
@@ -88,6 +90,11 @@ def environment(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:
     # Stored folders of the package's own kinds of environment are keyed by the others alone.
     more = (state, env.observe(state), env.ended(following)) if is_users else None
     return jax.tree.leaves((following, reward, seen, masses, known, spec, more))
+
+
+def action_gap(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:
+    step = _unknown((jnp.zeros(env.spec.dim, jnp.float32), action, t))
+    return jax.tree.leaves(env.action_gap(*step))
 
 
 def _unknown(tree: Tree) -> Tree:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
+from uccrl_jax.engine.gap_regret import GapMeter, GapTotal
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import Gain
@@ -25,6 +26,8 @@ class Block(NamedTuple):
     rewards: jax.Array  # [B]
     means: jax.Array | None  # [B]
     gains: jax.Array | None  # [B], ρ* at each step, if that changes with time
+    gap_total: GapTotal | None  # before it
+    gaps: jax.Array | None  # [B]
 
 
 class Records(NamedTuple):
@@ -44,6 +47,7 @@ class Recorder:
     gain: Gain
     error: jax.Array  # a bound on that of one step's regret
     record_steps: jax.Array  # [R] int32, the steps to record
+    meter: GapMeter
 
     def blank(self, state: State) -> Records:
         passed = (self.record_steps <= state.t).sum(dtype=jnp.int32)
@@ -76,6 +80,9 @@ class Recorder:
             )
         )
 
+    def gap_total_after(self, block: Block, count: jax.Array) -> GapTotal | None:
+        return block.gap_total and self.meter.add(block.gap_total, block.gaps, count)
+
     def is_due(self, records: Records, block: Block) -> jax.Array:
         return (records.slot < len(self.record_steps)) & (
             self.next_step(records) <= block.t + block.length
@@ -84,7 +91,10 @@ class Recorder:
     def record(self, records: Records, block: Block, state: State) -> Records:
         """Fill the next slot, if its step lies in the block that `state` has just ended."""
         due, step = self.is_due(records, block), self.next_step(records)
-        then = state._replace(totals=self.totals_after(block, step - block.t))
+        count = step - block.t
+        then = state._replace(
+            totals=self.totals_after(block, count), gap_total=self.gap_total_after(block, count)
+        )
         if self.spec.horizon is not None:  # the block may have begun more of them since
             then = then._replace(episodes=step // self.spec.horizon)
         curves = self._write(
@@ -106,7 +116,8 @@ class Recorder:
         which = jnp.arange(3, dtype=jnp.int32)
         known = (which == 0) | (knows_gain(self.env, self.gain) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
-        now = Curves(totals, state.episodes, state.diagnostics)
+        gap_regret = None if state.gap_total is None else self.meter.value(state.gap_total)
+        now = Curves(totals, state.episodes, state.diagnostics, gap_regret)
         return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)
 
     @property

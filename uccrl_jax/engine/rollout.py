@@ -235,12 +235,16 @@ class Rollout:
         first = jnp.minimum(jnp.where(flags != 0, index << 8 | flags, end).min(), end)
         count, flags = first >> 8, first & 255  # one minimum finds both
 
-        block = Block(state.t, state.totals, count, steps.reward, means, gains)
+        gaps = self.recorder.meter.gaps(steps, count)
+        block = Block(
+            state.t, state.totals, count, steps.reward, means, gains, state.gap_total, gaps
+        )
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),
             live=carry.memory,
             env_state=carry.env_state,
             totals=self.recorder.totals_after(block, count),
+            gap_total=self.recorder.gap_total_after(block, count),
         )
         scaled = jax.vmap(self.scaled)(steps)
         return learning.absorb(self.learner, state, scaled, index < count).fail(flags), block

@@ -17,6 +17,8 @@ from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.engine.window import Wanted, Window
 from uccrl_jax.envs.base import Env, spec_outline
+from uccrl_jax.envs.gains.gaps import gaps_of
+from uccrl_jax.envs.gaps import Gaps
 
 
 def run(
@@ -30,6 +32,7 @@ def run(
     record: Record = 200,
     window: Wanted = None,
     diagnostics: bool = False,
+    gap_regret: bool = False,
     schedule: str = "auto",
 ) -> Result:
     """Let a learner play an environment. The function is pure: `jit` and `vmap` it freely.
@@ -48,6 +51,8 @@ def run(
         window: keep the states, actions and rewards of some steps, in `result.window`: the last
             so many that are taken, or those of `range(start, stop)` for a pair.
         diagnostics: also record what each plan found, in `result.diagnostics`.
+        gap_regret: also add up the gaps max Q*(s, ·) − Q*(s, a) of the actions played, in
+            `result.gap_regret`. That is regret without its noise, or NaN if Q* cannot be had.
         schedule: "auto" takes "blocks" on a CPU and "lanes" on an accelerator.
     """
     steps = checks.integer("steps", steps)
@@ -59,12 +64,13 @@ def run(
     kept = Window.of(window, spec, steps, 0)
     log = None if data is None else checked_data(data, spec)
     key, diagnostics = learning.typed_key(key), checks.flag("diagnostics", diagnostics)
+    gap_regret = checks.flag("gap_regret", gap_regret)
     reread_user_code()
-    env = ready(env, diagnostics)
-    state = start(agent, env, key, with_logged(total, log), diagnostics)
+    gaps, env = gaps_of(env) if gap_regret else None, ready(env, diagnostics)
+    state = start(agent, env, key, with_logged(total, log), diagnostics, gap_regret)
     if log is not None:
         state = warm_start(state, log)
-    return _advanced(state, env, record, record_steps, schedule, kept)
+    return _advanced(state, env, record, record_steps, schedule, kept, gaps)
 
 
 def resume(
@@ -94,13 +100,14 @@ def resume(
     horizon = state.spec.horizon
     recording.check_whole_episodes("steps", steps, horizon)
     reread_user_code()
+    gaps = None if state.gap_total is None else gaps_of(env)
     env = ready(env, state.diagnostics is not None)
     if not checks.is_traced(state.t, state.logged):
         now, known = int(state.t), int(state.t) + int(state.logged.steps if state.logged else 0)
         checks.integer(f"steps, with the {known:,} already taken,", known + steps)
         end, kept = now + steps, Window.of(window, state.spec, steps, now)
         wanted = recording.record_steps(record, now, end, horizon)
-        return _advanced(state, env, record, wanted, schedule, kept)
+        return _advanced(state, env, record, wanted, schedule, kept, gaps)
 
     state = state.fail(flag(Status.TOO_LONG, state.clock > checks.MAX_STEPS - steps))
     stop = state.t + jnp.minimum(steps, checks.MAX_STEPS - state.clock)
@@ -112,20 +119,27 @@ def resume(
         recording.check_whole_episodes("record", recording.listed(record), horizon)
         record_steps = jnp.append(recording.listed(record), stop)
     kept = Window.of(window, state.spec, steps, None)
-    return advance_in_mode(state, env, record_steps, stop, schedule, kept)
+    return advance_in_mode(state, env, record_steps, stop, schedule, kept, gaps)
 
 
 def _advanced(
-    state: State, env: Env, record: Record, wanted: np.ndarray, schedule: str, window: Window | None
+    state: State,
+    env: Env,
+    record: Record,
+    wanted: np.ndarray,
+    schedule: str,
+    window: Window | None,
+    gaps: Gaps | None,
 ) -> Result:
     """To the last of the `wanted` steps, with no more tracing and compilation than is needed."""
     stop = np.int32(wanted[-1])
     if checks.is_traced(state, env) or not isinstance(state.t, jax.Array):
-        return advance_in_mode(state, env, wanted, stop, schedule, window)
+        return advance_in_mode(state, env, wanted, stop, schedule, window, gaps)
     if schedule == "auto":  # outside `jit` the device is known
         schedule = schedule_for(next(iter(state.t.devices())))
     room = recording.room(record, len(wanted))
-    result = advance_in_mode(state, env, recording.padded(wanted, room), stop, schedule, window)
+    padded = recording.padded(wanted, room)
+    result = advance_in_mode(state, env, padded, stop, schedule, window, gaps)
     return _last_records(result, len(wanted)) if room > len(wanted) else result
 
 

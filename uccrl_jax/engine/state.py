@@ -16,6 +16,7 @@ from uccrl_jax.core.random import key_at
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
+from uccrl_jax.engine.gap_regret import GapTotal
 from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.spec import Spec
 
@@ -96,6 +97,7 @@ class State(LearnerState):
     env_state: chex.ArrayTree | None
     totals: Sum  # [3]: reward, regret and pseudo-regret
     diagnostics: Diagnostics | None
+    gap_total: GapTotal | None = None  # None unless `gap_regret` was asked for
 
 
 class Curves(NamedTuple):
@@ -104,13 +106,16 @@ class Curves(NamedTuple):
     totals: jax.Array  # [3]
     episodes: jax.Array  # [] int32
     diagnostics: Diagnostics | None
+    gap_regret: jax.Array | None  # []
 
     @classmethod
     def blank(cls, state: State, count: int) -> "Curves":
         def unfilled(x: jax.Array) -> jax.Array:
             return jnp.full((count, *x.shape), -1 if x.dtype == jnp.int32 else math.nan, x.dtype)
 
-        return jax.tree.map(unfilled, cls(state.totals.value(), state.episodes, state.diagnostics))
+        gap_regret = None if state.gap_total is None else jnp.float32(0)
+        now = cls(state.totals.value(), state.episodes, state.diagnostics, gap_regret)
+        return jax.tree.map(unfilled, now)
 
 
 class Result(Pytree):
@@ -126,6 +131,7 @@ class Result(Pytree):
     state: LearnerState
     window: Steps | None = None  # the steps that were asked for
     is_error_estimated: bool = static(default=False)  # whether `regret_error` is no proved bound
+    gap_regret: jax.Array | None = None  # [R], Σ(max Q*(s,·) − Q*(s,a)), if asked for; or NaN
 
     @property
     def ok(self) -> jax.Array:
@@ -150,6 +156,8 @@ class Result(Pytree):
     def _summary(self) -> str:
         sums: dict[str, Any]
         sums = {"reward": self.reward, "regret": self.regret, "pseudo_regret": self.pseudo_regret}
+        if self.gap_regret is not None:
+            sums["gap_regret"] = self.gap_regret
         if all(reprs.is_known(x) and x.ndim for x in sums.values()):
             last = {name: np.asarray(x)[..., -1] for name, x in sums.items()}
             known = {name: x for name, x in last.items() if not np.isnan(x).all()}

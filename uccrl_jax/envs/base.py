@@ -13,6 +13,7 @@ from uccrl_jax.core.compiler.functions import has_live_code
 from uccrl_jax.core.extensible import Extensible
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.envs.gain import Gain
+from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.envs.spec import Spec
 
 State = TypeVar("State")
@@ -119,6 +120,14 @@ class Env(Extensible, Generic[State, Noise]):
         """
         return None
 
+    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
+        """Return max Q*(s, ·) − Q*(s, a) at the point `obs`, for `gap_regret`.
+
+        With a horizon H, that is at stage t mod H. None leaves the gaps to be worked out from
+        `masses`. Whatever depends on none of the arguments is computed once, and not at each step.
+        """
+        return None
+
     @property
     def optimal_gain(self) -> Scalar:
         """Regret is measured against this reward per step, ρ*. It is NaN if that is unknown."""
@@ -154,6 +163,10 @@ class Env(Extensible, Generic[State, Noise]):
     def solved(self) -> Self:
         """Return the same environment, holding whatever is slow to work out, for many uses."""
         return self
+
+    def solve_gaps(self) -> Gaps | None:
+        """Return tables of the gaps, if it has a method of its own. Subclasses need not have."""
+        return None
 
     def without_masses(self) -> Self:
         """Return the same environment, for a run that has no use for `masses`."""

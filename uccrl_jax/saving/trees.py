@@ -22,6 +22,7 @@ from uccrl_jax.core.random import as_numbers, is_key
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
+from uccrl_jax.engine.gap_regret import GapTotal
 from uccrl_jax.engine.state import Logged, Streams
 from uccrl_jax.envs.actions import BoxActions, FiniteActions
 from uccrl_jax.envs.box import Box
@@ -41,6 +42,7 @@ CLASSES: Mapping[str, type] = {
     "logged": Logged,
     "sum": Sum,
     "diagnostics": Diagnostics,
+    "gap-total": GapTotal,
 }
 """Files hold these names, and those of the classes' fields. A new field needs a default."""
 

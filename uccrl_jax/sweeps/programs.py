@@ -22,6 +22,7 @@ from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import Result, State
 from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.sweeps.recipes import Beginning, Recipe
 from uccrl_jax.sweeps.store.states import restored
 
@@ -57,7 +58,8 @@ class Programs:
             if not modes.is_debugging():
                 state = jax.tree.map(self._batch_of, recipe.outline)
                 steps = np.zeros(recipe.records, np.int32)
-                lowered = self._lower(_advance, state, env, steps, scalar, recipe.schedule)
+                task = steps, scalar, recipe.gaps, recipe.schedule
+                lowered = self._lower(_advance, state, env, *task)
                 advancing = pool.submit(lowered.compile)
             imports.catch_up()
         self._start, self._advance = (x.result() if x else None for x in (starting, advancing))
@@ -95,10 +97,10 @@ class Programs:
         self, state: State, record_steps: np.ndarray, stop: np.int32
     ) -> tuple[State, dict[str, jax.Array]]:
         """The new state takes the memory of the old one, which is gone even if this fails."""
-        env = self.recipe.point.env
+        env, gaps = self.recipe.point.env, self.recipe.gaps
         if self._advance is None:
-            return _advance_each(state, env, record_steps, stop, self.recipe.schedule)
-        return self._advance(state, env, record_steps, stop)
+            return _advance_each(state, env, record_steps, stop, gaps, self.recipe.schedule)
+        return self._advance(state, env, record_steps, stop, gaps)
 
     def _batch_of(self, x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         sharding = jax.sharding.make_single_device_sharding(self.device)
@@ -131,10 +133,11 @@ def _start(
     diagnostics: bool,
 ) -> State:
     """States for a batch. Those past `count` are padding, and are marked as stopped."""
+    gap_regret = beginning.outline.gap_total is not None
 
     def one(seed: jax.Array, index: jax.Array) -> State:
         key = jax.random.key(seed, impl=key_kind)
-        state = start(agent, env, key, beginning.total_steps, diagnostics)
+        state = start(agent, env, key, beginning.total_steps, diagnostics, gap_regret)
         state = state if data is None else warm_start(state, data)
         return state.fail(flag(_PADDING, index >= count))
 
@@ -147,14 +150,19 @@ def _probe(state: State, env: Env, *_: object) -> list[jax.Array]:
 
 @compiled("schedule", probe=_probe, donate_argnums=0)
 def _advance(
-    state: State, env: Env, record_steps: jax.Array, stop: jax.Array, schedule: str
+    state: State,
+    env: Env,
+    record_steps: jax.Array,
+    stop: jax.Array,
+    gaps: Gaps | None,
+    schedule: str,
 ) -> tuple[State, dict[str, jax.Array]]:
     # These are the same in every seed. Unbatched, what depends on them is worked out once.
     shared = jax.tree.map(lambda x: x[0], {"agent": state.agent, "spec": state.spec})
 
     def one(state: State) -> tuple[State, dict[str, jax.Array]]:
         return _state_and_values(
-            advance.plain(state._replace(**shared), env, record_steps, stop, schedule)
+            advance.plain(state._replace(**shared), env, record_steps, stop, schedule, None, gaps)
         )
 
     after, values = _for_each(one, state)
@@ -162,20 +170,26 @@ def _advance(
 
 
 def _advance_each(
-    state: State, env: Env, record_steps: np.ndarray, stop: np.int32, schedule: str
+    state: State,
+    env: Env,
+    record_steps: np.ndarray,
+    stop: np.int32,
+    gaps: Gaps | None,
+    schedule: str,
 ) -> tuple[State, dict[str, jax.Array]]:
     """`_advance` for a debugger, with the seeds one after another."""
     state = jax.device_get(state)
     seeds = (jax.tree.map(operator.itemgetter(i), state) for i in range(len(state.t)))
-    found = [
-        _state_and_values(advance_in_mode(one, env, record_steps, stop, schedule)) for one in seeds
-    ]
+    task = record_steps, stop, schedule, None, gaps
+    found = [_state_and_values(advance_in_mode(one, env, *task)) for one in seeds]
     with modes.without_debugging():
         return jax.tree.map(lambda *xs: jnp.stack(xs), *found)
 
 
 def _state_and_values(result: Result) -> tuple[State, dict[str, jax.Array]]:
     values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
+    if result.gap_regret is not None:
+        values["gap_regret"] = result.gap_regret
     if result.diagnostics is not None:
         values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
     assert isinstance(result.state, State)

@@ -15,6 +15,7 @@ from uccrl_jax.engine.advance import ready, start
 from uccrl_jax.engine.recording import Record, room
 from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import State
+from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.sweeps.points import Point
 
 MOST_RECORDS = 2**16
@@ -38,6 +39,7 @@ class Recipe(NamedTuple):
     beginning: Beginning
     kinds: tuple[jax.tree_util.PyTreeDef, ...]  # of the state at each point with this key
     records: int  # how many recorded steps a chunk is given
+    gaps: Gaps | None  # None unless they were asked for, and can be had
     size: int = 1  # of a batch, with its padding
     schedule: str = "blocks"
 
@@ -53,24 +55,29 @@ class Recipe(NamedTuple):
     @property
     def program(self) -> Hashable:
         """Equal for points that can share their compiled code."""
-        trees = self.outline, self.point.env
+        trees = self.outline, self.point.env, self.gaps
         return jax.tree.structure(trees), self.records, *map(np.shape, jax.tree.leaves(trees))
 
 
 def recipe(
-    key: str, point: Point, diagnostics: bool, beginnings: list[Beginning], record: Record
+    key: str,
+    point: Point,
+    diagnostics: bool,
+    beginnings: list[Beginning],
+    record: Record,
+    gaps: Gaps | None,
 ) -> Recipe:
     """Points that run alike may still differ, as two learners can in their `greedy`."""
     point = point._replace(env=ready(point.env, diagnostics))
     kinds = tuple(x.kind for x in beginnings)
     records = min(room(record, len(point.record_steps)), MOST_RECORDS)
-    return Recipe(key, point, diagnostics, beginnings[-1], kinds, records)
+    return Recipe(key, point, diagnostics, beginnings[-1], kinds, records, gaps)
 
 
-def beginning(point: Point, diagnostics: bool) -> Beginning:
+def beginning(point: Point, diagnostics: bool, gap_regret: bool) -> Beginning:
     """It raises the errors that `run` would, and compiles nothing."""
     env, key = ready(point.env, diagnostics), jax.eval_shape(fixed_key)
-    traces = [start.trace(point.agent, env, key, point.total_steps, diagnostics)]
+    traces = [start.trace(point.agent, env, key, point.total_steps, diagnostics, gap_regret)]
     if point.log:
         traces.append(warm_start.trace(traces[0].out_info, point.log.steps))
     signatures, state = tuple(_signature(x.jaxpr) for x in traces), traces[-1].out_info

@@ -20,6 +20,7 @@ from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.steps import Data
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.gains.gaps import gaps_of
 from uccrl_jax.sweeps import points, workers
 from uccrl_jax.sweeps.execution import Execution
 from uccrl_jax.sweeps.progress import progress_bar
@@ -61,6 +62,7 @@ def sweep(
     version: str | None = None,
     keep_state: bool = False,
     diagnostics: bool = False,
+    gap_regret: bool = False,
     schedule: str = "auto",
     on_failure: str = "raise",
     progress: bool | Callable[[int, int], None] | None = True,
@@ -86,6 +88,8 @@ def sweep(
             sweep with callbacks goes on only under the version that it has.
         keep_state: add the variable `state`, whose items `resume` takes. `load` does not have it.
         diagnostics: add those of `run`'s diagnostics that are one number a step.
+        gap_regret: add the variable of that name, as in `run`. A folder has it in all its runs
+            or in none.
         schedule: as in `run`. A folder may go on under another, and then warns.
         on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
             failed ones in silence; or "keep" them, as NaN.
@@ -98,9 +102,8 @@ def sweep(
     if not callable(progress):
         progress = progress is None or checks.flag("progress", progress)
     numbers, folder = points.seed_numbers(seeds), None if out is None else Path(out).expanduser()
-    description, recipes = prepare(
-        agents, env, steps, episodes, grid, record, diagnostics, version, data, out is not None
-    )
+    asked = agents, env, steps, episodes, grid, record, diagnostics, version, data
+    description, recipes = prepare(*asked, is_stored=out is not None, gap_regret=gap_regret)
     manifest.check_size(description, len(numbers))  # of the whole, which `merge` will have to hold
     neighbours = [] if folder is None else storage.shards_in(folder)
     if shard is not None:
@@ -150,6 +153,7 @@ def prepare(
     version: str | None = None,
     data: object = None,
     is_stored: bool = True,
+    gap_regret: bool = False,
 ) -> tuple[Manifest, dict[str, Recipe]]:
     """Refuse any bad point before the first is run. Points that are the same share a recipe."""
     if version is not None:
@@ -157,18 +161,21 @@ def prepare(
     plan = points.expand(agents, env, steps, episodes, grid, record, data)
     reread_user_code()
     diagnostics = checks.flag("diagnostics", diagnostics)
+    gap_regret = checks.flag("gap_regret", gap_regret)
     with ThreadPoolExecutor(1) as pool:
         # The manifest needs a benchmark's gain, which XLA can compile while Python traces.
         if not has_live_code(jax.tree.structure(first := plan.points[0].env)):
             pool.submit(lambda: first.optimal_gain)
-        beginnings = [beginning(point, diagnostics) for point in plan.points]
-    description = manifest.describe(plan, diagnostics, version, is_stored)
+        beginnings = [beginning(point, diagnostics, gap_regret) for point in plan.points]
+    description = manifest.describe(plan, diagnostics, gap_regret, version, is_stored)
     keys = [point["key"] for point in description["points"]]
     alike: dict[str, list[Beginning]] = {}
     for key, one in zip(keys, beginnings, strict=True):
         alike.setdefault(key, []).append(one)
+    envs = {id(point.env): point.env for point in plan.points}
+    gaps = {which: gaps_of(env) if gap_regret else None for which, env in envs.items()}
     return description, {
-        key: recipe(key, point, diagnostics, alike[key], record)
+        key: recipe(key, point, diagnostics, alike[key], record, gaps[id(point.env)])
         for key, point in dict(zip(keys, plan.points, strict=True)).items()
     }
 

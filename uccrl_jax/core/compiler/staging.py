@@ -1,4 +1,4 @@
-"""Taking the random draws out of a function, so that many calls' draws can be made at once."""
+"""Taking work out of a function that a loop calls: its random draws, or what never changes."""
 
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
+from uccrl_jax.core.compiler.batching import one_by_one
 from uccrl_jax.core.compiler.equations import evaluate, flat_program, size, variables, without_dead
 
 Output = TypeVar("Output")
@@ -71,6 +72,34 @@ def split_off_draws(
     )
     is_arithmetic = is_harmless and "cond" not in used
     return Staged(draw, finish, len(handed_over), is_harmless, is_arithmetic, max(sizes, default=0))
+
+
+def hoisted(function: Callable[..., Output], *args: object) -> Callable[..., Output]:
+    """The same function, with all that does not depend on its arguments worked out now.
+
+    XLA would solve for a constant anew in each turn of a loop. The arguments only give shapes.
+    """
+    program, shapes = flat_program(function, *args)
+    jaxpr = program.jaxpr
+    constants = dict(zip(jaxpr.constvars, program.consts, strict=True))
+    varying, early, late = set(jaxpr.invars), [], []
+    for equation in without_dead(jaxpr.eqns, jaxpr.outvars)[0]:
+        if equation.effects or varying.intersection(variables(equation.invars)):
+            varying.update(equation.outvars)
+            late.append(equation)
+        else:
+            early.append(equation)
+    needed = without_dead(late, jaxpr.outvars)[1]
+    wanted = [v for v in needed if v not in varying and v not in constants]
+    values = one_by_one(lambda: evaluate(early, dict(constants), wanted))
+    known = constants | dict(zip(wanted, values, strict=True))
+
+    def finish(*args: object) -> Output:
+        inputs = dict(zip(jaxpr.invars, jax.tree.leaves(args), strict=True))
+        outputs = evaluate(late, known | inputs, jaxpr.outvars)
+        return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
+
+    return finish
 
 
 def _operations(equations: Iterable[JaxprEqn]) -> set[str]:

@@ -43,8 +43,14 @@ class Bumps(Product[jax.Array], kw_only=True):
         return x
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
-        tent = 2 * jnp.abs(self.n * s - jnp.rint(self.n * s))
+        tent = self._tent(s)
         return (1 - self._height) * s + self._height * (a * tent + (1 - a) / 4)
+
+    def _advantage(self, s: jax.Array) -> jax.Array:
+        return self._height * (self._tent(s) - 0.25)
+
+    def _tent(self, s: jax.Array) -> jax.Array:
+        return 2 * jnp.abs(self.n * s - jnp.rint(self.n * s))
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         return 1 - self._height + 2**self.alpha, 0.0, 0.0, 1.0

@@ -1,11 +1,13 @@
 """A benchmark with wide, smooth densities: the kernel estimate's best case."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from uccrl_jax.core import fields
@@ -61,29 +63,37 @@ class CosineTilt(Product[_Shock], kw_only=True):
         density = 2 ** (1 - self.alpha) * (2 * math.pi) ** (self.kappa + self.alpha) * self.theta
         return (1 - self.b) * math.pi**self.alpha, 2 / math.pi * self.theta, density, 1 + self.theta
 
+    def _advantage(self, s: jax.Array) -> jax.Array:
+        return 2 * self._coefficient((1 - self.b) / 4) * self.theta * self._power(s) - self.b
+
     @jax.jit
     def _solve(self) -> tuple[jax.Array, jax.Array]:
-        """The bias is (1 − b)(1 + cos 2πs)/2 + G(s), where G(s) = max(gθs^α, b − gθs^α).
-
-        Its cosine coefficient g solves g = (1 − b)/4 + ∫cos(2πs)·G(s)ds, a contraction.
-        """
-        nodes, weights = gauss(48)
-        nodes, weights = nodes**4, 4 * nodes**3 * weights  # takes the cusp of s^α out
-
-        def integral(g: jax.Array, factor: Callable[[jax.Array], jax.Array]) -> jax.Array:
-            """∫factor·(G − b/2), which is smooth on each side of the switch of action."""
-
-            def up_to(end: jax.Array | float) -> jax.Array:
-                s = end * jnp.asarray(nodes)
-                advantage = g * self.theta * self._power(s) - self.b / 2
-                return end * (weights * factor(s) * advantage).sum()
-
-            ratio = self.b / jnp.maximum(2 * g * self.theta, 1e-30)
-            return up_to(1.0) - 2 * up_to(jnp.minimum(ratio, 1) ** (1 / self.alpha))
-
+        """The bias is (1 − b)(1 + cos 2πs)/2 + G(s), where G(s) = max(gθs^α, b − gθs^α)."""
         base = (1 - self.b) / 4
-        g = lax.fori_loop(0, 48, lambda _, g: base + integral(g, cos_turn), base)
+        g = self._coefficient(base)
         s = jnp.linspace(0, 1, 2049, dtype=jnp.float32)
         lift = g * self.theta * self._power(s)
         bias = 2 * base * cos_turn(s) + jnp.maximum(lift, self.b - lift)
-        return 0.5 + integral(g, jnp.ones_like), jnp.ptp(bias)
+        return 0.5 + self._integral(g, jnp.ones_like), jnp.ptp(bias)
+
+    def _coefficient(self, base: Scalar) -> jax.Array:
+        """The bias's cosine coefficient solves g = base + ∫cos(2πs)·G(s)ds, a contraction."""
+        return lax.fori_loop(0, 48, lambda _, g: base + self._integral(g, cos_turn), base)
+
+    def _integral(self, g: jax.Array, factor: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """∫factor·(G − b/2), which is smooth on each side of the switch of action."""
+        nodes, weights = _quadrature()
+
+        def up_to(end: jax.Array | float) -> jax.Array:
+            s = end * jnp.asarray(nodes)
+            advantage = g * self.theta * self._power(s) - self.b / 2
+            return end * (weights * factor(s) * advantage).sum()
+
+        ratio = self.b / jnp.maximum(2 * g * self.theta, 1e-30)
+        return up_to(1.0) - 2 * up_to(jnp.minimum(ratio, 1) ** (1 / self.alpha))
+
+
+@functools.cache
+def _quadrature() -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = gauss(48)
+    return nodes**4, 4 * nodes**3 * weights  # takes the cusp of s^α out

@@ -15,6 +15,7 @@ from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import triangle_cdf
 from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.gaps import interpolated, shortfall
 from uccrl_jax.envs.spec import Spec
 
 STRIDE = 0.1
@@ -74,6 +75,9 @@ class NarrowPeak(Env):
         below = triangle_cdf((edges[0][1:-1] - _aim(obs[0], action)) / STRIDE)
         return jnp.diff(below, prepend=0.0, append=1.0)
 
+    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        return shortfall(interpolated(_solve().advantages, [], [obs[0] * _NODES]), action)
+
 
 def _aim(s: jax.Array, action: jax.Array) -> jax.Array:
     return s + STRIDE * (action - 1).astype(jnp.float32)
@@ -88,6 +92,7 @@ class _Solution(NamedTuple):
     gain: float
     error: float
     span: float
+    advantages: np.ndarray  # [nodes, A] float32, Q* − max Q*
 
 
 @functools.cache
@@ -110,9 +115,11 @@ def _solve() -> _Solution:
         clipped = np.pad(values, 2 * reach + 1, mode="edge")
         expected = np.fft.irfft(np.fft.rfft(clipped, size) * spectrum)
         expected = expected[len(weights) - 1 : len(clipped)]  # aiming from −0.1 to 1.1
-        best = np.max([expected[a * reach :][: _NODES + 1] for a in range(3)], axis=0)
+        ahead = np.array([expected[a * reach :][: _NODES + 1] for a in range(3)])
+        best = ahead.max(axis=0)
         change = rewards + best - values
 
     curvature = 2 * np.ptp(values) / reach**2
     error = np.ptp(change) / 2 + (abs(np.diff(expected)).max() + curvature) / 2
-    return _Solution(float(change.mean()), float(error), float(np.ptp(values)))
+    advantages = np.ascontiguousarray((ahead - best).T, np.float32)
+    return _Solution(float(change.mean()), float(error), float(np.ptp(values)), advantages)

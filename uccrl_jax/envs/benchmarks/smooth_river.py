@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TypeVar
 
@@ -86,23 +86,46 @@ class SmoothRiver(Product[jax.Array | float], kw_only=True):
         density = shape / self._sigma ** (kappa + alpha + 1)
         return (1 - self.b) * self.k + self.b, 2 * peak * (1 - self.eta), density, peak
 
-    @jax.jit
-    def _solve(self) -> tuple[jax.Array, jax.Array]:
-        """Action 1 maps polynomials to polynomials, so its Poisson equation is triangular."""
+    def _advantage(self, s: jax.Array) -> jax.Array:
+        bias, noise, _ = self._bias()
+        # E bias(μ + σZ) is a polynomial in μ, whose constant term both actions share.
+        degrees = range(self.k, 0, -1)
+        ahead = [
+            sum(c * math.comb(j, i) * noise[j - i] for j, c in bias.items() if j >= i)
+            for i in degrees
+        ]
+
+        def value(a: float) -> jax.Array:
+            mean = self._move(0.0, s, jnp.float32(a))
+            return functools.reduce(lambda total, c: (total + c) * mean, ahead, 0 * mean)
+
+        advantage = value(1) - value(0) - self.b * self._power(1 - s)
+        return jnp.where(jnp.isnan(self.optimal_gain), math.nan, jnp.maximum(advantage, 0))
+
+    def _bias(self) -> tuple[dict[int, Scalar], list[Scalar], Callable[[int], Scalar]]:
+        """The bias's coefficients by degree, the moments of σZ, and `passed_down`.
+
+        Action 1 maps polynomials to polynomials, so its Poisson equation is triangular.
+        """
         degrees = range(self.k + 1)
-        noise = [self._sigma**j * m for j, m in enumerate(self._noise_moments())]
+        noise: list[Scalar] = [self._sigma**j * m for j, m in enumerate(self._noise_moments())]
         drift = _add_moments([(self.eta * self.x1) ** j for j in degrees], noise)
         decay = 1 - self.eta
+        bias: dict[int, Scalar] = {}
 
-        def passed_down(bias: dict[int, Scalar], i: int) -> Scalar:
+        def passed_down(i: int) -> Scalar:
             """The coefficient of s^i in E bias(s'), from the higher powers."""
             terms = (c * math.comb(j, i) * drift[j - i] for j, c in bias.items() if j > i)
             return decay**i * sum(terms)
 
-        bias: dict[int, Scalar] = {}
         for i in reversed(degrees[1:]):
-            source = 1 - self.b if i == self.k else passed_down(bias, i)
+            source = 1 - self.b if i == self.k else passed_down(i)
             bias[i] = source / (self.eta * sum(decay**j for j in range(i)))  # 1 − (1 − η)^i
+        return bias, noise, passed_down
+
+    @jax.jit
+    def _solve(self) -> tuple[jax.Array, jax.Array]:
+        degrees, (bias, noise, passed_down) = range(self.k + 1), self._bias()
 
         def q(s: jax.Array, a: jax.Array) -> jax.Array:
             mean = self._move(0.0, s, a)
@@ -112,9 +135,7 @@ class SmoothRiver(Product[jax.Array | float], kw_only=True):
         s = jnp.linspace(0, 1, 4097, dtype=jnp.float32)
         optimal = jnp.all(q(s, jnp.float32(1)) >= q(s, jnp.float32(0)))
         span = sum(bias.values())  # the bias rises from 0 to 1
-        return jnp.where(optimal, passed_down(bias, 0), math.nan), jnp.where(
-            optimal, span, math.nan
-        )
+        return jnp.where(optimal, passed_down(0), math.nan), jnp.where(optimal, span, math.nan)
 
     def _noise_moments(self) -> list[float]:
         """E Z^j for j up to k."""

@@ -13,6 +13,7 @@ from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf
 from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.gaps import shortfall
 from uccrl_jax.envs.spec import Spec
 
 GAIN, SPAN = 0.7, 2.0
@@ -66,17 +67,26 @@ class Vortex(Env):
         return _wrap(_aim(state, action) + shock), reward
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
-        def height(s: jax.Array) -> jax.Array:
-            return SPAN / 4 * cos_turn(_wrap(s - GOAL)).sum()
+        ahead = _heights_ahead(state)
+        return GAIN + _height(state) - _BLUR * ahead.max()
 
-        ahead = jnp.stack([height(_aim(state, jnp.int32(a))) for a in range(4)])
-        return GAIN + height(state) - _BLUR * ahead.max()
+    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        return _BLUR * shortfall(_heights_ahead(obs), action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
         def along(cuts: jax.Array, aim: jax.Array) -> jax.Array:
             return jnp.diff(sum(triangle_cdf((cuts + turn - aim) / STRIDE) for turn in (-1, 0, 1)))
 
         return outer(map(along, edges, _aim(obs, action)))
+
+
+def _height(s: jax.Array) -> jax.Array:
+    """h − 1."""
+    return SPAN / 4 * cos_turn(_wrap(s - GOAL)).sum()
+
+
+def _heights_ahead(s: jax.Array) -> jax.Array:
+    return jnp.stack([_height(_aim(s, jnp.int32(a))) for a in range(4)])
 
 
 def _aim(s: jax.Array, action: jax.Array) -> jax.Array:

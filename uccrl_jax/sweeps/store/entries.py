@@ -18,7 +18,12 @@ from uccrl_jax.sweeps.store.sources import source
 
 
 def describe(
-    point: Point, planned: Points, labels: dict[str, Label], diagnostics: bool, version: str
+    point: Point,
+    planned: Points,
+    labels: dict[str, Label],
+    diagnostics: bool,
+    gap_regret: bool,
+    version: str,
 ) -> PointEntry:
     (agent, env, record_steps, _, log), spec = point, point.env.spec
     resolved = agent.resolve(spec, point.total_steps)
@@ -37,7 +42,8 @@ def describe(
     if log:
         settings["logged_steps"] = len(log.steps.obs)
         notes.append(f"after {len(log.steps.obs):,} logged steps")
-    gain, (key, calls_out) = float(env.optimal_gain), fingerprint(point, diagnostics, version)
+    gain = float(env.optimal_gain)
+    key, calls_out = fingerprint(point, diagnostics, version, gap_regret)
     own = counted_by_program(point)
     variant = planned.variants[str(labels["agent"])]
     varied = [x.rpartition(".")[2] for x in (*labels, *variant.chosen) if x.startswith("agent.")]
@@ -65,10 +71,12 @@ def describe(
     return {**entry, "data": log.name} if log else entry
 
 
-def add_identities(entries: list[PointEntry], planned: Points, version: str) -> None:
+def add_identities(
+    entries: list[PointEntry], planned: Points, gap_regret: bool, version: str
+) -> None:
     """Add what a folder needs to compare the parts of points that are not the same as a whole."""
     by_env = {point.origin[1]: point for point in planned.points}
-    env_keys = {origin: _env_key(point, version) for origin, point in by_env.items()}
+    env_keys = {origin: _env_key(point, gap_regret, version) for origin, point in by_env.items()}
     makers = {label: _maker(env, planned.axes) for label, env in planned.envs.items()}
     sources: dict[str, Source] = {}
     for entry, point, place, code in zip(
@@ -105,8 +113,7 @@ def _maker(env: Env | Callable[..., Env], dims: Collection[str]) -> Maker | None
     }
 
 
-def _env_key(point: Point, version: str) -> str:
+def _env_key(point: Point, gap_regret: bool, version: str) -> str:
     """The environment's fingerprint, which is that of a point with nothing else to it."""
-    return fingerprint(
-        Point(Uniform(), point.env, np.ones(1), point.origin[1:], point.log), False, version
-    ).key
+    bare = Point(Uniform(), point.env, np.ones(1), point.origin[1:], point.log)
+    return fingerprint(bare, False, version, gap_regret).key

@@ -41,12 +41,17 @@ class _Program(NamedTuple):
     calls_out: bool
 
 
-def fingerprint(point: Point, diagnostics: bool, version: str) -> Fingerprint:
+def fingerprint(
+    point: Point, diagnostics: bool, version: str, gap_regret: bool = False
+) -> Fingerprint:
     agent, env, record_steps, origin, log = point
     pieces, programs = [record_steps.tolist(), *_settings(agent), *_settings(env)], []
+    pieces += ["gap_regret"] * gap_regret
     if _has_own_parts(env):
         spec = spec_outline(env)
         programs.append(_program(_env_step, env, spec.actions.blank(), np.int32(0)))
+        if gap_regret:
+            programs.append(_program(_env_gap, env, spec.actions.blank(), np.int32(0)))
         pieces += [
             spec.states,
             spec.rewards,
@@ -160,6 +165,7 @@ def _program(function: Compiled, *args: object) -> _Program:
 
 
 _env_step = compiled(keep_unused=True)(probes.environment)
+_env_gap = compiled(keep_unused=True)(probes.action_gap)
 
 
 @compiled("steps", "diagnostics", keep_unused=True)

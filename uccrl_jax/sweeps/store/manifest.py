@@ -30,20 +30,23 @@ _SEEDING = {
 _TRACING = "jax_enable_x64", "jax_default_matmul_precision", "jax_numpy_dtype_promotion"
 
 
-def describe(planned: Points, diagnostics: bool, version: str | None, is_stored: bool) -> Manifest:
+def describe(
+    planned: Points, diagnostics: bool, gap_regret: bool, version: str | None, is_stored: bool
+) -> Manifest:
     """Callbacks with no `version` get one of their own, which is equal to no other."""
     name = f"{_UNNAMED}{uuid.uuid4().hex[:8]}" if version is None else version
     points = [
-        entries.describe(point, planned, dict(place), diagnostics, name)
+        entries.describe(point, planned, dict(place), diagnostics, gap_regret, name)
         for point, place in zip(planned.points, layout.places(planned.axes), strict=True)
     ]
     if is_stored:
-        entries.add_identities(points, planned, name)
+        entries.add_identities(points, planned, gap_regret, name)
     options = jax.config.values
     return {
         "format_version": FORMAT_VERSION,
         "axes": planned.axes,
         "diagnostics": diagnostics,
+        "gap_regret": gap_regret,
         "version": name if any(point["calls_out"] for point in points) else version,
         "seeding": {option: options[option] for option in _SEEDING},
         "traced_by": [__version__, jax.__version__, *(str(options[x]) for x in _TRACING)],
@@ -62,6 +65,7 @@ def check_named(manifest: Manifest, version: str | None) -> None:
 
 def upgraded(stored: Manifest) -> Manifest:
     """In the present format. Format 1 did not record seeding, so JAX's defaults are assumed."""
+    stored.setdefault("gap_regret", False)
     stored.setdefault("version", None)
     stored.setdefault("seeding", dict(_SEEDING))
     stored.setdefault("traced_by", None)
@@ -91,6 +95,8 @@ def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | No
     """
     if old["diagnostics"] != new["diagnostics"]:
         return f"it has diagnostics={old['diagnostics']}"
+    if old["gap_regret"] != new["gap_regret"]:
+        return f"it has gap_regret={old['gap_regret']}"
     for option, value in old["seeding"].items():
         if new["seeding"][option] != value:
             return f"its seeds were drawn with {option}={value}, not {new['seeding'][option]}"

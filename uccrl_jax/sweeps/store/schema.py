@@ -78,6 +78,7 @@ class Manifest(TypedDict):
     format_version: int
     axes: dict[str, list[Label]]
     diagnostics: bool
+    gap_regret: bool
     version: str | None  # the user's name for the code behind callbacks
     seeding: dict[str, object]  # the options of JAX that decide what a seed means
     traced_by: list[str] | None  # versions and options; None in format 1

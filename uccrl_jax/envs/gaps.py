@@ -1,0 +1,74 @@
+"""The gaps max Q*(s, ·) − Q*(s, a), in the forms in which a run looks them up."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.core import checks
+from uccrl_jax.core.compiler.arrays import at
+from uccrl_jax.core.pytree import Pytree, static
+from uccrl_jax.core.types import Array
+from uccrl_jax.envs.spec import Spec
+
+if TYPE_CHECKING:
+    from uccrl_jax.envs.base import Env
+
+MAX_ENTRIES = 2**26
+"""Of a table of gaps or of values."""
+
+
+class Gaps(Pytree):
+    """An environment's gaps. Those of this class come from its own `action_gap`."""
+
+    def at(self, env: "Env", obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
+        """The gap of one step, in the environment's units."""
+        gap = env.action_gap(obs, action, t)
+        return checks.one_number("action_gap", gap).astype(jnp.float32)
+
+
+class FiniteGaps(Gaps):
+    """The gaps of a problem whose every axis is discrete."""
+
+    table: Array  # [stages, S, A]; a continuing problem has one stage
+    spec: Spec = static()
+
+    def at(self, env: "Env", obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
+        state = self.spec.grid(1).cell(self.spec.states.rescale(obs))
+        return entry(self.table, t % len(self.table), state, action)
+
+
+def entry(table: Array, *indices: jax.Array | int) -> jax.Array:
+    """`table[indices]`, by one unsigned index, which needs the fewest checks."""
+    flat = jnp.uint32(0)
+    for index, size in zip(indices, table.shape, strict=False):
+        flat = flat * np.uint32(size) + jnp.asarray(index).astype(jnp.uint32)
+    return at(jnp.asarray(table).reshape(-1, *table.shape[len(indices) :]), flat)
+
+
+def interpolated(
+    table: Array, exact: Sequence[jax.Array | int], places: Sequence[jax.Array]
+) -> jax.Array:
+    """`table[*exact, *places]`, where `places` may lie between the entries."""
+    sides = []
+    for place, size in zip(places, table.shape[len(exact) :], strict=False):
+        below = jnp.clip(jnp.floor(place), 0, size - 2)
+        sides.append([(below, below + 1 - place), (below + 1, place - below)])
+    total = jnp.float32(0)
+    for corner in itertools.product(*sides):
+        value = entry(table, *exact, *(index.astype(jnp.int32) for index, _ in corner))
+        for _, share in corner:
+            value *= share
+        total += value
+    return total
+
+
+def shortfall(q: jax.Array, action: jax.Array) -> jax.Array:
+    """How far an action's value is under the best. It is exactly 0 for the best action."""
+    is_played = jnp.arange(len(q), dtype=jnp.int32) == action
+    # Its own value is left out, since XLA could round two copies of it differently.
+    played, other = jnp.where(is_played, q, 0).sum(), jnp.where(is_played, -jnp.inf, q).max()
+    return jnp.maximum(other - played, 0)
