@@ -5,7 +5,7 @@ import pytest
 from scipy import signal, stats
 
 from tests.helpers import keys
-from uccrl_jax.envs import Bumps, CosineTilt, SmoothRiver
+from uccrl_jax.envs import Bumps, CosineTilt, Ripples, SmoothRiver
 
 CELLS = 1000
 EDGES = np.linspace(0, 1, CELLS + 1)
@@ -26,7 +26,12 @@ def noise_cdf(env):
 
 def model(env, s, x):
     """Mean rewards [s, a] and distribution functions [s, a, x], from the definitions."""
-    s, a, b, alpha = s[:, None, None], np.arange(2)[:, None], float(env.b), env.alpha
+    s, a = s[:, None, None], np.arange(2)[:, None]
+    if isinstance(env, Ripples):
+        tilt = (2 * a - 1) * float(env.theta) * np.arcsin(np.sin(np.pi * env.n * s)) * 2 / np.pi
+        rewards = (1 + np.cos(2 * np.pi * s)) / 2 + 0 * a
+        return rewards[..., 0], x + tilt * np.sin(2 * np.pi * x) / (2 * np.pi)
+    b, alpha = float(env.b), env.alpha
     if isinstance(env, CosineTilt):
         tilt = (2 * a - 1) * float(env.theta) * s**alpha
         rewards = (1 - b) * (1 + np.cos(2 * np.pi * s)) / 2 + b * (a == 0)
@@ -76,6 +81,8 @@ def test_known_gains(kind, settings, gain, span):
         (CosineTilt, {"theta": 0.1, "b": 0.6}),
         (CosineTilt, {"theta": 0.0}),
         (CosineTilt, {"alpha": 0.3, "theta": 0.7}),
+        (Ripples, {"n": 2, "theta": 1.0}),
+        (Ripples, {"n": 5}),
         (SmoothRiver, {"eta": 0.4, "x0": 0.2, "x1": 0.9, "b": 0.05}),
         (SmoothRiver, {"kappa": 0, "alpha": 0.7, "k": 2}),
         (SmoothRiver, {"kappa": 5, "k": 3}),
@@ -107,7 +114,12 @@ def test_the_optimal_policy_earns_the_gain(kind, dim):
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
-    [(CosineTilt, {"alpha": 0.5}), (SmoothRiver, {}), (SmoothRiver, {"alpha": 0.3, "kappa": 0})],
+    [
+        (CosineTilt, {"alpha": 0.5}),
+        (Ripples, {}),
+        (SmoothRiver, {}),
+        (SmoothRiver, {"alpha": 0.3, "kappa": 0}),
+    ],
 )
 def test_samples_follow_the_stated_law(kind, settings):
     env = kind(**settings)
@@ -124,7 +136,7 @@ def test_samples_follow_the_stated_law(kind, settings):
 
 
 @pytest.mark.parametrize("alpha", [1.0, 0.5])
-@pytest.mark.parametrize("kind", [CosineTilt, SmoothRiver])
+@pytest.mark.parametrize("kind", [CosineTilt, Ripples, SmoothRiver])
 def test_declared_smoothness_holds(kind, alpha):
     env = kind(alpha=alpha, kappa=1)
     declared = env.spec.smoothness
@@ -158,6 +170,14 @@ def test_the_rivers_constant_comes_from_its_noises_peak(alpha, kappa):
     env = SmoothRiver(alpha=alpha, kappa=kappa)
     peak = np.diff(noise_cdf(env)([-1e-6, 1e-6]))[0] / 2e-6
     assert float(env.smoothness.transition) == pytest.approx(2 * peak * 0.75, rel=1e-3)
+
+
+def test_the_ripples_gaps_match_a_fine_grid():
+    env = Ripples(n=5)
+    rewards, cdf = model(env, S, EDGES)
+    q = rewards + np.diff(cdf) @ solve(env)[1]
+    gaps = jax.vmap(env.action_gap, (0, None))(jnp.float32(S[:, None]), jnp.int32(1))
+    np.testing.assert_allclose(gaps, q.max(axis=1) - q[:, 1], atol=1e-5)
 
 
 def test_a_traced_river_with_another_optimum_claims_no_gain():

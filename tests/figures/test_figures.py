@@ -52,10 +52,10 @@ def test_an_unknown_figure_is_refused_before_any_work(tmp_path, capsys):
 @pytest.mark.parametrize("quick", [False, True])
 def test_growth_fits_the_exponent_of_separate_runs_and_says_its_size(quick, tmp_path):
     class Known(Job):
-        def sweep(self, name, agents, env, seeds, steps, record):
+        def sweep(self, name, agents, env, seeds, steps, **options):
             powers = np.array([{"tight": 0.6, "paper": 0.9}[mode] for mode in agents])
             finals = np.outer(steps**powers, 1 + np.arange(seeds))[..., None]
-            return xr.Dataset({"pseudo_regret": (("agent", "seed", "step"), finals)})
+            return xr.Dataset({"gap_regret": (("agent", "seed", "step"), finals)})
 
     made = BY_NAME["growth"](Known(tmp_path, quick))
     assert [curve.label for curve in made.panels[0].series[:3]] == [
@@ -64,6 +64,17 @@ def test_growth_fits_the_exponent_of_separate_runs_and_says_its_size(quick, tmp_
         "its bound's slope: 0.73",
     ]
     assert chart.draw(made, quick).get_suptitle() == chart.QUICK_NOTICE * quick
+
+
+def test_ripples_takes_the_worst_member_at_each_step(tmp_path):
+    class Known(Job):
+        def sweep(self, name, agent, env, seeds, steps, record, **options):
+            curve = np.minimum(record * float(env.theta), env.n**3)  # at worst 8·T^(3/4)
+            return xr.Dataset({"gap_regret": (("a", "seed", "step"), np.tile(curve, (1, 4, 1)))})
+
+    worst = BY_NAME["ripples"](Known(tmp_path, False)).panels[1].series[0]
+    assert worst.y.estimate[[0, -1]] == pytest.approx([5000, 6_250_000])
+    assert float(worst.label.split()[1]) == pytest.approx(0.75, abs=0.03)
 
 
 def test_a_certified_radius_is_above_the_error_and_both_fall():

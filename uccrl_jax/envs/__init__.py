@@ -6,6 +6,7 @@ from uccrl_jax.envs.benchmarks.bumps import Bumps
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
 from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
 from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
+from uccrl_jax.envs.benchmarks.ripples import Ripples
 from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms
 from uccrl_jax.envs.benchmarks.smooth_river import SmoothRiver
 from uccrl_jax.envs.benchmarks.vortex import Vortex
@@ -19,6 +20,7 @@ __all__ = [
     "GridRooms",
     "MovingGoal",
     "NarrowPeak",
+    "Ripples",
     "RiverSwim",
     "SmoothRiver",
     "Spec",
@@ -34,6 +36,7 @@ BY_NAME: dict[str, type[Env]] = {
     "narrow-peak": NarrowPeak,
     "vortex": Vortex,
     "bumps": Bumps,
+    "ripples": Ripples,
     "river-swim": RiverSwim,
     "grid-rooms": GridRooms,
     "twin-rooms": TwinRooms,

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 BY_NAME: dict[str, Callable[[Job], Chart]] = {
     "regret": regret.against_time,
     "growth": exponents.measured,
+    "ripples": exponents.worst_case,
     "bounds": exponents.in_theory,
     "density": estimates.density,
     "confidence": estimates.confidence,

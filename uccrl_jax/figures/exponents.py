@@ -1,68 +1,95 @@
 """How regret grows with the horizon T: as measured, and as the theorems have it."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from uccrl_jax.agents import UCCRL, UCCRLKD
-from uccrl_jax.analysis.datasets import shared_error
 from uccrl_jax.analysis.statistics import mean_interval, slope_interval
 from uccrl_jax.core import theory
-from uccrl_jax.envs import Bumps, CosineTilt
+from uccrl_jax.envs import CosineTilt, Ripples
 from uccrl_jax.figures.chart import Chart, Column, Curve, Panel
 from uccrl_jax.figures.job import Job
 
-_LEARNERS: dict[str, tuple[type[UCCRL | UCCRLKD], Callable[[int], int], Callable[[], float]]] = {
-    "UCCRL-KD": (UCCRLKD, theory.uccrl_kd_cells, theory.uccrl_kd_exponent),
-    "UCCRL": (UCCRL, theory.uccrl_cells, theory.uccrl_exponent),
+_LEARNERS: dict[str, tuple[type[UCCRL | UCCRLKD], float]] = {
+    "UCCRL-KD": (UCCRLKD, theory.uccrl_kd_exponent()),
+    "UCCRL": (UCCRL, theory.uccrl_exponent()),
 }
 _MODES = {"tight": "-", "paper": "--"}
 _FITTED = 4
+_SLOPE = 16  # nθ
 
 
 def measured(job: Job) -> Chart:
-    """Final pseudo-regret against T, with fitted exponents beside the papers'."""
+    """Final regret on the tilt against T, with fitted exponents beside the papers'."""
     seeds, lengths = 4, job.size([10**k for k in range(4, 10)], [1000, 4000, 16_000, 64_000])
-    learners = list(_LEARNERS)[: job.size(2, 1)]
-
-    def finals(family: str, name: str, modes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Pseudo-regret [mode, seed, T], and the error [mode, T] that its seeds share."""
-        kind, cells_for, _ = _LEARNERS[name]
-        agents, found, errors = {mode: kind(confidence=mode) for mode in modes}, [], []
-        for steps in lengths:
-            env = Bumps(n=cells_for(steps)) if family == "bumps" else CosineTilt()
-            data = job.sweep(f"growth/{family}/{name}/{steps}", agents, env, seeds, steps, record=1)
-            found.append(data.pseudo_regret.values[..., -1].astype(np.float64))
-            errors.append(shared_error(data, "pseudo_regret").values[..., -1])
-        return np.stack(found, axis=-1), np.stack(errors, axis=-1)
-
-    def panel(family: str, title: str, modes: list[str]) -> Panel:
-        curves = []
-        for style, name in enumerate(learners):
-            firsts = []
-            for mode, values, error in zip(modes, *finals(family, name, modes), strict=True):
-                fit = slope_interval(
-                    np.array(lengths[-_FITTED:]), values[:, -_FITTED:], error[-_FITTED:]
-                )
-                label = f"{name}, {mode}: {fit.estimate:.2f} ± {(fit.high - fit.low) / 2:.2f}"
-                regret = mean_interval(values).widened(error)
-                firsts.append(regret.estimate[0])
-                curves.append(Curve(label, lengths, regret, style, _MODES[mode]))
-            # The bound's constant is unknown, so its line starts from the first point of `tight`.
-            exponent, start = _LEARNERS[name][2](), firsts[0]
-            line = start * (np.array(lengths) / lengths[0]) ** exponent
-            curves.append(Curve(f"its bound's slope: {exponent:.2f}", lengths, line, style, ":"))
-        return Panel(title, "Horizon T", "Final pseudo-regret", curves, log="xy")
-
+    curves = []
+    for style, name in enumerate(list(_LEARNERS)[: job.size(2, 1)]):
+        kind, exponent = _LEARNERS[name]
+        agents, options = {m: kind(confidence=m) for m in _MODES}, {"record": 1, "gap_regret": True}
+        runs = [
+            job.sweep(f"growth/{name}/{steps}", agents, CosineTilt(), seeds, steps, **options)
+            for steps in lengths
+        ]
+        finals = np.stack([data.gap_regret.values[..., -1] for data in runs], axis=-1)
+        for mode, values in zip(_MODES, finals, strict=True):
+            curves.append(_fitted(f"{name}, {mode}", lengths, values, style, _MODES[mode]))
+        # The bound's constant is unknown, so its line starts from the first point of `tight`.
+        line = finals[0, :, 0].mean() * (np.array(lengths) / lengths[0]) ** exponent
+        curves.append(Curve(f"its bound's slope: {exponent:.2f}", lengths, line, style, ":"))
     return Chart(
-        f"α = 1, κ = 2. Separate runs with the papers' n for each T, told the span. "
+        f"α = 1, κ = 2. Separate runs with the default cells for each T, told the span. "
         f"Means of {seeds} seeds, with 95% intervals. "
-        f"The legends give exponents fitted to the {_FITTED} largest T.",
+        f"The legend gives exponents fitted to the {_FITTED} largest T.",
+        [Panel("Cosine tilt", "Horizon T", "Final gap regret", curves, log="xy")],
+    )
+
+
+def worst_case(job: Job) -> Chart:
+    """Regret on the ripples, and on the worst of their family: where smoothness pays."""
+    seeds, top, counts = job.size((4, 8, [16 * 2**k for k in range(6)]), (2, 5, [32]))
+    steps = np.logspace(top - 4, top, 9).round().astype(int)
+    shown = counts[len(counts) // 2]
+    options = {"record": steps, "gap_regret": True}
+
+    def regret(name: str, kind: type[UCCRL | UCCRLKD], kappa: int, n: int) -> np.ndarray:
+        """[seed, T]."""
+        env = Ripples(n=n, theta=_SLOPE / n, kappa=kappa)
+        data = job.sweep(f"ripples/{name}/{n}", kind(cells=n), env, seeds, steps[-1], **options)
+        return data.gap_regret.values[0]
+
+    learners: list[tuple[str, type[UCCRL | UCCRLKD], int, int]] = [("UCCRL", UCCRL, 2, 1)]
+    for kappa, style in job.size([(0, 2), (2, 0), (4, 3)], [(2, 0)]):
+        learners.append((f"UCCRL-KD, κ = {kappa}", UCCRLKD, kappa, style))
+    one, worst = [], []
+    for name, kind, kappa, style in learners:
+        found = np.array([regret(name, kind, kappa, n) for n in counts], np.float64)
+        one.append(Curve(name, steps, mean_interval(found[counts.index(shown)]), style))
+        hardest = found[found.mean(axis=1).argmax(axis=0), :, np.arange(len(steps))].T
+        worst.append(_fitted(name, steps, hardest, style, points=7))
+    one.append(Curve("Random play", steps, steps * _SLOPE / shown / 8, 6, ":"))
+    return Chart(
+        f"Ripples with θ = {_SLOPE}/n, which all have the same Lipschitz constants. Each learner "
+        f"has n cells, tight radii and the span. Means of {seeds} seeds, with 95% intervals. "
+        "The legend gives exponents fitted to the last three decades.",
         [
-            panel("tilt", "Cosine tilt", list(_MODES)),
-            panel("bumps", "Bumps of width 1/n and height 1/n", job.size(list(_MODES), ["tight"])),
+            Panel(f"n = {shown}", "Step", "Gap regret", one, log="xy"),
+            Panel(f"The worst n of {counts[0]} to {counts[-1]}", "Step", "Gap regret", worst, "xy"),
         ],
     )
+
+
+def _fitted(
+    name: str,
+    steps: Column,
+    values: np.ndarray,
+    style: int,
+    dashes: str = "-",
+    points: int = _FITTED,
+) -> Curve:
+    """The mean of values [seed, T], labelled with the exponent of its last points."""
+    values = values.astype(np.float64)
+    fit = slope_interval(np.asarray(steps)[-points:], values[:, -points:])
+    label = f"{name}: {fit.estimate:.2f} ± {(fit.high - fit.low) / 2:.2f}"
+    return Curve(label, steps, mean_interval(values), style, dashes)
 
 
 def in_theory(job: Job) -> Chart:

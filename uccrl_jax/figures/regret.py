@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uccrl_jax.agents import PSRL, UCCRL, UCCRLKD, KernelUCRL, SCCALPlus
-from uccrl_jax.analysis.datasets import shared_error
 from uccrl_jax.analysis.statistics import Interval, mean_interval
 from uccrl_jax.envs import CosineTilt, SmoothRiver
 from uccrl_jax.figures.chart import Chart, Curve, Panel, power
@@ -26,8 +25,7 @@ _SETTINGS = "UCCRL and UCCRL-KD have tight radii. All but KernelUCRL are told th
 
 
 def _regret(data: "xr.Dataset") -> Interval:
-    sampling = mean_interval(data.pseudo_regret.transpose("seed", ...).values)
-    return sampling.widened(shared_error(data, "pseudo_regret").values)
+    return mean_interval(data.gap_regret.transpose("seed", ...).values)
 
 
 def against_time(job: Job) -> Chart:
@@ -35,14 +33,14 @@ def against_time(job: Job) -> Chart:
     seeds, steps = job.size((32, 10**7), (4, 10**5))
     envs = {"Cosine tilt": CosineTilt(), "Smooth river": SmoothRiver()}
     record_steps = np.unique(np.geomspace(1000, steps, 60).round().astype(int))
-    data = job.sweep("regret", LEARNERS, envs, seeds, steps, record=record_steps)
+    data = job.sweep("regret", LEARNERS, envs, seeds, steps, record=record_steps, gap_regret=True)
 
     def panel(env: str) -> Panel:
         curves = [
             Curve(name, record_steps, _regret(data.sel(env=env, agent=name)), style)
             for style, name in enumerate(LEARNERS)
         ]
-        return Panel(env, "Step", "Pseudo-regret", curves, log="xy")
+        return Panel(env, "Step", "Gap regret", curves, log="xy")
 
     caption = f"Means of {seeds} seeds, with 95% intervals. Default settings. {_SETTINGS}"
     return Chart(caption, [panel(env) for env in envs])
@@ -53,7 +51,8 @@ def against_cells(job: Job) -> Chart:
     seeds, steps, cells = job.size((8, 10**7, [8, 16, 32, 64, 128, 256]), (4, 10**5, [8, 32]))
     envs = {"Cosine tilt": CosineTilt()} | job.size({"Smooth river": SmoothRiver()}, {})
     agents = dict(list(LEARNERS.items())[: job.size(3, 2)])
-    data = job.sweep("cells", agents, envs, seeds, steps, grid={"agent.cells": cells}, record=1)
+    options = {"grid": {"agent.cells": cells}, "record": 1, "gap_regret": True}
+    data = job.sweep("cells", agents, envs, seeds, steps, **options)
     final = data.isel(step=-1)
 
     def panel(env: str) -> Panel:
@@ -61,7 +60,7 @@ def against_cells(job: Job) -> Chart:
             Curve(name, cells, _regret(final.sel(env=env, agent=name)), style)
             for style, name in enumerate(agents)
         ]
-        return Panel(env, "Cells", f"Pseudo-regret after {power(steps)} steps", curves, "xy", cells)
+        return Panel(env, "Cells", f"Gap regret after {power(steps)} steps", curves, "xy", cells)
 
     caption = f"Means of {seeds} seeds, with 95% intervals. {_SETTINGS}"
     return Chart(caption, [panel(env) for env in envs])

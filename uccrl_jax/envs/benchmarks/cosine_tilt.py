@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +12,11 @@ from jax import lax
 from uccrl_jax.core import fields
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.quadrature import gauss
-from uccrl_jax.envs.benchmarks.product import Product
 from uccrl_jax.envs.benchmarks.shapes import cos_turn
+from uccrl_jax.envs.benchmarks.tilted import Tilted
 
-_Shock: TypeAlias = tuple[jax.Array, Scalar, jax.Array]
 
-
-class CosineTilt(Product[_Shock], kw_only=True):
+class CosineTilt(Tilted, kw_only=True):
     """Action 1 tilts the next state towards the edges, which pay. Action 0 pays `b` at once.
 
         p(x|s,a) = 1 + (2a − 1)·θ·s^α·cos 2πx
@@ -31,36 +28,16 @@ class CosineTilt(Product[_Shock], kw_only=True):
     0.549519
     """
 
-    theta: Scalar = fields.number(default=0.9, within="[0, 1]")
     b: Scalar = fields.number(default=0.2, within="[0, 1]")
 
-    def reset(self, key: jax.Array) -> jax.Array:
-        return jnp.full(self.dim, 0.5, jnp.float32)
-
-    @property
-    def _draws(self) -> int:
-        return 2
-
-    def _shock(self, *draws: jax.Array) -> _Shock:
-        x, u = draws
-        return x, self.theta * cos_turn(x), u - 0.5
-
-    def _move(self, shock: _Shock, s: jax.Array, a: jax.Array) -> jax.Array:
-        # Keep x with probability p(x)/2. Half a turn away the density is 2 − p(x).
-        x, tilt, threshold = shock
-        keep = threshold < tilt * self._power(s) * (a - 0.5)
-        return jnp.where(keep, x, jnp.where(x < 0.5, x + 0.5, x - 0.5))
-
-    def _cdf(self, x: jax.Array, s: jax.Array, a: jax.Array) -> jax.Array:
-        return x + (2 * a - 1) * self.theta * self._power(s) * jnp.sin(2 * math.pi * x) / (
-            2 * math.pi
-        )
+    def _strength(self, s: jax.Array) -> jax.Array:
+        return self._power(s)
 
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
         return (1 - self.b) / 2 * (1 + cos_turn(s)) + self.b * (1 - a)
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
-        density = 2 ** (1 - self.alpha) * (2 * math.pi) ** (self.kappa + self.alpha) * self.theta
+        density = self._density_constant
         return (1 - self.b) * math.pi**self.alpha, 2 / math.pi * self.theta, density, 1 + self.theta
 
     def _advantage(self, s: jax.Array) -> jax.Array:
