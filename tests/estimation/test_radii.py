@@ -75,23 +75,50 @@ def test_the_kernel_estimates_radius(mode):
         (uj.kernels.epanechnikov(4), "kernel", True),
     ],
 )
-def test_combs_bound_the_sum_over_all_signs(kernel, boundary, atoms):
-    """Step 2 of the proof for one sample: E exp(λ‖w − μ‖₁) ≤ 2^m·exp(λ²C²/2), for any law."""
-    tables = smoother(kernel, Grid((37,), (148,), atoms), boundary, (0.05, 0.13, 1 / 3))
-    rng = np.random.default_rng(0)
+def test_combs_bound_the_deviations_under_the_worst_law(kernel, boundary, atoms):
+    """By (a) and (b) of the proof, Σ_c √(E w_c²) ≤ C·√m. That is concave in the law."""
+    tables = smoother(kernel, Grid((37,), (148,), atoms), boundary, (1 / 20, 1 / 8, 1 / 3))
     for w, m, c in zip(np.float64(tables.weights[0]), tables.teeth, tables.comb_norm, strict=True):
+        law = np.full(len(w), 1 / len(w))
+        for _ in range(200):
+            law *= w**2 @ (law @ w**2 + 1e-30) ** -0.5
+            law /= law.sum()
+        assert np.sqrt(law @ w**2).sum() / (c * np.sqrt(m)) <= 1 + 1e-5
         assert abs(w).sum(axis=1).max() <= c + 1e-5
-        for points in (2, int(m), len(w)):
-            law = np.bincount(rng.permutation(len(w))[:points], minlength=len(w)) / points
-            errors = abs((rng.multinomial(400, law, 500) - 400 * law) @ w).sum(axis=1) / 20
-            for slope in (1, 3):
-                assert np.log(np.exp(slope * errors / c).mean()) <= m * np.log(2) + slope**2 / 2
-    assert tables.teeth[-1] < 12
+
+
+def test_combs_have_the_teeth_and_norms_of_their_definitions():
+    def comb(kernel, grid, boundary):
+        tables = smoother(kernel, grid, boundary, (1 / 7,))
+        return [float(tables.teeth[0]), float(tables.comb_norm[0])], np.asarray(
+            tables.weights[0][0]
+        )
+
+    # 7 teeth, 5 past the edges and 2 atoms; every cell of a coarse axis, and of a discrete one.
+    grid = Grid((32, 1, 3), (64, 2, 3), True, (False, False, True))
+    assert comb(uj.kernels.boxes(4), grid, "reflect")[0] == pytest.approx([14 * 3, 25 / 24])
+
+    kernel, line = uj.kernels.epanechnikov(4), Grid((40,), (80,))
+    u = np.linspace(0, 0.7, 1000)[:, None] + 0.7 * np.arange(-3, 3)  # 10 teeth, 0.7·h apart
+    norm = 0.7 * abs(plain.kernel(u)).sum(axis=1).max()
+    assert comb(kernel, line, "wrap")[0] == pytest.approx([10, norm * 1.005], rel=0.005)
+    found, w = comb(kernel, line, "kernel")
+    assert found == pytest.approx([10, sum(abs(w[:, t::4]).sum(axis=1).max() for t in range(4))])
+
+
+def test_mass_on_a_face_is_not_smoothed_under_a_bound():
+    spec = uj.make_spec(num_actions=1, low=[0, 0], high=[1, 1], smoothness=(1, 0, 0, 0, 0))
+    agent = uj.UCCRLKD(cells=12, confidence="certified").resolve(spec, 1).prepare(spec)
+    stats = agent.init_stats(spec)
+    stats = stats._replace(
+        visits=stats.visits.at[0, 0].set(999), counts=stats.counts.at[0, 0, 1, 0].set(999)
+    )
+    assert jax.jit(lambda s: agent.fit(spec, s, jnp.int32(999)))(stats).masses[0, 0, 0] == 1
 
 
 @pytest.mark.slow
 def test_certified_sets_cover_against_an_opponent_and_small_ones_do_not():
-    """1,000 runs of one pair. Each source is the end of the cell that enlarges the error so far."""
+    """1,000 runs of one pair. Each batch comes from the end of the cell that enlarges the error."""
     runs, cells, bins = 1000, 64, 512
     env = uj.envs.CosineTilt(theta=1.0)
     spec = jax.jit(lambda env: env.spec)(env)

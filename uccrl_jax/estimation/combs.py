@@ -59,7 +59,7 @@ def _of_points(kernel: Kernel, h: np.ndarray, boundary: str) -> Comb:
 def _greatest_sum(kernel: Kernel, gap: Array) -> Array:
     """[L]: the supremum over u of gap·Σ_k |K(u + k·gap)|.
 
-    On each short range of u a term counts with the greater of its two ends, so no jump is missed.
+    On each short range of u a term counts with the greater of its two ends, for kernels that jump.
     """
     least = kernel.support / 64 if isinstance(gap, jax.Array) else gap.min()  # see `spacing`
     starts = np.arange(math.ceil(2 * kernel.support / least) * _SHIFTS)

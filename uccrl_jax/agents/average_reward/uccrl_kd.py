@@ -46,15 +46,19 @@ def _kernel(name: str, value: object) -> object:
 class UCCRLKD(DoublingAgent, kw_only=True):
     """UCCRL with a kernel density estimate of the next state.
 
-    It has the settings of `UCCRL`, with cells from Theorem 2 or 4 by default, and these:
+    It has the settings of `UCCRL`. A pair smooths its next states only while that makes its
+    confidence set smaller than the histogram's. With confidence="paper" it always does, and the
+    default cells are those of Theorem 2 or 4.
 
     Attributes:
-        kernel: by default Epanechnikov's, of the least order that κ allows (4 if κ is unknown).
-        bandwidth: "bound" minimises the radius, and is the default if the smoothness is
-            declared and the kernel's order is above κ. Else "rule", ½·N^(-1/(6+d)), is.
-            "cv" cross-validates on each pair's counts. "paper" goes with that mode of confidence.
+        kernel: by default `kernels.boxes`, of the least order that κ allows (4 if κ is unknown),
+            or Epanechnikov's with the bandwidths "paper" and "cv".
+        bandwidth: "bound" minimises the radius, and is the default for confidence="certified" and
+            for a periodic problem that declares its smoothness. Else "rule", about
+            ½·N^(-1/(6+d)), is. "cv" cross-validates on each pair's counts. "paper" goes with that
+            mode of confidence.
         boundary: "wrap" (the default for a periodic problem), "kernel" (for another that
-            declares κ ≥ 1), "reflect" (for the rest) or "none".
+            declares κ ≥ 1, except with "rule"), "reflect" (for the rest) or "none".
         atoms: whether to leave next states on an edge unsmoothed. By default, unless periodic.
         bins: per axis, a multiple of the cells. Next states are counted in these.
     """
@@ -86,13 +90,16 @@ class UCCRLKD(DoublingAgent, kw_only=True):
         is_smooth = "paper" in (self.confidence, self.bandwidth) or self.bandwidth == "cv"
         family = kernels.epanechnikov if is_smooth else kernels.boxes
         kernel = self.kernel or family(kernels.order_for(kappa))
-        bandwidth = "bound" if known and kernel.order > kappa else "rule"
-        boundary = "wrap" if spec.periodic else "kernel" if known and kappa else "reflect"
+        # At an edge, a bound on the bias costs most of what smoothing gains.
+        wants_bound = spec.periodic or self.confidence == "certified"
+        bandwidth = "bound" if wants_bound and known and kernel.order > kappa else "rule"
+        bandwidth = self.bandwidth or ("paper" if self.confidence == "paper" else bandwidth)
+        boundary = "kernel" if known and kappa and bandwidth != "rule" else "reflect"
         bins = self.bins or default_bins(spec.grid(agent.cells or 1))
         agent = agent._replace(
             kernel=kernel,
-            bandwidth=self.bandwidth or ("paper" if self.confidence == "paper" else bandwidth),
-            boundary=self.boundary or boundary,
+            bandwidth=bandwidth,
+            boundary=self.boundary or ("wrap" if spec.periodic else boundary),
             atoms=not spec.periodic if self.atoms is None else self.atoms,
             bins=spec.cells(checks.for_each_axis("bins", bins, spec.dim)),
         )
@@ -138,6 +145,8 @@ class UCCRLKD(DoublingAgent, kw_only=True):
         level = radii.octave(context)
         if self.bandwidth == "bound":
             level = radii.best_levels(context, smoother).at[level].get(mode="clip")
+            if context.grid.atoms and len(context.grid.continuous) > 1:
+                level *= 0  # L_κ says nothing of the mass that is clipped to a face
         elif self.bandwidth == "cv":
             cross_validated = functools.partial(
                 _cross_validated, self.smoothing, context.grid, str(self.boundary)
