@@ -1,8 +1,10 @@
-"""Choose each rival's scale and cells: `.venv/bin/python scripts/tune.py`, about 15 core-minutes.
+"""Choose each rival's scale and cells: `.venv/bin/python scripts/tune.py [NAME...]`.
 
-The narrow peak and the vortex are held out. Results are kept in runs/tune, and it resumes.
+All take about 15 core-minutes. The narrow peak and the vortex are held out. Results are kept in
+runs/tune, and it resumes.
 """
 
+import sys
 from collections.abc import Callable
 
 import jax
@@ -69,7 +71,8 @@ def problems() -> dict[str, uj.envs.Env]:
 
 def main() -> None:
     envs = problems()
-    for name, (agent, scales) in LEARNERS.items():
+    for name in sys.argv[1:] or LEARNERS:
+        agent, scales = LEARNERS[name]
         grid = {"agent.cells": CELLS, "agent.scale": scales}
         data = uj.sweep(agent, envs, SEEDS, STEPS, grid=grid, record=1, out=f"runs/tune/{name}")
         regret = data.pseudo_regret.mean("seed").squeeze(drop=True)

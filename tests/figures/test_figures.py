@@ -72,7 +72,7 @@ def test_ripples_takes_the_worst_member_at_each_step(tmp_path):
             curve = np.minimum(record * float(env.theta), env.n**3)  # at worst 8·T^(3/4)
             return xr.Dataset({"gap_regret": (("a", "seed", "step"), np.tile(curve, (1, 4, 1)))})
 
-    worst = BY_NAME["ripples"](Known(tmp_path, False)).panels[1].series[0]
+    worst = BY_NAME["ripples"](Known(tmp_path, False)).panels[2].series[0]
     assert worst.y.estimate[[0, -1]] == pytest.approx([5000, 6_250_000])
     assert float(worst.label.split()[1]) == pytest.approx(0.75, abs=0.03)
 

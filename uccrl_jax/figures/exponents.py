@@ -6,7 +6,7 @@ from uccrl_jax.agents import UCCRL, UCCRLKD
 from uccrl_jax.analysis.statistics import mean_interval, slope_interval
 from uccrl_jax.core import theory
 from uccrl_jax.envs import CosineTilt, Ripples
-from uccrl_jax.figures.chart import Chart, Column, Curve, Panel
+from uccrl_jax.figures.chart import Chart, Column, Curve, Panel, power
 from uccrl_jax.figures.job import Job
 
 _LEARNERS: dict[str, tuple[type[UCCRL | UCCRLKD], float]] = {
@@ -59,20 +59,23 @@ def worst_case(job: Job) -> Chart:
     learners: list[tuple[str, type[UCCRL | UCCRLKD], int, int]] = [("UCCRL", UCCRL, 2, 1)]
     for kappa, style in job.size([(0, 2), (2, 0), (4, 3)], [(2, 0)]):
         learners.append((f"UCCRL-KD, κ = {kappa}", UCCRLKD, kappa, style))
-    one, worst = [], []
-    for name, kind, kappa, style in learners:
-        found = np.array([regret(name, kind, kappa, n) for n in counts], np.float64)
-        one.append(Curve(name, steps, mean_interval(found[counts.index(shown)]), style))
-        hardest = found[found.mean(axis=1).argmax(axis=0), :, np.arange(len(steps))].T
-        worst.append(_fitted(name, steps, hardest, style, points=7))
+    found = [np.array([regret(*x[:3], n) for n in counts], np.float64) for x in learners]
+    one, shares, worst = [], [], []
+    for (name, *_, style), values in zip(learners, found, strict=True):
+        one.append(Curve(name, steps, mean_interval(values[counts.index(shown)]), style))
+        share = values[..., -1].T / found[0][..., -1].mean(axis=1)
+        shares.append(Curve(name, counts, mean_interval(share), style))
+        hardest = values[values.mean(axis=1).argmax(axis=0), :, np.arange(len(steps))].T
+        worst.append(_fitted(name.removeprefix("UCCRL-KD, "), steps, hardest, style, points=7))
     one.append(Curve("Random play", steps, steps * _SLOPE / shown / 8, 6, ":"))
     return Chart(
-        f"Ripples with θ = {_SLOPE}/n, which all have the same Lipschitz constants. Each learner "
-        f"has n cells, tight radii and the span. Means of {seeds} seeds, with 95% intervals. "
-        "The legend gives exponents fitted to the last three decades.",
+        f"Ripples with θ = {_SLOPE}/n, which all have the same Lipschitz constants in the state. "
+        f"Each learner has n cells, tight radii and the span. Means of {seeds} seeds, with 95% "
+        "intervals. The last legend gives exponents fitted to the last three decades.",
         [
             Panel(f"n = {shown}", "Step", "Gap regret", one, log="xy"),
-            Panel(f"The worst n of {counts[0]} to {counts[-1]}", "Step", "Gap regret", worst, "xy"),
+            Panel(f"After {power(steps[-1])} steps", "n", "Share of UCCRL's", shares, "x", counts),
+            Panel("The worst n at each step", "Step", "Gap regret", worst, "xy"),
         ],
     )
 
