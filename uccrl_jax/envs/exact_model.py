@@ -33,7 +33,7 @@ def has_model(env: Env) -> bool:
         spec = env.spec
         obs, action = jnp.zeros(spec.dim, jnp.float32), spec.actions.blank()
         masses = env.masses(obs, action, *edges(spec, spec.cells(1)))
-        return None if masses is None else _mean_reward_at(env, obs, action)
+        return None if masses is None else mean_reward_at(env, obs, action)
 
     return jax.eval_shape(ask, env) is not None
 
@@ -101,7 +101,7 @@ def tables_at(env: Env, spec: Spec, grid: Grid, obs: jax.Array) -> tuple[jax.Arr
     """Masses [N, A, S] and mean rewards [N, A] in their own units, from the states `obs` [N, d]."""
 
     def one(obs: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        mean, masses = _mean_reward_at(env, obs, action), masses_at(env, spec, grid, obs, action)
+        mean, masses = mean_reward_at(env, obs, action), masses_at(env, spec, grid, obs, action)
         if mean is None or masses is None:
             raise ValueError("this needs the environment's masses and mean_reward")
         return masses, mean
@@ -147,6 +147,6 @@ class Soundness(NamedTuple):
         return checks.require(self.is_sound, message)
 
 
-def _mean_reward_at(env: Env, obs: jax.Array, action: jax.Array) -> jax.Array | None:
+def mean_reward_at(env: Env, obs: jax.Array, action: jax.Array) -> jax.Array | None:
     dtype = jax.eval_shape(lambda: env.reset(fixed_key())).dtype
     return env.mean_reward(as_state(obs, dtype), action)

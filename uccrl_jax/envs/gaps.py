@@ -1,8 +1,8 @@
 """The gaps max Q*(s, ·) − Q*(s, a), in the forms in which a run looks them up."""
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,8 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.arrays import at
-from uccrl_jax.core.pytree import Pytree, static
+from uccrl_jax.core.pytree import Pytree
 from uccrl_jax.core.types import Array
-from uccrl_jax.envs.spec import Spec
 
 if TYPE_CHECKING:
     from uccrl_jax.envs.base import Env
@@ -34,10 +33,24 @@ class FiniteGaps(Gaps):
     """The gaps of a problem whose every axis is discrete."""
 
     table: Array  # [stages, S, A]; a continuing problem has one stage
-    spec: Spec = static()
+
+    @classmethod
+    def solved(
+        cls, solve: Callable[..., np.ndarray], shape: tuple[int, ...], *model: Array
+    ) -> Self:
+        """From `solve(*model)`, which runs on the host: through a callback if that is traced."""
+
+        def table(*model: Array) -> np.ndarray:
+            return np.broadcast_to(solve(*map(np.asarray, model)), shape).astype(np.float32)
+
+        if not checks.is_traced(model):
+            return cls(table(*model))
+        outline = jax.ShapeDtypeStruct(shape, jnp.float32)
+        return cls(jax.pure_callback(table, outline, *model, vmap_method="sequential"))
 
     def at(self, env: "Env", obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
-        state = self.spec.grid(1).cell(self.spec.states.rescale(obs))
+        spec = env.spec
+        state = spec.grid(1).cell(spec.states.rescale(obs))
         return entry(self.table, t % len(self.table), state, action)
 
 

@@ -47,6 +47,7 @@ def make_env(
     noise: Callable[[jax.Array], object] | None = None,
     mean_reward: Callable[[jax.Array, jax.Array], ArrayLike] | None = None,
     masses: Callable[..., ArrayLike] | None = None,
+    action_gap: Callable[[jax.Array, jax.Array, jax.Array], ArrayLike] | None = None,
     optimal_gain: Scalar | None = None,
     gain_error: Scalar = 0.0,
     is_error_estimated: bool = False,
@@ -72,6 +73,8 @@ def make_env(
         masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
             the cells' edges along each axis. If every axis is discrete, it may be written as
             `masses(state, action)`.
+        action_gap: `action_gap(state, action, t)`, max Q*(s, ·) − Q*(s, a) after t steps of the
+            run, for `gap_regret`. If it is unset, the gaps are worked out from `masses`.
         optimal_gain: ρ*, for regret. If it is unset, it is worked out from `masses` and
             `mean_reward`, unless the actions are a box. It is exact for a discrete problem. Any
             other gets `certified_gain` if it has `smoothness` and no horizon, and otherwise
@@ -101,7 +104,7 @@ def make_env(
         periodic=periodic,
         horizon=horizon,
     )
-    functions = _trace_all(spec, start, reset, step, noise, mean_reward, masses)
+    functions = _trace_all(spec, start, reset, step, noise, mean_reward, masses, action_gap)
     error = checks.number("gain_error", gain_error, "[0, inf)")
     is_estimated = checks.flag("is_error_estimated", is_error_estimated)
     env = _Custom(functions, spec, None, error)
@@ -131,6 +134,7 @@ class _Functions(NamedTuple):
     mean_reward: Traced | None
     masses: Traced | None  # on two cells an axis, to notice a later change
     live_masses: Callable[..., ArrayLike] | None  # the edges vary in number, so it cannot be frozen
+    action_gap: Traced | None
 
 
 class _Custom(Env[jax.Array, object]):
@@ -204,6 +208,12 @@ class _Custom(Env[jax.Array, object]):
         state = exact_model.as_state(obs, self.functions.reset.shapes.dtype)
         return _float(masses(state, self.spec.actions.value(action), *edges))
 
+    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
+        if (gap := self.functions.action_gap) is None:
+            return None
+        state = exact_model.as_state(obs, self.functions.reset.shapes.dtype)
+        return gap(state, self.spec.actions.value(action), jnp.int32(t))
+
 
 def _trace_all(
     spec: Spec,
@@ -213,6 +223,7 @@ def _trace_all(
     noise: Callable[..., object] | None,
     mean_reward: Callable[..., ArrayLike] | None,
     masses: Callable[..., ArrayLike] | None,
+    action_gap: Callable[..., ArrayLike] | None,
 ) -> _Functions:
     """Trace the functions, and check what they return. `start` is the shape of `reset`'s state."""
     key = jax.eval_shape(fixed_key)
@@ -233,7 +244,7 @@ def _trace_all(
     with jax.numpy_dtype_promotion("standard"):
         state = jax.ShapeDtypeStruct(start.shape, jnp.promote_types(start.dtype, following.dtype))
 
-    mean = frozen_masses = live_masses = None
+    mean = frozen_masses = live_masses = gap = None
     if mean_reward is not None:
         paid = functools.partial(checks.reward, "mean_reward")
         mean = trace("mean_reward", mean_reward, state, action, then=paid)
@@ -242,10 +253,13 @@ def _trace_all(
         obs = jax.eval_shape(lambda: exact_model.as_state(jnp.zeros(spec.dim, "f4"), state.dtype))
         edges = jax.eval_shape(lambda: exact_model.edges(spec, spec.cells(2)))
         frozen_masses, live_masses = trace("masses", masses, obs, action, *edges), live(masses)
+    if action_gap is not None:
+        checked = functools.partial(checks.one_number, "action_gap")
+        gap = trace("action_gap", action_gap, state, action, jnp.int32(0), then=checked)
     first = trace("reset", reset, key, then=functools.partial(jnp.asarray, dtype=state.dtype))
     then = functools.partial(_outcome, state.shape, state.dtype)
     move = trace("step", step, draw.shapes, state, action, then=then)
-    return _Functions(first, draw, move, mean, frozen_masses, live_masses)
+    return _Functions(first, draw, move, mean, frozen_masses, live_masses, gap)
 
 
 def _taking_edges(masses: Callable[..., ArrayLike], spec: Spec) -> Callable[..., ArrayLike]:

@@ -14,6 +14,7 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box, check_reward_range
 from uccrl_jax.envs.gain import Gain
+from uccrl_jax.envs.gaps import FiniteGaps
 from uccrl_jax.envs.spec import Spec, finite_spec
 from uccrl_jax.planning import policy_iteration, tables
 
@@ -61,6 +62,15 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     def solved(self) -> Self:
         return self._replace(solution=self._solve())
+
+    def solve_gaps(self) -> FiniteGaps:
+        start, shape = self.start, (1, *self.rewards.shape)
+        return FiniteGaps.solved(
+            lambda p, r: policy_iteration.solve(p, r, start).gaps,
+            shape,
+            self.transitions,
+            self.rewards,
+        )
 
     @property
     def optimal_gain(self) -> Scalar:

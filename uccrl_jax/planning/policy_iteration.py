@@ -26,6 +26,7 @@ class Optimum(NamedTuple):
     error: np.ndarray  # an estimate, which matters only if mixing takes some 10^8 steps
     span: np.ndarray  # of the bias, over the states that can be reached; NaN if their gains differ
     deviation: np.ndarray  # the standard deviation of the gain over the starts; 0 if they agree
+    gaps: np.ndarray  # [S, A], max Q* − Q*; NaN where the span is, or a state cannot be reached
 
 
 class _Moves(NamedTuple):
@@ -87,7 +88,12 @@ def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray)
     deviation = np.sqrt((gains[starts] - mean[:, None]) ** 2 @ weights)
     deviation = np.where(np.ptp(gains[starts], axis=1) <= slack, 0, deviation)
     found = level + mean, error[starts] @ weights, span, deviation
-    return Optimum(*(np.where(is_bad, np.nan, x.reshape(batch)) for x in found))
+    q = paid - level[model, None] + moves.drift(values).reshape(paid.shape)
+    gaps = np.full(rewards.shape, np.nan)
+    gaps.reshape(-1, actions)[reached] = q.max(axis=1, keepdims=True) - q
+    gaps[is_bad | np.isnan(span).reshape(batch)] = np.nan
+    gain, error, span, deviation = (np.where(is_bad, np.nan, x.reshape(batch)) for x in found)
+    return Optimum(gain, error, span, deviation, gaps)
 
 
 def _iterate(

@@ -1,7 +1,9 @@
 """Finite-horizon benchmarks: walks in rooms, towards goals."""
 
+import collections
 import functools
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,11 @@ from uccrl_jax.core.types import Array, SameArray
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.gaps import Gaps, interpolated, shortfall
 from uccrl_jax.envs.spec import Spec
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
 _FINENESS = 8
@@ -42,6 +48,24 @@ class _Walk(NamedTuple):
     stride: float
     deviation: float
     horizon: int
+
+
+class _RoomGaps(Gaps):
+    """All actions pay the same, so their gaps are those of the values at which they aim."""
+
+    ahead: Array  # [layouts, H, X, Y]: `_values_ahead` of each
+
+    def at(self, env: Env, obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
+        assert isinstance(env, _Rooms)
+        (stride, deviation, horizon), room = env.walk, env._room(obs)
+        corner = jnp.array([[one.left, 0] for one in env.rooms], jnp.float32)[room] - stride
+        exact = env._goals_at(t) * len(env.rooms) + room, t % horizon
+
+        def value(move: np.ndarray) -> jax.Array:
+            place = (obs + stride * move - corner) * (_FINENESS / (2 * deviation))
+            return interpolated(self.ahead, exact, list(place))
+
+        return shortfall(jnp.stack(list(map(value, _MOVES))), action)
 
 
 class _Rooms(Env):
@@ -84,12 +108,26 @@ class _Rooms(Env):
         self, noise: jax.Array, state: jax.Array, action: jax.Array, t: Scalar = 0
     ) -> tuple[jax.Array, jax.Array]:
         corners = jnp.array([[[room.left, 0], [room.right, 1]] for room in self.rooms], jnp.float32)
-        low, high = corners[jnp.minimum(state[0].astype(jnp.int32), len(self.rooms) - 1)]
+        low, high = corners[self._room(state)]
         moved = state + self.walk.stride * jnp.asarray(_MOVES)[action] + noise
         return jnp.clip(moved, low, high), self.mean_reward(state, action, t)
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         return _reward(self.goals, *state)
+
+    def solve_gaps(self) -> Gaps:
+        return _gaps(self.rooms, self._all_goals, self.walk)
+
+    @property
+    def _all_goals(self) -> tuple[tuple[_Goal, ...], ...]:
+        return (self.goals,)
+
+    def _goals_at(self, t: jax.Array) -> jax.Array:
+        """The index in `_all_goals`."""
+        return jnp.int32(0)
+
+    def _room(self, state: jax.Array) -> jax.Array:
+        return jnp.minimum(state[0].astype(jnp.int32), len(self.rooms) - 1)
 
     def _gain(self, goals: tuple[_Goal, ...], fineness: int = _FINENESS) -> float:
         returns = [_optimal_return(room, goals, self.walk, fineness) for room in self.rooms]
@@ -145,6 +183,13 @@ class MovingGoal(_Rooms, kw_only=True):
             self._has_moved(t), _reward(self.moved, *state), _reward(self.goals, *state)
         )
 
+    @property
+    def _all_goals(self) -> tuple[tuple[_Goal, ...], ...]:
+        return self.goals, self.moved
+
+    def _goals_at(self, t: jax.Array) -> jax.Array:
+        return jnp.int32(self._has_moved(t))
+
     def _has_moved(self, t: Scalar) -> Array | np.bool_ | bool:
         return t >= self.moves_at * self.walk.horizon
 
@@ -157,29 +202,68 @@ def _reward(goals: tuple[_Goal, ...], x: SameArray, y: SameArray) -> SameArray:
 
 @functools.cache
 def _optimal_return(room: _Room, goals: tuple[_Goal, ...], walk: _Walk, fineness: int) -> float:
-    """Backward induction in float64, on a grid with `fineness` points to two deviations.
+    x, y = _points(room, walk, fineness)
+    [values] = collections.deque(_backward(room, goals, walk, fineness), maxlen=1)
+    return float(values[np.argmin(abs(x - room.start[0])), np.argmin(abs(y - room.start[1]))])
 
-    Values are linear between points, and the noise is integrated exactly. That widens it by a
-    sixth of the squared spacing, which is taken off its variance beforehand.
+
+@functools.cache
+def _gaps(rooms: tuple[_Room, ...], all_goals: tuple[tuple[_Goal, ...], ...], walk: _Walk) -> Gaps:
+    ahead = [_values_ahead(room, goals, walk) for goals in all_goals for room in rooms]
+    return _RoomGaps(np.stack(ahead))
+
+
+def _values_ahead(room: _Room, goals: tuple[_Goal, ...], walk: _Walk) -> np.ndarray:
+    """[H, X, Y]: E V*(s') for each stage and each aim, up to a stride beyond the walls."""
+    points, aims = _points(room, walk, _FINENESS), _points(room, walk, _FINENESS, walk.stride)
+    # The table is interpolated in its turn, which widens the noise a second time.
+    deviation = _narrowed(walk, _FINENESS, times=2)
+    along_x, along_y = (_weights(*pair, deviation) for pair in zip(aims, points, strict=True))
+    *later, _ = (
+        (along_x @ values @ along_y.T).astype(np.float32)
+        for values in _backward(room, goals, walk, _FINENESS)
+    )
+    return np.stack([*later[::-1], np.zeros_like(later[0])])
+
+
+def _backward(
+    room: _Room, goals: tuple[_Goal, ...], walk: _Walk, fineness: int
+) -> Iterator[np.ndarray]:
+    """V* at the `_points` for each stage, from the last to the first, in float64.
+
+    Values are linear between points, and the noise is integrated exactly.
     """
-    from scipy.sparse import csr_array
-    from scipy.special import ndtr
-
-    spacing = 2 * walk.deviation / fineness
-    deviation = np.sqrt(walk.deviation**2 - spacing**2 / 6)
-    x, y = (np.linspace(a, b, round((b - a) / spacing) + 1) for a, b in (room[:2], (0, 1)))
-
-    def moves(points: np.ndarray, shift: float) -> csr_array:
-        z = (points[:, None] + shift - points) / deviation
-        excess = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))  # E(X − x)⁺
-        weights = -np.diff(-np.diff(excess) / np.diff(points), prepend=1, append=0)
-        return csr_array(np.where(weights > 1e-11, weights, 0))
-
+    (x, y), deviation = _points(room, walk, fineness), _narrowed(walk, fineness, times=1)
     along_x, along_y = (
-        {s: moves(points, s * walk.stride) for s in (-1, 0, 1)} for points in (x, y)
+        {s: _weights(points + s * walk.stride, points, deviation) for s in (-1, 0, 1)}
+        for points in (x, y)
     )
     values = reward = _reward(goals, x[:, None], y)
+    yield values
     for _ in range(walk.horizon - 1):
         ahead = [along_x[i] @ values @ along_y[j].T for i, j in _MOVES.tolist()]
         values = reward + functools.reduce(np.maximum, ahead)
-    return float(values[np.argmin(abs(x - room.start[0])), np.argmin(abs(y - room.start[1]))])
+        yield values
+
+
+def _points(room: _Room, walk: _Walk, fineness: int, margin: float = 0.0) -> list[np.ndarray]:
+    """Along each axis, `fineness` to two deviations."""
+    spacing = 2 * walk.deviation / fineness
+    ends = ((low - margin, high + margin) for low, high in (room[:2], (0, 1)))
+    return [np.linspace(low, high, round((high - low) / spacing) + 1) for low, high in ends]
+
+
+def _narrowed(walk: _Walk, fineness: int, times: int) -> float:
+    """The noise's deviation, less what interpolating adds: a sixth of the squared spacing."""
+    return np.sqrt(walk.deviation**2 - times * (2 * walk.deviation / fineness) ** 2 / 6)
+
+
+def _weights(aims: np.ndarray, points: np.ndarray, deviation: float) -> "csr_array":
+    """[aims, points]: the weight of each point's value in the mean after the noise and the clip."""
+    from scipy.sparse import csr_array
+    from scipy.special import ndtr
+
+    z = (aims[:, None] - points) / deviation
+    excess = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))  # E(X − x)⁺
+    weights = -np.diff(-np.diff(excess) / np.diff(points), prepend=1, append=0)
+    return csr_array(np.where(weights > 1e-11, weights, 0))

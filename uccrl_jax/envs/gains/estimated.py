@@ -55,7 +55,7 @@ def estimated_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
         exact = exact_gain(env)
         return GainBound(exact.gain.total, exact.error)
 
-    grids = _grids(spec, cells)
+    grids = compared_grids(spec, cells)
     soundness, drawn, gain, error = _solve(env, grids)
     is_valid = soundness.require(spec, grids[0]) & drawn.require()
     is_valid &= checks.require(
@@ -65,7 +65,7 @@ def estimated_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBo
     return GainBound.from_scaled(gain, error, spec.rewards, is_valid)
 
 
-def _grids(spec: Spec, cells: int | Sequence[int] | None) -> tuple[Grid, ...]:
+def compared_grids(spec: Spec, cells: int | Sequence[int] | None) -> tuple[Grid, ...]:
     """The finest grid, and the coarser ones to compare it with."""
     default = min(max(exact_model.default_cells(spec), _FEWEST_CELLS), _MOST_CELLS)
     finest = spec.grid(default if cells is None else cells)
