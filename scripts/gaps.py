@@ -1,7 +1,7 @@
 """How far gaps from a grid are from the exact ones: `python scripts/gaps.py`.
 
-Each benchmark is wrapped in `make_env`, which hides its own gaps. A learner then takes the same
-steps in both. It prints the table in docs/environments.md.
+Each benchmark is wrapped in `make_env`, which hides its own gaps. Both kinds are then read along one
+run of KernelUCRL. It prints the table in docs/environments.md.
 """
 
 import math
@@ -13,7 +13,6 @@ import numpy as np
 import uccrl_jax as uj
 from uccrl_jax.envs.gains.gaps import gaps_of
 
-STEPS, SEEDS = 10**6, 4
 BENCHMARKS = {
     "CosineTilt()": uj.envs.CosineTilt(),
     "SmoothRiver()": uj.envs.SmoothRiver(),
@@ -38,16 +37,15 @@ def played(gaps, env: uj.Env, steps) -> np.ndarray:
 
 
 def main() -> None:
-    print("| Problem | Largest error of a gap | Error of `gap_regret` | Seconds |\n|---|---|---|---|")
+    print("| Problem | Largest error of a gap | Error of the sum | Seconds |\n|---|---|---|---|")
     for name, env in BENCHMARKS.items():
         own, began = wrapped(env), time.process_time()
         gaps, seconds = gaps_of(own), time.process_time() - began
-        worst, sums = 0.0, np.zeros(2)
-        for seed in range(SEEDS):
-            steps = uj.run(uj.KernelUCRL(), env, jax.random.key(seed), STEPS, window=STEPS).window
-            found, exact = played(gaps, own, steps), played(gaps_of(env), env, steps)
-            worst, sums = max(worst, abs(found - exact).max()), sums + [found.sum(), exact.sum()]
-        print(f"| `{name}` | {worst:.0e} | {sums[0] / sums[1] - 1:+.3%} | {seconds:.0f} |", flush=True)
+        count = 10**6 if env.spec.dim < 3 else 10**4
+        steps = uj.run(uj.KernelUCRL(), env, jax.random.key(0), count, window=count).window
+        found, exact = played(gaps, own, steps), played(gaps_of(env), env, steps)
+        errors = f"{abs(found - exact).max():.0e} | {found.sum() / exact.sum() - 1:+.3%}"
+        print(f"| `{name}` | {errors} | {seconds:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

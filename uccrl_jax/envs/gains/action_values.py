@@ -91,11 +91,19 @@ def _mean_offsets(env: Env, grid: Grid) -> jax.Array:
 
     Every state and action counts alike, since a learner goes where the optimal policy does not.
     """
-    count = env.spec.num_actions
-    obs = jnp.repeat(exact_model.points(env.spec, grid, [0.5] * grid.dim), count, axis=0)
+    spec, count = env.spec, env.spec.num_actions
+    obs = jnp.repeat(exact_model.points(spec, grid, [0.5] * grid.dim), count, axis=0)
     actions = jnp.tile(jnp.arange(count, dtype=jnp.int32), grid.size)
     sources = quadrature.Sources(obs, actions, jnp.full(len(obs), 1 / len(obs), jnp.float32))
-    return quadrature.offsets_after(env, grid, sources).mean(axis=0)
+
+    def along(axis: int) -> jax.Array:
+        # From this axis's own law, which takes far fewer masses than the joint one.
+        slabs = spec.grid([m if i == axis else 1 for i, m in enumerate(grid.cells)])
+        offsets = quadrature.offsets_after(env, slabs, sources)[..., axis].mean(axis=0)
+        return jnp.broadcast_to(offsets.reshape(slabs.cells), grid.cells).ravel()
+
+    centres = jnp.full(grid.size, 0.5, jnp.float32)
+    return jnp.stack([along(i) if i in grid.continuous else centres for i in range(grid.dim)], -1)
 
 
 def _bias(masses: jax.Array, rewards: jax.Array) -> jax.Array:
