@@ -100,6 +100,9 @@ def _check_types(env: Env, spec: Spec) -> None:
     _check_like("ended must return", trace("ended", env.ended, state).shapes, (flag, flag))
     if (mean := trace("mean_reward", env.mean_reward, state, action, t).shapes) is not None:
         _check_like("mean_reward must return", mean, number)
+    if (gap := trace("action_gap", env.action_gap, point, action, t).shapes) is not None:
+        with checks.returned("action_gap must return one number", gap):
+            chex.assert_shape(gap, ())
     if (gain := trace("gain_at", env.gain_at, t).shapes) is not None:
         with checks.returned("gain_at must return one number", gain):
             chex.assert_shape(gain, ())

@@ -13,6 +13,7 @@ from jax import lax
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.programs import compiled
+from uccrl_jax.core.pytree import static
 from uccrl_jax.core.types import Array
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.base import Env, spec_outline
@@ -36,6 +37,7 @@ class GridGaps(Gaps):
     """E v(s') at equally spaced nodes, with rewards in [0, 1]."""
 
     ahead: Array  # [stages, *nodes, A], with the discrete axes first; one stage if it never ends
+    cells: int = static()  # the fewest along a continuous axis, of the grid that gave v
 
     def at(self, env: Env, obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
         spec, (stages, *nodes, _) = env.spec, self.ahead.shape
@@ -65,7 +67,8 @@ def grid_gaps(env: Env) -> GridGaps | None:
     if (spec.horizon or 1) * math.prod(nodes) * spec.num_actions > MAX_ENTRIES:
         return None
     soundness, ahead = _solve(env, grid, nodes)
-    return GridGaps(checks.nan_unless(soundness.require(spec, grid), ahead))
+    cells = min(grid.cells[axis] for axis in grid.continuous)
+    return GridGaps(checks.nan_unless(soundness.require(spec, grid), ahead), cells)
 
 
 @compiled("grid", "nodes")

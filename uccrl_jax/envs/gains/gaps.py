@@ -17,8 +17,11 @@ from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.gains import discrete
-from uccrl_jax.envs.gains.action_values import grid_gaps
+from uccrl_jax.envs.gains.action_values import GridGaps, grid_gaps
 from uccrl_jax.envs.gaps import Gaps
+
+_FEW_CELLS = 20
+"""Along an axis. With 12, some of the river's gaps are off by a third of the rewards' range."""
 
 
 @modes.without_debugging()
@@ -31,16 +34,27 @@ def gaps_of(env: Env) -> Gaps | None:
     if (gaps := env.solve_gaps()) is None:
         if not (isinstance(spec.actions, FiniteActions) and exact_model.has_model(env)):
             return None
-        gaps = _from_model(env) if checks.is_traced(env) else _remembered(_Model.of(env))
+        gaps = _from_model(env) if _is_traced(env) else _remembered(_Model.of(env))
     if gaps is None:
-        reason = "its model is too large to solve"
+        _warn(env, "is NaN, since the model is too large to solve")
     elif not checks.is_traced(gaps) and all(np.isnan(x).all() for x in jax.tree.leaves(gaps)):
-        reason = "its optimal gain differs between states, or its values did not settle"
-    else:
-        return gaps
-    message = f"gap_regret is NaN in {env.describe()}: {reason}. It may give its own action_gap"
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
-    return None
+        _warn(env, "is NaN, since the gain differs between states or the values did not settle")
+        return None
+    elif isinstance(gaps, GridGaps) and gaps.cells < _FEW_CELLS:
+        _warn(env, f"is rough, since its grid has only {gaps.cells} cells along an axis")
+    return gaps
+
+
+def _warn(env: Env, what: str) -> None:
+    message = f"in {env.describe()} gap_regret {what}: give action_gap if you know Q*"
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def _is_traced(env: Env) -> bool:
+    """A subclass's methods may close over traced values, which are none of its leaves."""
+    grid = spec_outline(env).grid(2)
+    program = jax.make_jaxpr(lambda: discrete.tabulate.plain(env, grid))
+    return checks.is_traced(env) or checks.is_traced(program().consts)
 
 
 def _from_model(env: Env) -> Gaps | None:
