@@ -54,7 +54,7 @@ def test_gaps_far_above_the_rewards_add_up_exactly_and_a_bad_one_is_nan_for_good
 
 def test_it_agrees_with_regret_over_seeds_and_parameters():
     def run(b, key):
-        env = uj.envs.SmoothRiver(dim=2, b=b)
+        env = uj.envs.SmoothRiver(b=b)
         result = uj.run(uj.Uniform(), env, key, 20_000, record=1, gap_regret=True)
         return result.gap_regret[0], result.regret[0]
 
