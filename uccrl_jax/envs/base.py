@@ -165,7 +165,7 @@ class Env(Extensible, Generic[State, Noise]):
         return self
 
     def solve_gaps(self) -> Gaps | None:
-        """Return tables of the gaps, if it has a method of its own. Subclasses need not have."""
+        """Return tables of the gaps, as some benchmarks do. Subclasses need not change it."""
         return None
 
     def without_masses(self) -> Self:

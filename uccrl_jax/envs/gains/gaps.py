@@ -26,7 +26,7 @@ _FEW_CELLS = 20
 
 @modes.without_debugging()
 def gaps_of(env: Env) -> Gaps | None:
-    """None if they cannot be had. If the environment has a model, a warning then says why."""
+    """From its own `action_gap`, its own tables or its model, or None if they cannot be had."""
     spec = spec_outline(env)
     step = jnp.zeros(spec.dim, jnp.float32), spec.actions.blank(), jnp.int32(0)
     if jax.eval_shape(lambda: env.action_gap(*step)) is not None:
