@@ -1,0 +1,52 @@
+"""How far gaps from a grid are from the exact ones: `python scripts/gaps.py`.
+
+Each benchmark is wrapped in `make_env`, which hides its own gaps. Both kinds are then read along
+one run of KernelUCRL. It prints the table in docs/environments.md.
+"""
+
+import math
+import time
+
+import jax
+import numpy as np
+
+import uccrl_jax as uj
+from uccrl_jax.envs.gains.gaps import gaps_of
+
+BENCHMARKS = {
+    "CosineTilt()": uj.envs.CosineTilt(),
+    "SmoothRiver()": uj.envs.SmoothRiver(),
+    "NarrowPeak()": uj.envs.NarrowPeak(),
+    "CosineTilt(dim=2)": uj.envs.CosineTilt(dim=2),
+    "SmoothRiver(dim=2)": uj.envs.SmoothRiver(dim=2),
+    "Vortex()": uj.envs.Vortex(),
+    "CosineTilt(dim=3)": uj.envs.CosineTilt(dim=3),
+    "SmoothRiver(dim=3)": uj.envs.SmoothRiver(dim=3),
+}
+
+
+def wrapped(env: uj.Env) -> uj.Env:
+    functions = ("reset", "noise", "step", "mean_reward", "masses")
+    given = {name: getattr(env, name) for name in functions}
+    return uj.make_env(**given, **env.spec.keywords(), optimal_gain=math.nan)
+
+
+def played(gaps, env: uj.Env, steps) -> np.ndarray:
+    gap = jax.vmap(lambda obs, action: gaps.at(env, obs, action, 0))
+    return np.asarray(jax.jit(gap)(steps.obs, steps.actions), np.float64)
+
+
+def main() -> None:
+    print("| Problem | Largest error of a gap | Error of the sum | Seconds |\n|---|---|---|---|")
+    for name, env in BENCHMARKS.items():
+        own, began = wrapped(env), time.process_time()
+        gaps, seconds = gaps_of(own), time.process_time() - began
+        count = 10**6 if env.spec.dim < 3 else 10**4
+        steps = uj.run(uj.KernelUCRL(), env, jax.random.key(0), count, window=count).window
+        found, exact = played(gaps, own, steps), played(gaps_of(env), env, steps)
+        errors = f"{abs(found - exact).max():.0e} | {found.sum() / exact.sum() - 1:+.3%}"
+        print(f"| `{name}` | {errors} | {seconds:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
