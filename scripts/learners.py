@@ -1,7 +1,8 @@
-"""The tables of docs/kernel-ucrl.md: `.venv/bin/python scripts/learners.py [PART...]`.
+"""The tables of regret in the manual: `.venv/bin/python -m scripts.learners [PART...]`.
 
-The parts are defaults, tuned, targets and ablation; all take about 25 minutes on one core. Results
-are kept in runs/learners, and it resumes. Needs Linux.
+The parts are defaults, tuned, targets and ablation, for docs/kernel-ucrl.md, and smoothing, for
+docs/algorithms.md. All take about 30 minutes on one core. Results are kept in runs/learners, and
+it resumes. Needs Linux.
 """
 
 import dataclasses
@@ -13,6 +14,9 @@ from typing import Any
 import numpy as np
 
 import uccrl_jax as uj
+from scripts import tune
+from scripts.manual import from_manual
+from uccrl_jax.analysis.statistics import mean_interval
 from uccrl_jax.figures.regret import LEARNERS
 
 SEEDS, STEPS = 32, 10**6
@@ -34,14 +38,16 @@ TUNED = {  # the scale, and the cells in 1-D, that scripts/tune.py chose
 
 
 def sweep(name: str, agent: Any, env: Any, seeds: int = SEEDS) -> Any:
-    record = [STEPS - STEPS // 10]
-    data = uj.sweep(agent, env, seeds, STEPS, record=record, out=f"runs/learners/{name}")
+    options = {"record": [STEPS - STEPS // 10], "gap_regret": True}
+    data = uj.sweep(agent, env, seeds, STEPS, **options, out=f"runs/learners/{name}")
+    if misses := int(data.unconverged.sum()):
+        print(f"{name}: the planner ran out of sweeps {misses} times", flush=True)
     return data.isel(agent=0)
 
 
 def entry(data: Any) -> str:
-    """Mean pseudo-regret, half its 95% interval, the worst seed, and milliseconds a seed."""
-    final, row = data.pseudo_regret.values[:, -1], uj.report(data, "pseudo_regret").iloc[0]
+    """Mean gap regret, half its 95% interval, the worst seed, and milliseconds a seed."""
+    final, row = data.gap_regret.values[:, -1], uj.report(data, "gap_regret").iloc[0]
     mean, low, high = row[["mean", "low", "high"]]
     taken = 1000 * np.sum(data.attrs["seconds"]) / len(final)
     return f"{mean:,.0f} ± {(high - low) / 2:,.0f} ({final.max():,.0f}), {taken:.0f} ms"
@@ -81,7 +87,7 @@ def targets() -> None:
         env, name = uj.envs.SmoothRiver(alpha=alpha, kappa=kappa), f"α = {alpha}, κ = {kappa}"
         row(name, *(entry(sweep(f"{a}/{name}", LEARNERS[a], env)) for a in ("KernelUCRL", "UCCRL")))
 
-    heading("1,000 seeds", "Pseudo-regret", "Least share of ρ* over the last tenth")
+    heading("1,000 seeds", "Gap regret", "Least share of ρ* over the last tenth")
     for name in ("Tilt", "River", "Narrow peak"):
         data = sweep(f"KernelUCRL/{name}", uj.KernelUCRL(), BENCHMARKS[name], 1000)
         earned = data.reward.diff("step") / (STEPS // 10) / data.optimal_gain
@@ -105,8 +111,27 @@ def ablation() -> None:
         row(*switches, *entries)
 
 
+def smoothing() -> None:
+    """UCCRL-KD against UCCRL, paired by seed, at equal cells and at those of its theorems."""
+
+    def against(plain: np.ndarray, data: Any) -> str:
+        change = mean_interval(data.gap_regret.values[:, -1] - plain)
+        return "{:+.1%} ({:+.1%} to {:+.1%})".format(*(x / plain.mean() for x in change))
+
+    tank = from_manual("environments.md", "known_tank", 0, 2)
+    walk = tune.walk(tune.stride(0.15), 0.25, tune.slope)
+    heading("Problem", "Cells", "UCCRL", "UCCRL-KD", "With the theorem's cells")
+    for e, env in (BENCHMARKS | {"The manual's tank": tank, "A wide walk": walk}).items():
+        plain, smoothed = (sweep(f"{a}/{e}", LEARNERS[a], env) for a in ("UCCRL", "UCCRL-KD"))
+        cells = uj.UCCRLKD(confidence="paper").cells_for(env.spec, STEPS, env.spec.dim)
+        finer = sweep(f"UCCRL-KD, finer/{e}", uj.UCCRLKD(cells=cells), env)
+        finals = plain.gap_regret.values[:, -1].astype(np.float64)
+        found = against(finals, smoothed), f"{cells}: {against(finals, finer)}"
+        row(e, str(plain.cells.item()), f"{finals.mean():,.0f}", *found)
+
+
 if __name__ == "__main__":
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # workers would share the seconds
-    parts = {part.__name__: part for part in (defaults, tuned, targets, ablation)}
+    parts = {part.__name__: part for part in (defaults, tuned, targets, ablation, smoothing)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -45,18 +45,18 @@ def walk(
         return jnp.diff(below, prepend=0.0, append=1.0)
 
     parts = {"reset": lambda key: [0.05], "step": step, "mean_reward": mean_reward}
-    parts |= {"num_actions": 2, "low": 0, "high": 1}
-    gain = uj.make_env(**parts, masses=masses, smoothness=(1, 0, 0, 0, 0)).optimal_gain
-    return uj.make_env(**parts, optimal_gain=gain)
+    return uj.make_env(**parts, masses=masses, num_actions=2, low=0, high=1)
+
+
+def stride(size: float) -> Callable[..., jax.Array]:
+    return lambda s, a: s + size * (2 * a - 1)
+
+
+def slope(s: jax.Array, a: jax.Array) -> jax.Array:
+    return 0.75 * s**4 + 0.25 * (1 - s) * (1 - a)
 
 
 def problems() -> dict[str, uj.envs.Env]:
-    def stride(size: float) -> Callable[..., jax.Array]:
-        return lambda s, a: s + size * (2 * a - 1)
-
-    def slope(s: jax.Array, a: jax.Array) -> jax.Array:
-        return 0.75 * s**4 + 0.25 * (1 - s) * (1 - a)
-
     def bump(s: jax.Array, a: jax.Array) -> jax.Array:
         return 0.95 * jax.nn.relu(1 - ((s - 0.62) / 0.04) ** 2) + 0.15 * jax.nn.relu(1 - s / 0.4)
 

@@ -3,9 +3,7 @@
 import collections
 import functools
 import os
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -14,6 +12,7 @@ from jax.experimental import topologies
 
 import uccrl_jax as uj
 from scripts.h100 import hlo, trips
+from scripts.manual import from_manual
 from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.engine.rollout import Rollout
 from uccrl_jax.engine.schedules import lanes
@@ -56,14 +55,6 @@ class Case(NamedTuple):
         ]
 
 
-def from_manual(page: str, blocks: int, name: str) -> object:
-    """Something that the first examples of a page define."""
-    text, names = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8"), {}
-    code = "".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[:blocks])
-    exec(code.partition("uj.check_env")[0], names)
-    return names[name]
-
-
 LEARNERS = {
     "KernelUCRL": uj.KernelUCRL,
     "UCCRL-KD": uj.UCCRLKD,
@@ -77,7 +68,7 @@ PROBLEMS = {
     "2-D tilt": (functools.partial(uj.envs.CosineTilt, dim=2), 1),
     "2-D river": (functools.partial(uj.envs.SmoothRiver, dim=2), 1),
     "vortex": (uj.envs.Vortex, 1),
-    "tank": (functools.partial(from_manual, "environments.md", 1, "tank"), 1),
+    "tank": (functools.partial(from_manual, "environments.md", "tank", 0), 1),
 }
 CASES = {
     f"{learner}, {problem}": Case(agent, env, {"launches": most})
@@ -93,7 +84,7 @@ CASES |= {
         {"launches": 1},
     ),
     "Q-learning with 256 cells, tilt": Case(
-        lambda: from_manual("own-learners.md", 2, "QLearning")(cells=256),
+        lambda: from_manual("own-learners.md", "QLearning", 0, 1)(cells=256),
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
     ),
