@@ -59,8 +59,8 @@ def test_kernel_ucrl(settings):
         """From each sample's weight."""
         w, rate = weights / weights.sum(), level / weights.sum()
         r, v = w @ REWARD, w @ masses @ VALUES
-        variance = w @ (REWARD - r) ** 2 + w @ masses @ (VALUES - v) ** 2
-        variance = (1 + top**2) / 4 if agent.bonus == "hoeffding" else variance
+        variance = w @ (REWARD - r) ** 2 + w @ masses @ (LAST - w @ masses @ LAST) ** 2
+        variance = (1 + LAST.max() ** 2) / 4 if agent.bonus == "hoeffding" else variance
         return (
             r
             + v
@@ -77,6 +77,16 @@ def test_kernel_ucrl(settings):
         expected[s, a] = min(max(own, pooled), 1 + top)
     assert 5 < (expected < 1 + top).sum() < 23
     np.testing.assert_allclose(backed_up(agent), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("scale", [1, 30])
+def test_kernel_ucrl_is_monotone(scale):
+    agent, rng = uj.KernelUCRL(cells=CELLS, scale=scale), np.random.default_rng(1)
+    for _ in range(100):
+        values = np.float32(rng.choice([0.1, 3, 30]) * rng.random(12) ** 8)
+        rise = np.float32(rng.random(12) < 0.3) / 10
+        change = backed_up(agent, KEY, values + rise) - backed_up(agent, KEY, values)
+        assert -1e-5 < change.min() <= change.max() < 0.1 + 1e-5
 
 
 def test_sccal_plus():

@@ -78,10 +78,18 @@ def test_smoothing_does_not_blur_narrow_dynamics():
 
 
 def test_kernel_ucrl_leaves_the_rivers_trap_in_every_seed():
-    result = many(uj.KernelUCRL(), uj.envs.SmoothRiver(), 32, 10**6)
+    # Without leaps, some of these plans take over 1,000 sweeps.
+    result = many(uj.KernelUCRL(max_sweeps=300), uj.envs.SmoothRiver(), 32, 10**6)
     assert not result.status.any()
     assert result.pseudo_regret[:, -1].mean() < 1000
     assert result.pseudo_regret[:, -1].max() < 2211  # UCCRL's is about 52,000
+
+
+def test_kernel_ucrl_plans_to_a_fine_tolerance_beside_cells_that_it_never_saw():
+    """With a variance taken at each sweep, rounding kept 39 plans of this run from converging."""
+    result = uj.run(uj.KernelUCRL(cells=256), uj.envs.SmoothRiver(), jax.random.key(0), 10**7)
+    assert result.ok
+    assert result.unconverged == 0
 
 
 def test_kernel_ucrl_climbs_a_walk_whose_span_is_above_its_bound():

@@ -144,3 +144,29 @@ def test_an_anchor_bounds_the_good_states_and_leaves_the_bad():
     )
     assert plan.gain == pytest.approx(0.5, abs=1e-4)
     np.testing.assert_allclose(plan.bias, [0, 50, 52], atol=0.01)
+
+
+@pytest.mark.parametrize(("link", "lead"), [(0, 20), (0.001, 5)])
+def test_leaps_settle_states_that_barely_communicate(link, lead):
+    """State 1 pays 0.005 more than state 0, which leads to it with probability `link`."""
+    backup = tables.backup(np.float32([[[1 - link, link]], [[0, 1]]]), np.float32([[0.995], [1]]))
+    plain, plan = (
+        value_iteration(backup, jax.numpy.zeros(2), tol=1e-4, max_iter=300, max_span=20, leaps=x)
+        for x in (False, True)
+    )
+    assert plan.converged
+    assert not plain.converged
+    assert plan.gain == pytest.approx(0.995 + link * lead, abs=1e-4)
+    np.testing.assert_allclose(plan.bias, [0, lead], atol=0.1)
+
+
+def test_leaps_are_undone_where_they_do_harm():
+    """On a long cycle the values' move turns around, so a leap soon points the wrong way."""
+    p, r = np.roll(np.eye(12, dtype=np.float32), 1, 1)[:, None], np.eye(12, 1, dtype=np.float32)
+    plain, plan = (
+        value_iteration(tables.backup(p, r), jax.numpy.zeros(12), tol=1e-4, max_iter=5000, leaps=x)
+        for x in (False, True)
+    )
+    assert plan.converged
+    assert int(plan.iterations) < 2.1 * int(plain.iterations)
+    np.testing.assert_allclose(plan.bias, (np.arange(12) - 1) % 12 / 12, atol=1e-3)

@@ -34,7 +34,7 @@ def test_results_load_unchanged(folders, name):
     assert uj.report(loaded).seeds.item() == 2
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "kernel-ucrl"])
 @pytest.mark.slow
 def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     agent, env, options = EXPERIMENTS[name]
@@ -65,8 +65,10 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     xr.testing.assert_allclose(data, finished, rtol=1e-5)
 
 
-def test_a_learner_whose_numbers_changed_loads_but_takes_no_more(folders):
-    agent, env, _ = EXPERIMENTS["kernel-ucbvi"]
-    with pytest.raises(FileExistsError, match="KernelUCBVI have changed, from revision 1 to 2"):
-        uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, out=folders / "kernel-ucbvi")
-    assert uj.load(folders / "kernel-ucbvi").sizes["seed"] == 2
+@pytest.mark.parametrize("name", ["kernel-ucbvi", "kernel-ucrl"])
+def test_a_learner_whose_numbers_changed_loads_but_takes_no_more(folders, name):
+    agent, env, _ = EXPERIMENTS[name]
+    reason = f"{type(agent).__name__} have changed, from revision 1 to 2"
+    with pytest.raises(FileExistsError, match=reason):
+        uj.sweep(agent, env, SEEDS, STEPS, record=RECORD, out=folders / name)
+    assert uj.load(folders / name).sizes["seed"] == 2

@@ -20,6 +20,9 @@ DAMPING = 0.9
 RESOLUTION = 2.0**-20
 """Eight float32 ulps: relative to the values, smaller differences are rounding."""
 
+ROUND = 8
+"""The sweeps after a leap, in which what mixes quickly settles again."""
+
 
 class Plan(NamedTuple):
     """The solution of an average-reward problem."""
@@ -52,6 +55,7 @@ def value_iteration(
     anchor: jax.Array | None = None,
     priority: jax.Array | None = None,
     by_state: bool = False,
+    leaps: bool = False,
 ) -> Plan:
     """Iterate T_H v = min(Tv, min Tv + H) (Fruit et al., 2018) until span(T_H v − v) ≤ tol.
 
@@ -59,6 +63,7 @@ def value_iteration(
     Among tied actions the policy takes the one of highest `priority` [S, A], or the first.
     With `by_state`, each value is resolved by its own size, so that one state far below the rest
     does not use up their digits. That costs a sort in each sweep, and the bias has maximum 0.
+    With `leaps`, it extrapolates where values move slowly. The test for stopping is the same.
     """
 
     def bracket(change: jax.Array, best: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -80,9 +85,12 @@ def value_iteration(
         reachable = jnp.maximum(tol, RESOLUTION * jnp.abs(best).max())
         return _Iteration(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
 
+    def sweep(state: _Iteration, until: Scalar) -> _Iteration:
+        return lax.while_loop(lambda s: _goes_on(s, until), iterate, state)
+
     q = jnp.zeros_like(jax.eval_shape(backup, start))
     first = _Iteration(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
-    last = lax.while_loop(lambda s: (s.error > 0) & (s.number < max_iter), iterate, first)
+    last = _leap(sweep, first, max_iter) if leaps else sweep(first, max_iter)
     if by_state:
         low, high = bracket(last.change, last.values + last.change)
         gain, bias = (low + high) / 2, last.values
@@ -95,6 +103,35 @@ def value_iteration(
         converged=last.error <= 0,
         iterations=last.number,
     )
+
+
+def _goes_on(state: _Iteration, until: Scalar) -> jax.Array:
+    return (state.error > 0) & (state.number < until)
+
+
+def _leap(
+    sweep: Callable[[_Iteration, Scalar], _Iteration], first: _Iteration, max_iter: Scalar
+) -> _Iteration:
+    """Sweep in rounds, each of which starts ahead by twice the move of the round before.
+
+    Where two sets of states barely communicate, a sweep moves them apart by only the difference
+    of their gains. Leaps double that pace at each round. A round whose leap raised the error is
+    undone, so that the next one has none.
+    """
+
+    def one_round(carry: tuple[_Iteration, jax.Array]) -> tuple[_Iteration, jax.Array]:
+        old, move = carry
+        until = jnp.minimum(old.number + ROUND, max_iter)
+        new = sweep(old._replace(values=old.values + 2 * move), until)
+        # In a steady drift the error stays level, but for rounding.
+        is_worse = new.error > old.error + RESOLUTION * jnp.abs(old.values).max()
+        undone = old._replace(number=new.number)
+        new = jax.tree.map(lambda a, b: jnp.where(is_worse & move.any(), a, b), undone, new)
+        # The first round's move is mostly what settles at once.
+        return new, jnp.where(old.number > 0, new.values - old.values, 0)
+
+    carry = first, jnp.zeros_like(first.values)
+    return lax.while_loop(lambda c: _goes_on(c[0], max_iter), one_round, carry)[0]
 
 
 def greedy(q: jax.Array, priority: jax.Array | None = None) -> jax.Array:

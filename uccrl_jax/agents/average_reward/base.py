@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Generic, Self, cast
+from typing import ClassVar, Generic, Self, cast
 
 import chex
 import jax
@@ -39,6 +39,7 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
     """
 
     is_episodic = False
+    _leaps: ClassVar[bool] = False  # see `value_iteration`
 
     cells: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
     max_span: Scalar | None = fields.number(default=None, within="(0, inf]")
@@ -139,6 +140,7 @@ class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only
             max_span=self.span_bound(t),
             anchor=self.anchor(stats),
             priority=uniform_table(key, stats.visits.shape),
+            leaps=self._leaps,
         )
         played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
         return (

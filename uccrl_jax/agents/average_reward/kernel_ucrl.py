@@ -41,6 +41,9 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         max_sweeps: the most iterations of the planner, in one plan.
     """
 
+    revision = 2
+    _leaps = True
+
     scale: Scalar = fields.number(default=1.0, within="[0, inf)")
     bandwidth: Scalar = fields.number(default=2.0, within="[0, inf)")
     smoothing: bool = fields.flag()
@@ -65,8 +68,9 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
     def backup(self, spec: Spec, stats: Stats[None], t: jax.Array, key: chex.PRNGKey) -> Backup:
-        """Moments are [2, S, A]: each pair's mean, and its mean square.
+        """The bonuses go by the last plan's bias, so the backup is monotone, and a contraction.
 
+        A variance taken anew at each sweep would also bring rounding above the planner's tolerance.
         Large matrices stand on the right of their products, where a CPU multiplies them fastest.
         """
         grid = self.partition(spec)
@@ -76,18 +80,24 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         own_rate = jnp.sqrt(in_cell / stats.samples) / 4 / stats.samples
         pooled_rate = jnp.log1p(t.astype(jnp.float32) / pooled_visits) / pooled_visits
 
-        worth = jnp.broadcast_to(stats.bias[:, None], stats.visits.shape)
-        reward = jnp.stack([stats.mean_rewards, stats.mean_squares])
-        nearby = pool(jnp.concatenate([reward, worth[None]]))
-        lift = jnp.maximum(worth - nearby[2], 0)  # or poorer neighbours would drag a cell down
+        def expected(x: jax.Array) -> jax.Array:
+            """[K, S, A]: the means of x [K, S] over each pair's next states."""
+            return _product(x, by_next_state).reshape(-1, *stats.visits.shape)
+
+        last = stats.bias - (stats.occupancy * stats.bias).sum()  # centred, to keep its digits
+        worth = jnp.broadcast_to(last[:, None], stats.visits.shape)
+        ahead = expected(jnp.stack([last, last**2]))
+        moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, worth])
+        nearby = pool(moments)
+        lift = jnp.maximum(worth - nearby[4], 0)  # or poorer neighbours would drag a cell down
+        own = self._bound(moments[:2], moments[2:4], stats.bias.max(), own_rate)
+        pooled = self._bound(nearby[:2], nearby[2:4], stats.bias.max(), pooled_rate)
 
         def backup(values: jax.Array) -> jax.Array:
             top = values.max()
-            powers = jnp.stack([top - values, (top - values) ** 2])
-            shortfall = _product(powers, by_next_state).reshape(reward.shape)
-            own = self._optimistic(reward, shortfall, top, own_rate)
-            pooled = self._optimistic(nearby[:2], pool(shortfall), top, pooled_rate) + lift
-            return top + jnp.where(stats.visits > 0, jnp.minimum(jnp.maximum(own, pooled), 1), 1)
+            shortfall = expected(top - values[None])
+            higher = jnp.maximum(own(shortfall[0]), pooled(pool(shortfall)[0]) + lift)
+            return top + jnp.where(stats.visits > 0, jnp.minimum(higher, 1), 1)
 
         return backup
 
@@ -101,16 +111,19 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def allowance(self, visits: jax.Array) -> jax.Array:
         return visits >> 1
 
-    def _optimistic(
-        self, reward: jax.Array, shortfall: jax.Array, span: jax.Array, rate: jax.Array
-    ) -> jax.Array:
-        """A bound on r + v(s') − max v, from the moments of r and of max v − v(s'), and ℓ/N."""
-        variance = _variance(reward) + _variance(shortfall)
+    def _bound(
+        self, reward: jax.Array, bias: jax.Array, span: jax.Array, rate: jax.Array
+    ) -> Callable[[jax.Array], jax.Array]:
+        """A bound on r + v(s') − max v, as a function of the mean of max v − v(s').
+
+        `reward` and `bias` are [2, S, A]: each pair's mean, and its mean square. `rate` is ℓ/C.
+        """
+        variance = _variance(reward) + _variance(bias)
         if self.bonus == "hoeffding":
             variance = jnp.full_like(variance, (1 + span**2) / 4)
-        headroom = (1 - reward[0]) / 2 + shortfall[0] / 20
-        bonus = jnp.sqrt(variance * rate) / 2 + headroom * rate
-        return reward[0] - shortfall[0] + self.scale * bonus
+        bonus = self.scale * (jnp.sqrt(variance * rate) + (1 - reward[0]) * rate) / 2
+        paid, discount = reward[0] + bonus, 1 - self.scale * rate / 20
+        return lambda shortfall: paid - discount * shortfall
 
     def _pooling(
         self, grid: Grid, stats: Stats[None]
