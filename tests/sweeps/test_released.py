@@ -13,7 +13,7 @@ from tests.released import RECORD, SEEDS, STEPS, experiments
 from uccrl_jax.agents import BY_NAME
 
 EXPERIMENTS = experiments()
-REVISED = ["uccrl-kd"]  # no setting gives their old numbers
+REVISED = ["uccrl-kd", "kernel-ucrl"]  # no setting gives their old numbers
 
 
 @pytest.fixture
