@@ -47,7 +47,7 @@ def against_time(job: Job) -> Chart:
 
 
 def against_cells(job: Job) -> Chart:
-    """Regret against the number of cells: where the kernel estimate starts to win."""
+    """Regret against the number of cells: the learners at equal cells."""
     seeds, steps, cells = job.size((8, 10**7, [8, 16, 32, 64, 128, 256]), (4, 10**5, [8, 32]))
     envs = {"Cosine tilt": CosineTilt()} | job.size({"Smooth river": SmoothRiver()}, {})
     agents = dict(list(LEARNERS.items())[: job.size(3, 2)])
