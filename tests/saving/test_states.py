@@ -143,6 +143,13 @@ def test_an_own_learner_must_be_given_and_fit(path, batch, monkeypatch):
         uj.load_state(path, agent=mine())
 
 
+@pytest.mark.parametrize("name", sorted(set(uj.kernels.__all__) - {"Kernel", "custom"}))
+def test_every_stock_kernel_loads_without_a_learner(name, path):
+    state, kernel = saved.load("uccrl-kd"), getattr(uj.kernels, name)(4)
+    uj.save(path, state._replace(agent=state.agent._replace(kernel=kernel)))
+    assert uj.load_state(path).agent.kernel == kernel
+
+
 def test_a_stock_kernel_cannot_stand_in_for_an_own_one(path):
     state, own = saved.load("uccrl-kd"), uj.kernels.custom(lambda u: 1 - abs(u))
     uj.save(path, state._replace(agent=state.agent._replace(kernel=own)))

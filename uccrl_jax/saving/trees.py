@@ -38,6 +38,7 @@ CLASSES: Mapping[str, type] = {
     "box-actions": BoxActions,
     "smoothness": Smoothness,
     "kernel": type(kernels.epanechnikov()),
+    "boxes": type(kernels.boxes()),
     "streams": Streams,
     "logged": Logged,
     "sum": Sum,
