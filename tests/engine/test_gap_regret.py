@@ -5,6 +5,7 @@ import pytest
 
 import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, walk
+from uccrl_jax.sweeps import batches
 
 TILT, KEY, AGENT = uj.envs.CosineTilt(), jax.random.key(0), uj.KernelUCRL(cells=32)
 RECORD = [1, 700, 701, 2500, 3000]
@@ -84,3 +85,21 @@ def test_a_sweep_has_nan_where_it_cannot_be_had_and_a_folder_never_mixes(tmp_pat
         uj.report(data.drop_vars("gap_regret"), "gap_regret")
     with pytest.raises(FileExistsError, match="it has gap_regret=True"):
         uj.sweep(**settings, seeds=5)
+
+
+def test_a_stopped_sweep_goes_on_with_each_environments_own_gaps(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(batches, "OVERHEADS_A_CHUNK", 0)
+    stay = np.ones((1, 2, 1))
+    envs = {str(paid): uj.envs.Tabular(stay, np.array([[1, paid]])) for paid in (0.25, 0.5)}
+    settings = {"steps": 3000, "record": 4, "out": tmp_path, "gap_regret": True}
+
+    def stop(done, total):
+        if done:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        uj.sweep(uj.Uniform(), envs, 2, progress=stop, **settings)
+    assert list(tmp_path.glob("checkpoints/*"))
+    data = uj.sweep(uj.Uniform(), envs, 2, **settings)
+    np.testing.assert_array_equal(data.gap_regret, data.regret)  # as there is only one state
