@@ -97,6 +97,50 @@ def test_a_grid_gives_the_gaps_of_a_problem_with_masses(horizon, monkeypatch):
     assert gaps.max() > 0.1
 
 
+def test_a_subclass_that_changes_the_problem_does_not_inherit_its_gaps():
+    class Paying(uj.envs.CosineTilt):
+        def mean_reward(self, state, action, t=0):
+            return 1 - super().mean_reward(state, action)
+
+    class Episodic(uj.envs.RiverSwim):
+        @property
+        def spec(self):
+            return super().spec._replace(horizon=4)
+
+    class Vouching(Paying):
+        action_gap = uj.envs.CosineTilt.action_gap
+
+    class Untold(uj.envs.RiverSwim):
+        @property
+        def spec(self):
+            return super().spec._replace(span=None)
+
+    for env, change in [(Paying(), "mean_reward"), (Episodic(), "horizon")]:
+        with pytest.warns(RuntimeWarning, match=f"with its own {change}"):
+            assert gaps_of(env) is None
+    assert None not in (gaps_of(Vouching()), gaps_of(Untold()))
+
+
+def test_a_kept_solution_does_not_outlive_an_edit_to_the_spec():
+    class Switch(uj.Env):
+        @property
+        def spec(self):
+            return uj.make_spec(low=0, high=1, num_actions=2, discrete=True, horizon=horizon)
+
+        def reset(self, key):
+            return jnp.zeros(1)
+
+        def mean_reward(self, state, action, t=0):
+            return 0.75 * state[0]
+
+        def masses(self, obs, action, *edges):
+            return jnp.eye(2)[action]
+
+    for horizon in (2, 3):
+        expected = [0.75] * (horizon - 1) + [0]
+        assert gaps_of(Switch()).table[:, 0, 0].tolist() == expected
+
+
 def test_a_model_that_is_too_large_gets_a_warning():
     env = known_gains.modelled(
         lambda s, a: 0.0, lambda s, a, *edges: outer(map(jnp.diff, edges)), [0.5] * 8

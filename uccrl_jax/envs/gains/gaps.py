@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Hashable
 
@@ -12,6 +13,7 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.batching import on_host
+from uccrl_jax.core.compiler.functions import is_ours
 from uccrl_jax.core.compiler.signature import digest
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import FiniteActions
@@ -23,10 +25,15 @@ from uccrl_jax.envs.gaps import Gaps
 _FEW_CELLS = 20
 """Along an axis. With 12, some of the river's gaps are off by a third of the rewards' range."""
 
+_DYNAMICS = "noise", "step", "observe", "mean_reward", "masses"
+
 
 @modes.without_debugging()
 def gaps_of(env: Env) -> Gaps | None:
     """From its own `action_gap`, its own tables or its model, or None if they cannot be had."""
+    if change := outdating_change(env):
+        _warn(env, f"is NaN, since with its own {change} the gaps of its base class may not hold")
+        return None
     spec = spec_outline(env)
     step = jnp.zeros(spec.dim, jnp.float32), spec.actions.blank(), jnp.int32(0)
     if jax.eval_shape(lambda: env.action_gap(*step)) is not None:
@@ -50,6 +57,20 @@ def _warn(env: Env, what: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
+def outdating_change(env: Env) -> str | None:
+    """What a subclass has changed of the problem whose gaps it inherits from a stock class."""
+    kinds = type(env).__mro__
+    users = list(itertools.takewhile(lambda kind: not is_ours(kind), kinds))
+    stock, own = kinds[len(users)], {name for kind in users for name in vars(kind)}
+    if stock is Env or own & {"action_gap", "solve_gaps"}:
+        return None
+    if "spec" in own:
+        inherited = jax.eval_shape(lambda: super(users[-1], env).spec)  # type: ignore[arg-type]
+        if inherited.horizon != spec_outline(env).horizon:
+            return "horizon"
+    return next((name for name in _DYNAMICS if name in own), None)
+
+
 def _is_traced(env: Env) -> bool:
     """A subclass's methods may close over traced values, which are none of its leaves."""
     grid = spec_outline(env).grid(2)
@@ -63,15 +84,16 @@ def _from_model(env: Env) -> Gaps | None:
 
 @dataclasses.dataclass(frozen=True)
 class _Model:
-    """Equal for environments whose models have the same program and the same numbers."""
+    """Equal for environments whose models have the same spec, program and numbers."""
 
     identity: Hashable
     env: Env = dataclasses.field(compare=False)
 
     @classmethod
     def of(cls, env: Env) -> "_Model":
-        program = discrete.tabulate.jitted(env, spec_outline(env).grid(2))
-        return cls((program, *map(digest, jax.tree.leaves(env))), env)
+        spec = spec_outline(env)  # whose horizon and range of rewards are in no program
+        program = discrete.tabulate.jitted(env, spec.grid(2))
+        return cls((jax.tree.structure(spec), program, *map(digest, jax.tree.leaves(env))), env)
 
 
 @functools.lru_cache(maxsize=4)  # a solution takes seconds, and each `run` or `resume` asks for it

@@ -24,6 +24,7 @@ from uccrl_jax.core.compiler.signature import constants_in, digest, signature
 from uccrl_jax.engine import probes
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
+from uccrl_jax.envs.gains.gaps import outdating_change
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.sweeps.points import Point
 from uccrl_jax.sweeps.store.schema import Code
@@ -52,6 +53,7 @@ def fingerprint(
         programs.append(_program(_env_step, env, spec.actions.blank(), np.int32(0)))
         if gap_regret:
             programs.append(_program(_env_gap, env, spec.actions.blank(), np.int32(0)))
+            pieces += ["no gaps"] * bool(outdating_change(env))
         pieces += [
             spec.states,
             spec.rewards,
