@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import uccrl_jax as uj
-from uccrl_jax.envs.gains.gaps import gaps_of
+from uccrl_jax.envs.gains.gap_methods import gaps_of
 
 BENCHMARKS = {
     "CosineTilt()": uj.envs.CosineTilt(),

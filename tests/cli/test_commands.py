@@ -75,6 +75,13 @@ def swept(tmp_path):
     return data
 
 
+def test_the_summary_has_gap_regret_where_every_run_does(swept, capsys):
+    reporting.show_summary(swept.assign(gap_regret=swept.regret + 700))
+    assert "70" in capsys.readouterr().out.partition("gap regret")[2]
+    reporting.show_summary(swept.assign(gap_regret=swept.regret.where(swept.env == "x")))
+    assert "gap" not in capsys.readouterr().out
+
+
 def test_the_summary_has_no_repeated_rows(swept, capsys):
     reporting.show_summary(swept)
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if "cpu" in line]

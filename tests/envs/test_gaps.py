@@ -8,7 +8,7 @@ from tests.envs import known_gains
 from uccrl_jax.core.pytree import outer
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.gains import estimated
-from uccrl_jax.envs.gains.gaps import gaps_of
+from uccrl_jax.envs.gains.gap_methods import gaps_of
 
 
 def gaps_at(env, states, t=0):

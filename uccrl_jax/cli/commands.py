@@ -64,7 +64,7 @@ TuningSeeds = Annotated[
     str | None, _option("COUNT", "The seeds that --tune chooses on.  [default: half]")
 ]
 Math = Annotated[bool, typer.Option(help="Set $...$ in labels as mathematics.")]
-GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Also add up the actions' gaps.")]
+GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Add up the actions' gaps too.")]
 
 
 @app.command()
@@ -310,7 +310,7 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
         try:
-            plots.save_plot(data, folder / storage.PICTURE)
+            plots.save_plot(data, folder / storage.PICTURE, of=reporting.asked_for(data))
             typer.echo(f"Wrote {folder / storage.PICTURE}")
         except ValueError as error:
             typer.echo(f"No picture: {error}", err=True)

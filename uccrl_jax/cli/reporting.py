@@ -73,8 +73,15 @@ def show(frame: "pd.DataFrame", title: str) -> None:
         console.print(Text(_ESTIMATED))
 
 
+def asked_for(data: "xr.Dataset") -> str | None:
+    """Gap regret, if the sweep has it for every run that went well. None is the usual measure."""
+    has_it = "gap_regret" in data and (data.gap_regret.notnull() | ~data.ok).all()
+    return "gap_regret" if has_it else None
+
+
 def show_summary(data: "xr.Dataset") -> None:
-    frame, dims = reports.report(data), datasets.point_dims(data)
+    of = asked_for(data)
+    frame, dims = reports.report(data, of), datasets.point_dims(data)
     runs = datasets.was_run(data).sum("seed")
     lengths = data.t.isel(step=-1, drop=True).broadcast_like(runs)
     seconds = runs.copy(data=np.reshape(data.attrs["seconds"], runs.shape))
@@ -85,7 +92,7 @@ def show_summary(data: "xr.Dataset") -> None:
 
     frame["missing"] = data.sizes["seed"] - frame.seeds - frame.failed
     summary = frame[[*dims, *(x for x in ("missing", "failed") if frame[x].any())]].copy()
-    summary[f"Mean {datasets.measure(data)}"] = frame["mean"]
+    summary[f"Mean {datasets.measure(data, of).replace('_', ' ')}"] = frame["mean"]
     summary[f"{LEVEL:.0%} interval"] = [
         "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
         for a, b in zip(frame.low, frame.high, strict=True)

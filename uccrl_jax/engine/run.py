@@ -17,7 +17,7 @@ from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.engine.window import Wanted, Window
 from uccrl_jax.envs.base import Env, spec_outline
-from uccrl_jax.envs.gains.gaps import gaps_of
+from uccrl_jax.envs.gains.gap_methods import gaps_of
 from uccrl_jax.envs.gaps import Gaps
 
 

@@ -20,7 +20,7 @@ from uccrl_jax.engine.advance import SCHEDULES
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.steps import Data
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.gains.gaps import gaps_of
+from uccrl_jax.envs.gains.gap_methods import gaps_of
 from uccrl_jax.sweeps import points, workers
 from uccrl_jax.sweeps.execution import Execution
 from uccrl_jax.sweeps.progress import progress_bar

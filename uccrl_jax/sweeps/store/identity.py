@@ -24,7 +24,7 @@ from uccrl_jax.core.compiler.signature import constants_in, digest, signature
 from uccrl_jax.engine import probes
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env, spec_outline
-from uccrl_jax.envs.gains.gaps import outdating_change
+from uccrl_jax.envs.gains.gap_methods import outdating_change
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.sweeps.points import Point
 from uccrl_jax.sweeps.store.schema import Code
