@@ -45,7 +45,7 @@ def test_nothing_is_smoothed_or_pooled_across_a_discrete_axis(agent):
     assert np.diff(result.reward) > 0.9 * 5000
     assert uj.policy(result.state)([[3, 5], [4, 5], [5, 5]]).tolist() == [1, 0, 1]
     spec, stats, t = result.state.spec, result.state.stats, result.state.t
-    sets = result.state.agent.prepare(spec).confidence_set(spec, stats, t)
+    sets = jax.jit(result.state.agent.prepare(spec).confidence_set)(spec, stats, t)
     by_mode = np.reshape(sets.masses[0, 1], (3, -1)).sum(axis=1)
     np.testing.assert_allclose(by_mode, [0, 1, 0], atol=1e-5)
 

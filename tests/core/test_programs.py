@@ -122,7 +122,12 @@ def test_a_draw_that_would_be_frozen_is_refused(step, wrap):
 
 @pytest.mark.slow
 def test_a_draw_in_a_subclass_or_a_radius_is_refused():
-    class Drawing(uj.envs.CosineTilt):
+    class Drawing(uj.Env):
+        spec = property(lambda self: uj.make_spec(num_actions=1, low=0, high=1))
+
+        def reset(self, key):
+            return jnp.zeros(1)
+
         def step(self, noise, state, action, t=0):
             return state, jnp.float32(rare_event())
 
@@ -130,7 +135,7 @@ def test_a_draw_in_a_subclass_or_a_radius_is_refused():
     drawing = uj.UCCRL(cells=2, radius=lambda context: (float(np.random.rand() < 0.1), 1.0))
     for call in (
         functools.partial(uj.check_env, Drawing()),
-        functools.partial(uj.run, uj.UCCRL(cells=1), Drawing(), KEY, 10),
+        functools.partial(uj.run, uj.Uniform(), Drawing(), KEY, 10),
         functools.partial(uj.sweep, drawing, TILT, 1, 10),
     ):
         with pytest.raises(ValueError, match="computes something else each time"):

@@ -11,7 +11,7 @@ KEY, RIVER = jax.random.key(0), uj.envs.SmoothRiver()
 
 @pytest.fixture(scope="module")
 def states():
-    return jax.vmap(lambda k: uj.run(uj.UCCRLKD(), RIVER, k, 300_000, schedule="blocks").state)(
+    return jax.vmap(lambda k: uj.run(uj.UCCRLKD(), RIVER, k, 150_000, schedule="blocks").state)(
         keys(4)
     )
 

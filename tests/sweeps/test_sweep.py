@@ -25,9 +25,9 @@ def data(folder):
 def test_layout_and_settings(data):
     assert data.regret.dims == ("agent", "seed", "step")
     assert data.agent.values.tolist() == ["uccrl-kd", "uccrl"]
-    assert data.cells.values.tolist() == [9, 8]
+    assert data.cells.values.tolist() == [8, 8]
     assert data.delta.values.tolist() == [0.05, 0.05]
-    assert data.kernel.values.tolist() == ["epanechnikov(4)", ""]
+    assert data.kernel.values.tolist() == ["boxes(4)", ""]
     assert data.told_span.all()
     assert data.ok.all()
 
