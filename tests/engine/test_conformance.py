@@ -14,10 +14,16 @@ CASES = {name: (kind, {}, "blocks") for name, kind in BY_NAME.items()} | {
     "greedy": (uj.KernelUCBVI, {"form": "greedy"}, "blocks"),
     "theory": (uj.KernelUCBVI, {"form": "theory", "max_episodes": 40}, "blocks"),
 }
+# XLA's default compiler takes over twice as long, so it gets one learner of each kind.
+AS_COMPILED_FOR_USERS = "uccrl-kd", "uccrl-kd, lanes", "kernel-ucbvi", "optimistic-q"
 
 
-@pytest.mark.rounding
-@pytest.mark.parametrize(("kind", "settings", "schedule"), CASES.values(), ids=CASES)
+def marked(name):
+    mark = pytest.mark.rounding if name in AS_COMPILED_FOR_USERS else pytest.mark.slow
+    return pytest.param(*CASES[name], id=name, marks=mark)
+
+
+@pytest.mark.parametrize(("kind", "settings", "schedule"), list(map(marked, CASES)))
 def test_every_rule_holds_under_both_schedules(kind, settings, schedule):
     uj.check_agent(small(kind, **settings), schedule=schedule)
 

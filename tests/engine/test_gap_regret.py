@@ -7,6 +7,8 @@ import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, walk
 from uccrl_jax.sweeps import batches
 
+pytestmark = pytest.mark.slow
+
 TILT, KEY, AGENT = uj.envs.CosineTilt(), jax.random.key(0), uj.KernelUCRL(cells=32)
 RECORD = [1, 700, 701, 2500, 3000]
 ASKING = {"gap_regret": True, "window": 3000}  # with five records, so that tests share a program

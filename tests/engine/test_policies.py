@@ -11,9 +11,9 @@ KEY, RIVER = jax.random.key(0), uj.envs.SmoothRiver()
 
 @pytest.fixture(scope="module")
 def states():
-    return jax.vmap(lambda k: uj.run(uj.UCCRLKD(), RIVER, k, 150_000, schedule="blocks").state)(
-        keys(4)
-    )
+    return jax.vmap(
+        lambda k: uj.run(uj.UCCRLKD(cells=32), RIVER, k, 300_000, schedule="blocks").state
+    )(keys(4))
 
 
 def test_the_learned_policy_is_good_long_before_the_optimistic_one(states):
