@@ -40,8 +40,6 @@ TUNED = {  # the scale, and the cells in 1-D, that scripts/tune.py chose
 def sweep(name: str, agent: Any, env: Any, seeds: int = SEEDS) -> Any:
     options = {"record": [STEPS - STEPS // 10], "gap_regret": True}
     data = uj.sweep(agent, env, seeds, STEPS, **options, out=f"runs/learners/{name}")
-    if misses := int(data.unconverged.sum()):
-        print(f"{name}: the planner ran out of sweeps {misses} times", flush=True)
     return data.isel(agent=0)
 
 

@@ -84,9 +84,8 @@ class Product(Env, Generic[Shock]):
         axes = [jnp.diff(self._cdf(x, obs[i], bits[i])) for i, x in enumerate(edges)]
         return outer(axes)
 
-    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        if (advantage := self._advantage(obs)) is None:
-            return None
+    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
+        advantage = self._advantage(obs)
         return jnp.maximum((1 - 2 * self._bits(action)) * advantage, 0).mean()
 
     def _bits(self, action: jax.Array) -> jax.Array:
@@ -117,9 +116,9 @@ class Product(Env, Generic[Shock]):
     def _reward(self, s: jax.Array, a: jax.Array) -> jax.Array:
         raise NotImplementedError
 
-    def _advantage(self, s: jax.Array) -> jax.Array | None:
-        """Q*(s, 1) − Q*(s, 0). None leaves the gaps to be worked out on a grid."""
-        return None
+    def _advantage(self, s: jax.Array) -> jax.Array:
+        """Q*(s, 1) − Q*(s, 0)."""
+        raise NotImplementedError
 
     def _constants(self) -> tuple[Scalar, Scalar, Scalar, Scalar]:
         """L_r, L_s, L_κ and the density's peak."""
