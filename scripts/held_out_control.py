@@ -77,7 +77,7 @@ def balloon(xp) -> Task:
 
 
 TASKS = {"dosing": dosing, "balloon": balloon}
-REWARDS = {"dosing": (-101.0, -1.0), "balloon": (-0.05, 1.0)}
+REWARDS = {"dosing": (-101.0, 0.0), "balloon": (-0.05, 1.0)}
 GRIDS = {"dosing": [(150, 100), (300, 200)], "balloon": [(120, 30, 24), (240, 60, 48)]}
 
 
