@@ -66,6 +66,9 @@ class Agent(Extensible, Generic[Memory]):
     is_episodic: ClassVar[bool | None] = None
     """True if it takes only problems with a horizon, and False if only those without."""
 
+    understands_endings: ClassVar[bool] = False
+    """Whether it can do without a `terminal_reward`, since it takes a termination as the end."""
+
     draws_only_for_ties: ClassVar[bool] = False
     """Whether its policy may do without a key, although its actions depend on one."""
 

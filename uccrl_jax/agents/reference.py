@@ -19,6 +19,8 @@ from uccrl_jax.envs.spec import Spec
 class Uniform(Agent[None]):
     """Plays uniformly at random."""
 
+    understands_endings = True
+
     def act(
         self, spec: Spec, memory: None, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
@@ -35,6 +37,8 @@ class FixedPolicy(Agent[None]):
             to a vector in a box of actions. With a horizon, a second parameter gets the stage.
             A parameter named `key` gets a key, for a policy that draws its action.
     """
+
+    understands_endings = True
 
     policy: Callable[..., ArrayLike] = fields.function(default=dataclasses.MISSING)
 

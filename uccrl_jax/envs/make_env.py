@@ -5,7 +5,6 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
 
 import chex
 import jax
@@ -13,18 +12,20 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
-from uccrl_jax.core import checks, reprs
+from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.functions import check_callable, live
-from uccrl_jax.core.compiler.traced import Traced, shapes_of, trace
-from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.compiler.traced import shapes_of, trace
+from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Bound, corner
-from uccrl_jax.envs.gain import UNKNOWN, Gain, Solved, check_gain
+from uccrl_jax.envs.endings import Restarting, check_ending, one_flag
+from uccrl_jax.envs.from_functions import Continuing, Functions
+from uccrl_jax.envs.gain import Gain, Solved, check_gain
 from uccrl_jax.envs.gains.certified import certified_gain
 from uccrl_jax.envs.gains.discrete import exact_gain
 from uccrl_jax.envs.gains.estimated import estimated_gain
@@ -55,12 +56,15 @@ def make_env(
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
     horizon: int | None = None,
+    time_limit: int | None = None,
 ) -> Env:
     """Make an environment from functions that JAX can trace. Everything is in your own units.
 
     Args:
         reset: `reset(key) -> state`, of shape [d].
-        step: `step(noise, state, action) -> (next_state, reward)`.
+        step: `step(noise, state, action) -> (next_state, reward)`. For a task that ends, it
+            returns `(next_state, reward, terminated)`. After a termination `reset` is called
+            again, so that `next_state` is never used, and may lie outside the box.
         low, high: the box that holds every state; one number, or one for each axis.
         num_actions: actions are the integers from 0 to `num_actions − 1`.
         actions: in its place, a list of numbers or of vectors. Your functions get the listed
@@ -86,6 +90,11 @@ def make_env(
         periodic: whether the next state's density is smooth across opposite edges.
         horizon: the steps of an episode, after which `reset` is called again. `optimal_gain` is
             then V*/H: the optimal expected return of an episode, divided by its steps.
+        time_limit: the most steps of an episode, after which it is truncated and `reset` is called
+            again. Unlike a horizon, it is no part of the problem, and no policy sees the stage.
+
+    A task that ends, by `terminated` or by `time_limit`, takes no `horizon` and no `masses`. Its
+    `optimal_gain` is the best reward per step of a run that goes on through the restarts.
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")
@@ -103,11 +112,15 @@ def make_env(
         smoothness=smoothness,
         periodic=periodic,
         horizon=horizon,
+        time_limit=time_limit,
     )
     functions = _trace_all(spec, start, reset, step, noise, mean_reward, masses, action_gap)
     error = checks.number("gain_error", gain_error, "[0, inf)")
     is_estimated = checks.flag("is_error_estimated", is_error_estimated)
-    env = _Custom(functions, spec, None, error)
+    terminates = len(functions.step.shapes) == 3
+    if ends := terminates or time_limit is not None:
+        check_ending(spec, terminates, has_masses=masses is not None)
+    env = (Restarting if ends else Continuing)(functions, spec, None, error)
     if isinstance(optimal_gain, float) and math.isnan(optimal_gain):
         return env
     if optimal_gain is not None:
@@ -127,94 +140,6 @@ def _solve(env: Env) -> Solved:
     return Solved(Gain.of(gain, spec.rewards), error, is_error_estimated=not is_provable)
 
 
-class _Functions(NamedTuple):
-    reset: Traced
-    noise: Traced
-    step: Traced
-    mean_reward: Traced | None
-    masses: Traced | None  # on two cells an axis, to notice a later change
-    live_masses: Callable[..., ArrayLike] | None  # the edges vary in number, so it cannot be frozen
-    action_gap: Traced | None
-
-
-class _Custom(Env[jax.Array, object]):
-    has_settings = False
-
-    functions: _Functions
-    declared: Spec
-    gain: Gain | None
-    error: Scalar
-    is_estimated: bool = static(default=False)
-
-    def knowing(self, solved: Solved) -> Self:
-        gain, error, is_estimated = solved
-        return self._replace(gain=gain, error=error, is_estimated=is_estimated)
-
-    @property
-    def spec(self) -> Spec:
-        return self.declared
-
-    @property
-    def optimal_gain(self) -> Scalar:
-        return self.precise_gain.total
-
-    @property
-    def precise_gain(self) -> Gain:
-        return self.gain or UNKNOWN
-
-    @property
-    def gain_error(self) -> Scalar:
-        return self.error
-
-    @property
-    def is_error_estimated(self) -> bool:
-        return self.is_estimated
-
-    def without_masses(self) -> Self:
-        return self._replace(functions=self.functions._replace(masses=None, live_masses=None))
-
-    def describe(self) -> str:
-        return f"make_env(step={self.functions.step.program.name})"
-
-    def _summary(self) -> str:
-        step = reprs.Text(self.functions.step.program.name.partition("[")[0])  # less its arguments
-        gain = {} if self.gain is None else {"optimal_gain": self.gain.rounded}
-        return reprs.call("make_env", step=step, **self.spec.keywords(), **gain)
-
-    def reset(self, key: jax.Array) -> jax.Array:
-        return self.functions.reset(key)
-
-    def observe(self, state: jax.Array) -> jax.Array:
-        return state.astype(jnp.float32)
-
-    def noise(self, key: jax.Array) -> object:
-        return self.functions.noise(key)
-
-    def step(
-        self, noise: object, state: jax.Array, action: jax.Array, t: Scalar = 0
-    ) -> tuple[jax.Array, jax.Array]:
-        return self.functions.step(noise, state, self.spec.actions.value(action))
-
-    def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        mean = self.functions.mean_reward
-        return None if mean is None else mean(state, self.spec.actions.value(action))
-
-    def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
-        frozen, masses = self.functions.masses, self.functions.live_masses
-        if frozen is None or masses is None:
-            return None
-        if not frozen.is_current():
-            raise ValueError("masses has changed since make_env saw it: call make_env again")
-        state = exact_model.as_state(obs, self.functions.reset.shapes.dtype)
-        return _float(masses(state, self.spec.actions.value(action), *edges))
-
-    def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        if (gap := self.functions.action_gap) is None:
-            return None
-        state = exact_model.as_state(obs, self.functions.reset.shapes.dtype)
-        return gap(state, self.spec.actions.value(action), jnp.int32(t))
-
-
 def _trace_all(
     spec: Spec,
     start: jax.ShapeDtypeStruct,
@@ -224,7 +149,7 @@ def _trace_all(
     mean_reward: Callable[..., ArrayLike] | None,
     masses: Callable[..., ArrayLike] | None,
     action_gap: Callable[..., ArrayLike] | None,
-) -> _Functions:
+) -> Functions:
     """Trace the functions, and check what they return. `start` is the shape of `reset`'s state."""
     key = jax.eval_shape(fixed_key)
     action = jax.eval_shape(lambda: spec.actions.value(spec.actions.blank()))
@@ -235,7 +160,7 @@ def _trace_all(
         warnings.filterwarnings("error", "scatter inputs have incompatible types")
         try:
             then = functools.partial(_outcome, start.shape, None)
-            following, _ = shapes_of("step", step, draw.shapes, start, action, then=then)
+            following = shapes_of("step", step, draw.shapes, start, action, then=then)[0]
         except FutureWarning as error:
             raise ValueError(
                 f"step stores numbers in a state of {start.dtype}, which would truncate them: "
@@ -259,7 +184,7 @@ def _trace_all(
     first = trace("reset", reset, key, then=functools.partial(jnp.asarray, dtype=state.dtype))
     then = functools.partial(_outcome, state.shape, state.dtype)
     move = trace("step", step, draw.shapes, state, action, then=then)
-    return _Functions(first, draw, move, mean, frozen_masses, live_masses, gap)
+    return Functions(first, draw, move, mean, frozen_masses, live_masses, gap)
 
 
 def _taking_edges(masses: Callable[..., ArrayLike], spec: Spec) -> Callable[..., ArrayLike]:
@@ -291,15 +216,16 @@ def _first_state(returned: ArrayLike) -> jax.Array:
 
 def _outcome(
     shape: tuple[int, ...], dtype: DTypeLike | None, returned: Sequence[ArrayLike]
-) -> tuple[jax.Array, jax.Array]:
-    """The result of `step`, as a state of this shape and type, and a reward."""
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise ValueError("step must return a pair (next_state, reward)")
+) -> tuple[jax.Array, ...]:
+    """The result of `step`: a state of this shape and type, a reward, and any `terminated`."""
+    count = len(returned) if isinstance(returned, tuple | list) else 0
+    if count not in (2, 3):
+        hint = f", not {count} values: give time_limit= in place of truncated, and drop any info"
+        raise ValueError(
+            "step must return a pair (next_state, reward), or (next_state, reward, terminated)"
+            + hint * (count > 3)
+        )
     state = jnp.asarray(returned[0], dtype)
     with checks.returned(f"step must return a state of shape {list(shape)}, as reset does", state):
         chex.assert_shape(state, shape)
-    return state, checks.reward("step", returned[1])
-
-
-def _float(value: ArrayLike) -> jax.Array:
-    return jnp.asarray(value).astype(jnp.float32)
+    return state, checks.reward("step", returned[1]), *map(one_flag, returned[2:])

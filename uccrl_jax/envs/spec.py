@@ -29,6 +29,8 @@ class Spec(Pytree, kw_only=True):
         periodic: whether the next state's density is smooth across opposite edges.
         discrete: for each axis, whether its states are whole numbers. Empty if none are.
         horizon: the steps of an episode, or None if the problem never ends.
+        time_limit: the most steps of an episode of a task that ends, or None if it has no limit
+            or does not declare it. The environment enforces it, and restarts by itself.
         span: a bound on the span of the optimal bias, with rewards scaled to [0, 1]. None or NaN
             if it is unknown.
         smoothness: the paper's constants, with states and rewards scaled to [0, 1], or None.
@@ -40,6 +42,7 @@ class Spec(Pytree, kw_only=True):
     periodic: bool = static(default=False)
     discrete: tuple[bool, ...] = static(default=())
     horizon: int | None = static(default=None)
+    time_limit: int | None = static(default=None)
     span: Scalar | None = None
     smoothness: Smoothness | None = None
 
@@ -108,6 +111,7 @@ class Spec(Pytree, kw_only=True):
             found["reward_range"] = rewards
         discrete = bool(self.num_states) or list(self.discrete)
         optional = {"discrete": discrete, "periodic": self.periodic, "horizon": self.horizon}
+        optional["time_limit"] = self.time_limit
         return found | {name: value for name, value in optional.items() if value}
 
     def _summary(self) -> str:
@@ -134,11 +138,17 @@ def make_spec(
     smoothness: Smoothness | Sequence[Scalar] | None = None,
     periodic: bool = False,
     horizon: int | None = None,
+    time_limit: int | None = None,
 ) -> Spec:
     """Describe a problem, for your own loop or your own `Env`. The arguments are `make_env`'s.
 
     States have as many axes as `low`, `high` or `discrete` has entries.
     """
+    if horizon is not None and time_limit is not None:
+        raise ValueError(
+            "give horizon or time_limit, not both: a horizon is part of the problem, and a time "
+            "limit only cuts an episode short"
+        )
     dim = axes_of(low=low, high=high, discrete=discrete)
     whole = tuple(
         checks.flag("discrete", x) for x in checks.for_each_axis("discrete", discrete, dim)
@@ -152,6 +162,7 @@ def make_spec(
         periodic=checks.flag("periodic", periodic),
         discrete=whole if any(whole) else (),
         horizon=None if horizon is None else checks.integer("horizon", horizon, high=2**20),
+        time_limit=None if time_limit is None else checks.integer("time_limit", time_limit),
         span=None if span is None else _check_span(span) / (top - bottom),
         smoothness=_scaled(_as_smoothness(smoothness), states, whole, top - bottom),
     )

@@ -21,13 +21,19 @@ from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.policies import Policy
 from uccrl_jax.engine.state import LearnerState, State
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.make_env import _Custom
+from uccrl_jax.envs.endings import Restarting
+from uccrl_jax.envs.from_functions import Continuing
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.saving import archive
 from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
 
-_ENVS: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": _Custom}
+_ENVS: dict[str, type[Env]] = {
+    **envs.BY_NAME,
+    "tabular": envs.Tabular,
+    "make-env": Continuing,
+    "make-env-ending": Restarting,
+}
 """The kinds of environment whose states load without an instance."""
 
 _OUTLINED = "live", "memory", "stats", "env_state"
