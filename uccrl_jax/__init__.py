@@ -14,6 +14,7 @@ with _imports.without_collecting():
         KernelUCRL,
         KeRNS,
         OptimisticQ,
+        Sarsa,
         SCCALPlus,
         Uniform,
     )
@@ -76,6 +77,7 @@ __all__ = [
     "PlanningAgent",
     "Result",
     "SCCALPlus",
+    "Sarsa",
     "Smoothness",
     "Spec",
     "Status",

@@ -6,6 +6,7 @@ from uccrl_jax.envs.benchmarks.bumps import Bumps
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
 from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
 from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
+from uccrl_jax.envs.benchmarks.puddle_world import PuddleWorld
 from uccrl_jax.envs.benchmarks.ripples import Ripples
 from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms
 from uccrl_jax.envs.benchmarks.smooth_river import SmoothRiver
@@ -20,6 +21,7 @@ __all__ = [
     "GridRooms",
     "MovingGoal",
     "NarrowPeak",
+    "PuddleWorld",
     "Ripples",
     "RiverSwim",
     "SmoothRiver",
@@ -41,4 +43,5 @@ BY_NAME: dict[str, type[Env]] = {
     "grid-rooms": GridRooms,
     "twin-rooms": TwinRooms,
     "moving-goal": MovingGoal,
+    "puddle-world": PuddleWorld,
 }

@@ -1,0 +1,1 @@
+"""Learners for control tasks, which understand endings."""

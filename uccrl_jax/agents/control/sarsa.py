@@ -1,0 +1,205 @@
+"""Sarsa(λ) with tile coding and replacing traces, the classic learner for control tasks."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uccrl_jax.agents.base import Agent, Transition
+from uccrl_jax.agents.learned import Learned
+from uccrl_jax.core import checks, fields
+from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.random import uniform_table
+from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.tiles import Tilings
+
+LEAST_TRACE = 0.01
+_SAME_STATE = 1e-5  # two programs may round the scaling of one state differently
+
+
+class Unfinished(NamedTuple):
+    """The last step, whose update waits for the next action."""
+
+    error: jax.Array  # r − Q(s, a)
+    ahead: jax.Array  # what the next state is worth, should no action follow from it
+    next_obs: jax.Array
+    ended: jax.Array
+
+
+class Memory(NamedTuple):
+    """Values are less their start, and in widths of the rewards' range, to suit float32."""
+
+    weights: jax.Array  # [rows·A]. A value is the mean of its tiles' weights.
+    recent: jax.Array  # [ages, tilings] int32: the weights with a trace, or an index past the end
+    last: Unfinished
+
+
+class Sarsa(Agent[Memory], kw_only=True):
+    """Model-free: Q is a sum of weights, one from each of several shifted grids.
+
+        δ = r + γ·Q(s′, a′) − Q(s, a)        w ← w + (α/tilings)·δ·z
+
+    A weight's trace z is set to 1 when it is used, shrinks by γλ a step, and is dropped below
+    0.01 or when the episode ends. Nothing follows a termination. A time limit or a horizon is no
+    part of the problem: Q(s′, a′) is then its mean under the policy.
+
+    Attributes:
+        tiles: how many span the box; one count, or one for each axis.
+        tilings: the number of grids.
+        rate: α.
+        discount: γ. By default 0.99, or with a horizon H under 100, 1 − 1/H.
+        trace_decay: λ.
+        epsilon: the chance of a random action. Ties are broken at random in any case.
+        initial_value: where Q starts, in the rewards' units. By default it is a bound on every
+            return, which makes the learner explore: the highest reward over 1 − γ.
+        max_tiles: a tiling that has more tiles hashes them into this many.
+    """
+
+    understands_endings = True
+
+    tiles: int | Sequence[int] | None = static(
+        default=None, check=functools.partial(checks.per_axis, high=2**16)
+    )
+    tilings: int = fields.integer(default=8, high=1024)
+    rate: Scalar = fields.number(default=0.5, within="(0, 1]")
+    discount: Scalar | None = fields.number(default=None, within="[0, 1]")
+    trace_decay: float = fields.constant(default=0.9, within="[0, 0.99]")
+    epsilon: Scalar = fields.number(default=0.0, within="[0, 1]")
+    initial_value: Scalar | None = fields.number(default=None)
+    max_tiles: int = fields.integer(default=2**17)
+
+    def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
+        size, zero = self._tilings(spec).size * spec.num_actions, jnp.float32(0)
+        return Memory(
+            weights=jnp.zeros(size, jnp.float32),
+            recent=jnp.full((self._ages, self.tilings), size, jnp.int32),
+            last=Unfinished(zero, zero, jnp.zeros(spec.dim, jnp.float32), jnp.array(True)),
+        )
+
+    def act(
+        self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        q, draws = self._q(spec, memory.weights, obs), uniform_table(key, (1 + spec.num_actions,))
+        is_allowed = (q == q.max()) | (draws[0] < self.epsilon)
+        return jnp.where(is_allowed, draws[1:], 0).argmax()
+
+    def greedy(
+        self, spec: Spec, memory: Memory, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
+    ) -> jax.Array:
+        return self._q(spec, memory.weights, obs).argmax()
+
+    def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
+        """Finish the last step's update, for which this step brings a′, and begin this one's."""
+        weights, recent, last = memory
+        used = self._tilings(spec).rows(transition.obs) * spec.num_actions + transition.action
+        # A log, or a user's own loop, may jump to another state and mark no ending.
+        goes_on = ~last.ended & (abs(transition.obs - last.next_obs) < _SAME_STATE).all()
+        delta = last.error + self._discount * jnp.where(goes_on, weights[used].mean(), last.ahead)
+        changes = jnp.broadcast_to(self.rate * delta * self._traces[:, None], recent.shape)
+        weights = weights.at[recent].add(changes, mode="drop")
+
+        older = jnp.where(goes_on & (recent[:-1] != used[None]), recent[:-1], weights.size)
+        recent = jnp.concatenate([used[None], older])
+        return Memory(weights, recent, self._begin(spec, weights, used, transition))
+
+    def action_values(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
+        """Return Q(s, ·) for a state [d]. Both are in the environment's units."""
+        q = self._q(spec, memory.weights, spec.states.to_unit(obs))
+        return (q + self._start(spec)) * _width(spec)
+
+    def resolve(self, spec: Spec, total_steps: int) -> Self:
+        tiles = spec.cells(_default_tiles(spec) if self.tiles is None else self.tiles)
+        discount = self.discount
+        if discount is None:
+            discount = np.float32(1 - 1 / min(spec.horizon or 100, 100))
+        start = _best_return(spec, discount) if self.initial_value is None else self.initial_value
+        agent = self._replace(tiles=tiles, discount=discount, initial_value=start)
+        checks.memory(
+            4 * agent._tilings(spec).size * spec.num_actions,
+            f"tiles={tiles} with {self.tilings} tilings and {spec.num_actions} actions",
+            "lower max_tiles",
+        )
+        return agent
+
+    @property
+    def needs_total_steps(self) -> bool:
+        return False
+
+    def notes(self) -> list[str]:
+        tiles = "×".join(map(str, np.atleast_1d(self.tiles or ())))
+        return [f"γ = {self.discount!s}", f"{self.tilings} tilings of {tiles}"]
+
+    def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
+        grid = spec.grid(self._tilings(spec).tiles)
+        size = 4 * grid.size * self.tilings * (spec.dim + spec.num_actions)
+        checks.memory(size, "a table of every tile", "ask state.agent.action_values for some")
+        centres = exact_model.points(spec, grid, [0.5] * spec.dim)
+        q = jax.vmap(functools.partial(self.action_values, spec, memory))(centres)
+        return Learned.on_grid(spec, grid, values=q.max(axis=1), q=q)
+
+    def _begin(
+        self, spec: Spec, weights: jax.Array, used: jax.Array, step: Transition
+    ) -> Unfinished:
+        start, q = self._start(spec), self._q(spec, weights, step.next_obs)
+        expected = (1 - self.epsilon) * q.max() + self.epsilon * q.mean()
+        # Taking the start off every value takes (1 − γ) of it off every reward.
+        reward = step.reward - (spec.zero_reward + (1 - self._discount) * start)
+        return Unfinished(
+            error=reward - weights[used].mean(),
+            ahead=jnp.where(step.terminated, -start, expected),
+            next_obs=step.next_obs,
+            ended=step.terminated | step.truncated,
+        )
+
+    def _q(self, spec: Spec, weights: jax.Array, obs: jax.Array) -> jax.Array:
+        return weights.reshape(-1, spec.num_actions)[self._tilings(spec).rows(obs)].mean(axis=0)
+
+    def _tilings(self, spec: Spec) -> Tilings:
+        discrete = spec.discrete or (False,) * spec.dim
+        return Tilings(spec.cells(self.tiles or 1), discrete, self.tilings, self.max_tiles)
+
+    def _start(self, spec: Spec) -> Scalar:
+        assert self.initial_value is not None
+        return self.initial_value / _width(spec)
+
+    @property
+    def _discount(self) -> Scalar:
+        assert self.discount is not None
+        return self.discount
+
+    @property
+    def _ages(self) -> int:
+        """How many steps a trace can last, whatever γ is."""
+        return 1 + int(math.log(LEAST_TRACE, self.trace_decay)) if self.trace_decay else 1
+
+    @property
+    def _traces(self) -> jax.Array:
+        traces = jnp.power(self._discount * self.trace_decay, np.arange(self._ages, dtype="f4"))
+        return jnp.where(traces >= LEAST_TRACE, traces, 0)
+
+
+def _width(spec: Spec) -> float:
+    return spec.rewards.high - spec.rewards.low
+
+
+def _default_tiles(spec: Spec) -> int:
+    dim = spec.dim - sum(spec.discrete)
+    return 8 if dim <= 2 else 6 if dim <= 4 else 4
+
+
+def _best_return(spec: Spec, discount: Scalar) -> Scalar:
+    """A bound on every discounted return. A task that ends may pay 0 from then on."""
+    best = spec.rewards.high if spec.time_limit is None else max(spec.rewards.high, 0)
+    if best == 0:
+        return np.float32(0)
+    is_bounded = checks.require(
+        np.True_ & (discount < 1),
+        lambda: f"with discount=1, rewards of {best:g} add up without bound: give initial_value",
+    )
+    return checks.nan_unless(is_bounded, np.float32(best) / (1 - discount))
