@@ -40,6 +40,7 @@ with _imports.without_collecting():
     from uccrl_jax.engine.run import resume, run
     from uccrl_jax.engine.state import Result
     from uccrl_jax.engine.stepwise import act, init, update
+    from uccrl_jax.envs.adapters.gymnax import from_gymnax
     from uccrl_jax.envs.base import Env
     from uccrl_jax.envs.check import check_env
     from uccrl_jax.envs.gains.certified import certified_gain
@@ -96,6 +97,7 @@ __all__ = [
     "figure",
     "fit_kbrl",
     "fit_kbsf",
+    "from_gymnax",
     "init",
     "kde",
     "kernels",

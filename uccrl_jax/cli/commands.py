@@ -28,6 +28,7 @@ from uccrl_jax.cli import (
     user_code,
 )
 from uccrl_jax.core import imports
+from uccrl_jax.envs.adapters import classic
 from uccrl_jax.figures import BY_NAME as FIGURES
 from uccrl_jax.figures import chart
 from uccrl_jax.figures.job import Job
@@ -38,6 +39,8 @@ from uccrl_jax.sweeps.sweep import describe_failures, prepare, sweep
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_BAD_INPUT = ValueError, TypeError, NotImplementedError, OSError, MemoryError, ModuleNotFoundError
 
 app = typer.Typer(
     help="Optimistic reinforcement learning in continuous state spaces.",
@@ -262,6 +265,9 @@ def list_names() -> None:
         typer.echo(f"{heading}:")
         for name, kind in table.items():
             typer.echo(f"  {name:14}{(inspect.getdoc(kind) or '').splitlines()[0]}")
+    typer.echo("Classic tasks, for --env, with gymnax installed:")
+    for name, task in classic.TASKS.items():
+        typer.echo(f"  gymnax:{name:26}{task.description}")
 
 
 def main(args: list[str] | None = None) -> None:
@@ -277,7 +283,7 @@ def main(args: list[str] | None = None) -> None:
     with _warnings_as_lines():
         try:
             app(args, prog_name="uccrl")
-        except (ValueError, TypeError, NotImplementedError, OSError, MemoryError) as error:
+        except _BAD_INPUT as error:
             typer.echo(f"{user_code.traceback_in(error)}Error: {error}", err=True)
             sys.exit(2)
 

@@ -11,6 +11,7 @@ from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, user_code
 from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.engine.advance import SCHEDULES
+from uccrl_jax.envs.adapters import classic, gymnax
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
 from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, is_learners_own, settings_of
@@ -32,7 +33,7 @@ KEYS = (
     "out",
 )
 _LENGTHS = {"steps", "episodes"}
-_FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy")
+_FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy", "observe")
 _PER_AXIS = ("cells", "bins")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
 
@@ -143,8 +144,7 @@ def _group(
                 ["name", "label", *(s for x in table.values() for s in settings_of(x))],
             )
             raise ValueError(f"each {kind} needs a name, such as name = {next(iter(table))!r}")
-        name = name if isinstance(name, str) and ":" in name else arguments.match(kind, name, table)
-        maker = table[name] if name in table else user_code.find(name, folder)
+        name, maker = _named(kind, name, table, folder)
         if (label := str(own.get("label", heading or name))) in made:
             raise ValueError(f"the {kind} {label!r} is given twice: give each a label of its own")
         settings = _with_keys(f"setting of {name}", settings, settings_of(maker))
@@ -163,6 +163,23 @@ def _group(
             grid = _with_keys(f"setting of {name}", own["grid"], settings_of(learner))
             grids |= {f"agent.{label}.{key}": values for key, values in grid.items()}
     return made, grids
+
+
+def _named(
+    kind: str, typed: object, table: Mapping[str, object], folder: Path | None
+) -> tuple[str, Any]:
+    """The name that was meant, and what it stands for."""
+    prefix, colon, task = str(typed).partition(":")
+    if kind == "environment":
+        if colon and arguments.alike(prefix, ["gymnax"]):
+            task = arguments.match("gymnax task", task, gymnax.task_names())
+            return f"gymnax:{task}", functools.partial(envs.from_gymnax, task)
+        if meant := arguments.alike(str(typed).removeprefix("gymnasium:"), classic.TASKS):
+            raise ValueError(f"unknown {kind} {typed!r}: did you mean gymnax:{meant[0]}?")
+    if colon and isinstance(typed, str):
+        return typed, user_code.find(typed, folder)
+    name = arguments.match(kind, typed, table)
+    return name, table[name]
 
 
 def _refuse_lists(prefix: str, label: str, settings: Mapping[str, object]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,8 +16,10 @@ from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.replay import warm_start
+from uccrl_jax.engine.run import check_learnable
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
+from uccrl_jax.envs.adapters.gymnasium import Host
 from uccrl_jax.envs.adapters.spaces import interface
 from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import rounding_error
@@ -29,30 +31,32 @@ def run_gymnasium(
     seed: int,
     steps: int,
     *,
-    reward_range: tuple[float, float],
-    terminal_reward: float = 0.0,
+    reward_range: tuple[float, float] | None = None,
+    terminal_reward: float | None = None,
     low: Bound | None = None,
     high: Bound | None = None,
     actions: Sequence[object] | None = None,
+    observe: Callable[[Any], object] | None = None,
+    time_limit: int | None = None,
     optimal_gain: float | None = None,
     span: float | None = None,
     data: Data | None = None,
     record: Record = 200,
 ) -> Result:
-    """Like `run`, for what `gymnasium.make` returns. It cannot be jitted, vmapped or resumed.
+    """Like `run`, for what `gymnasium.make` returns, or the task of that name.
 
-    The keywords, termination and time limits are as in `envs.from_gymnax`.
+    It cannot be jitted, vmapped or resumed. The keywords, termination and time limits are as in
+    `from_gymnax`, but `observe` may be any Python function.
     """
-    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-    if not all(hasattr(space, "contains") for space in spaces):
-        raise TypeError(f"env must be a Gymnasium environment, got {env!r}")
-    if hasattr(env, "num_envs"):
-        raise TypeError("env is a vector environment: pass a single one")
+    is_named, env = isinstance(env, str), Host(env, observe, time_limit)
     seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)
     record_steps = recording.record_steps(record, 0, steps)
     sides = interface(
-        env.observation_space,
-        env.action_space,
+        *env.spaces,
+        task=env.task,
+        is_named=is_named,
+        mapped=env.mapped(seed),
+        time_limit=env.time_limit,
         reward_range=reward_range,
         terminal_reward=terminal_reward,
         low=low,
@@ -61,6 +65,7 @@ def run_gymnasium(
         optimal_gain=optimal_gain,
         span=span,
     )
+    check_learnable(agent, sides.advice)
     log = None if data is None else checked_data(data, sides.spec)
     state = stepwise.init(agent, sides.spec, jax.random.key(seed), with_logged(steps, log))
     if log is not None:

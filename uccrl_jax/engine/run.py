@@ -16,6 +16,7 @@ from uccrl_jax.engine.replay import warm_start
 from uccrl_jax.engine.state import LearnerState, Result, State
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.engine.window import Wanted, Window
+from uccrl_jax.envs.adapters.gymnax import advice_on
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.gains.gap_methods import gaps_of
 from uccrl_jax.envs.gaps import Gaps
@@ -157,6 +158,13 @@ def _last_records(result: Result, count: int) -> Result:
 def check_pair(agent: Agent, env: Env) -> None:
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
+    check_learnable(agent, advice_on(env))
+
+
+def check_learnable(agent: Agent, advice: str | None) -> None:
+    """Refuse a learner that ignores endings, on a task whose adapter has `advice` for one."""
+    if advice and isinstance(agent, Agent) and not (agent.understands_endings or agent.is_episodic):
+        raise ValueError(f"{type(agent).__name__} takes no account of endings, and {advice}")
 
 
 def _check_same_problem(state: State, env: Env) -> None:

@@ -1,18 +1,21 @@
 """gymnax environments, as continuing problems that run inside `run`."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.core import checks, reprs
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import fixed_key
-from uccrl_jax.envs.adapters.spaces import Interface, interface
+from uccrl_jax.envs.adapters import classic
+from uccrl_jax.envs.adapters.spaces import Interface, Mapped, as_vector, interface
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import UNKNOWN, Gain
 from uccrl_jax.envs.spec import Spec
@@ -42,44 +45,65 @@ class GymnaxEnv(Protocol):
 
 @modes.without_debugging()
 def from_gymnax(
-    env: GymnaxEnv,
+    env: GymnaxEnv | str,
     params: object = None,
     *,
-    reward_range: tuple[float, float],
-    terminal_reward: Scalar = 0.0,
+    reward_range: tuple[float, float] | None = None,
+    terminal_reward: Scalar | None = None,
     low: float | Sequence[float] | None = None,
     high: float | Sequence[float] | None = None,
     actions: object = None,
+    observe: Callable[[Any], object] | None = None,
+    time_limit: int | None = None,
     optimal_gain: Scalar | None = None,
     span: Scalar | None = None,
 ) -> Env:
-    """Wrap what `gymnax.make` returns.
+    """Wrap what `gymnax.make` returns, or the task of that name.
 
-    An average-reward learner never stops. Termination is part of the problem: a jump to a fresh
-    start, which the learner sees. A time limit is not: the learner learns where the step really
-    led, and carries on from the fresh start.
+    CartPole-v1, MountainCar-v0, Acrobot-v1, Pendulum-v1 and MountainCarContinuous-v0 need no
+    keywords. Any other task needs at least `reward_range`.
+
+    A run never stops. After a termination the learner sees a jump to a fresh start. A time limit
+    is no part of the problem: the learner learns where the step really led, and carries on from
+    the fresh start.
 
     Args:
-        env, params: the environment and its parameters, which can be vmapped. Stacked parameters
-            give a stack of environments, for `jax.vmap`.
+        env: the environment, or its name.
+        params: its parameters, or a dict of those to change. They can be vmapped. Stacked
+            parameters give a stack of environments, for `jax.vmap`.
         reward_range: bounds on every reward, `terminal_reward` included.
-        terminal_reward: added on termination. Without it, a task that pays the same at every
-            step, as CartPole and MountainCar do, has nothing to learn.
-        low, high: clip observations to this box. Needed if they are unbounded.
+        terminal_reward: added on termination. Without it an average-reward learner has nothing to
+            learn from a task that pays the same at every step, as CartPole and MountainCar do.
+        low, high: clip observations to this box. Needed if they are unbounded, or with `observe`.
         actions: the actions to choose from. Needed if they are continuous.
+        observe: maps an observation to the vector that learners and policies get.
+        time_limit: replaces the parameter `max_steps_in_episode`.
         optimal_gain, span: as in `make_env`.
     """
-    if not all(hasattr(env, name) for name in ("step_env", "default_params")):
+    inner = _made(env) if isinstance(env, str) else env
+    if not all(hasattr(inner, name) for name in ("step_env", "default_params")):
         raise TypeError(
-            f"env must be a gymnax environment, as in env, params = gymnax.make(...), got {env!r}"
+            "env must be a gymnax environment, as in env, params = gymnax.make(...), or its name, "
+            f"got {env!r}"
         )
-    params = env.default_params if params is None else params
+    params = _with_changes(inner, params, time_limit)
+    # A subclass or a wrapper keeps the name, and may change anything else.
+    is_stock = type(inner).__module__.startswith("gymnax.environments.classic_control.")
+    limit = _limit(inner, params)
 
     def wrap(params: object) -> Env:
+        key = jax.eval_shape(fixed_key)
+        reset, seen = trace("reset", inner.reset, key, params), None
+        if observe is not None:
+            seen = trace("observe", observe, reset.shapes[0], then=_as_vector)
         with jax.ensure_compile_time_eval():
             translator = interface(
-                env.observation_space(params),
-                env.action_space(params),
+                inner.observation_space(params),
+                inner.action_space(params),
+                task=classic.TASKS.get(inner.name) if is_stock else None,
+                is_named=isinstance(env, str),
+                mapped=None if seen is None else Mapped(seen.shapes.size),
+                time_limit=limit,
                 reward_range=reward_range,
                 terminal_reward=terminal_reward,
                 low=low,
@@ -88,14 +112,62 @@ def from_gymnax(
                 optimal_gain=optimal_gain,
                 span=span,
             )
-        key = jax.eval_shape(fixed_key)
-        reset = trace("reset", env.reset, key, params)
         action = jax.tree.map(lambda table: table[0], translator.actions)
-        step = trace("step", env.step, key, reset.shapes[1], action, params, then=_needed)
-        return _Gymnax(env.name, reset, step, params, translator)
+        step = trace("step", inner.step, key, reset.shapes[1], action, params, then=_needed)
+        return _Gymnax(inner.name, reset, step, params, translator, seen)
 
-    axes = _stacked_axes(params, env.default_params)
+    axes = _stacked_axes(params, inner.default_params)
     return jax.vmap(wrap, [axes])(params) if jax.tree.leaves(axes) else wrap(params)
+
+
+def advice_on(env: Env) -> str | None:
+    """Why a learner that ignores endings is refused on this environment, if it is."""
+    return env.interface.advice if isinstance(env, _Gymnax) else None
+
+
+def task_names() -> list[str]:
+    """The names of gymnax's tasks, the classic ones first."""
+    return list(dict.fromkeys([*classic.TASKS, *classic.library("gymnax").registered_envs]))
+
+
+def _made(name: str) -> GymnaxEnv:
+    return classic.library("gymnax").make(checks.choice("gymnax task", name, task_names()))[0]
+
+
+def _with_changes(env: GymnaxEnv, params: Any, time_limit: object) -> object:
+    """The parameters in gymnax's own form, with any time limit among them."""
+    defaults: Any = env.default_params
+    if params is None:
+        params = defaults
+    elif isinstance(params, Mapping) and dataclasses.is_dataclass(defaults):
+        known = [one.name for one in dataclasses.fields(defaults)]
+        changes = {
+            checks.choice(f"parameter of {env.name}", k, known): x for k, x in params.items()
+        }
+        arrays = {k: jnp.asarray(x) for k, x in changes.items() if isinstance(x, list)}
+        params = cast(Any, defaults).replace(**changes | arrays)
+    if time_limit is None:
+        return params
+    if not _has_usual_limit(env, params):
+        raise ValueError(f"time_limit cannot be given, since {env.name} has its own rule for that")
+    return params.replace(max_steps_in_episode=checks.integer("time_limit", time_limit))
+
+
+def _has_usual_limit(env: object, params: object) -> bool:
+    rule = getattr(getattr(env, "is_truncated", None), "__qualname__", None)
+    return rule == "Environment.is_truncated" and hasattr(params, "max_steps_in_episode")
+
+
+def _limit(env: GymnaxEnv, params: Any) -> int | None:
+    """The time limit, if that is one whole number, known before tracing."""
+    if not _has_usual_limit(env, params) or checks.is_traced(params.max_steps_in_episode):
+        return None
+    first, *others = np.unique(np.ceil(np.asarray(params.max_steps_in_episode, np.float64)))
+    return int(first) if 1 <= first <= checks.MAX_STEPS and not others else None
+
+
+def _as_vector(returned: object) -> jax.Array:
+    return as_vector(jnp, returned)
 
 
 def _needed(returned: _Stepped) -> tuple[object, ...]:
@@ -129,6 +201,7 @@ class _Gymnax(Env):
     traced_step: Traced
     params: object
     interface: Interface
+    traced_observe: Traced | None
 
     @property
     def spec(self) -> Spec:
@@ -150,7 +223,7 @@ class _Gymnax(Env):
 
     def reset(self, key: jax.Array) -> _State:
         raw, inner = self.traced_reset(key, self.params)
-        obs, no = self.interface.observe(raw), jnp.array(False)
+        obs, no = self._seen(raw), jnp.array(False)
         return _State(inner, obs, obs, no, no)
 
     def observe(self, state: _State) -> jax.Array:
@@ -169,9 +242,13 @@ class _Gymnax(Env):
         raw, inner, reward, terminated, truncated, last = self.traced_step(
             noise, state.inner, chosen, self.params
         )
-        obs, final = map(self.interface.observe, (raw, last))
+        obs, final = map(self._seen, (raw, last))
         # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
         final = jnp.where(self.spec.states.contains(obs), final, obs)
         reward, arrival = self.interface.outcome(reward.astype(jnp.float32), terminated, final, obs)
         endings = (x.reshape(()).astype(bool) for x in (terminated, truncated))
         return _State(inner, obs, arrival, *endings), reward
+
+    def _seen(self, raw: jax.Array) -> jax.Array:
+        mapped = raw if self.traced_observe is None else self.traced_observe(raw)
+        return self.interface.observe(mapped)

@@ -1,7 +1,8 @@
 """From the spaces of gymnax and Gymnasium to a box of states and numbered actions."""
 
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, Protocol, TypeAlias, TypeGuard
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeGuard
 
 import chex
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 from uccrl_jax.core.types import Array, SameArray, Truth
+from uccrl_jax.envs.adapters.classic import TASKS, Task
 from uccrl_jax.envs.gain import Gain, check_gain
 from uccrl_jax.envs.spec import Spec, finite_spec, make_spec
 
@@ -35,6 +37,16 @@ class _Composite(Protocol):
     spaces: Sequence[object] | Mapping[str, object]
 
 
+class Mapped(NamedTuple):
+    """The vectors that a user's `observe` returns, in place of the space of observations."""
+
+    size: int
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.size,)
+
+
 class Interface(Pytree):
     """Translates between a foreign environment and a learner, in NumPy or JAX."""
 
@@ -43,6 +55,7 @@ class Interface(Pytree):
     terminal_reward: Scalar
     optimal_gain: Gain | None
     clips: bool = static()
+    advice: str | None = static()  # why a learner that ignores endings is refused, if it is
 
     def observe(self, raw: SameArray) -> SameArray:
         xp = namespace(raw)
@@ -77,41 +90,76 @@ def interface(
     observations: object,
     action_space: object,
     *,
-    reward_range: tuple[float, float],
-    terminal_reward: Scalar = 0.0,
+    task: Task | None,
+    is_named: bool,
+    mapped: Mapped | None,
+    time_limit: int | None,
+    reward_range: tuple[float, float] | None,
+    terminal_reward: Scalar | None,
     low: float | Sequence[float] | None = None,
     high: float | Sequence[float] | None = None,
     actions: object = None,
     optimal_gain: Scalar | None = None,
     span: Scalar | None = None,
 ) -> Interface:
-    """The arguments after the two spaces are those of `from_gymnax`."""
+    """The arguments from `time_limit` on are those of `from_gymnax`. `task` fills in any unset."""
+    is_unprompted = terminal_reward is None and (is_named or reward_range is None)
+    bonus = checks.number("terminal_reward", 0.0 if terminal_reward is None else terminal_reward)
+    if reward_range is None:
+        if task is None:
+            raise ValueError(
+                "pass reward_range=(low, high), which bounds every reward. It is known only for "
+                f"these tasks, with no wrapper or subclass that could change it: {', '.join(TASKS)}"
+            )
+        reward_range = task.reward_range(observations, action_space, bonus)
+    if task is not None and actions is None and _is_box(action_space):
+        actions = task.actions(action_space)
     table = _actions(action_space, actions)
     count = len(jax.tree.leaves(table)[0])
-    if _is_discrete(observations):
+    if mapped is not None and (low is None or high is None):
+        raise ValueError(
+            f"observe needs low=[...] and high=[...], the box for its {mapped.size} numbers"
+        )
+    if mapped is None and _is_discrete(observations):
         if low is not None or high is not None:
             raise ValueError("low and high are for Box observations, but these are Discrete")
         spec = finite_spec(int(observations.n), count, reward_range, span, _first(observations))
-    elif _is_box(observations):
+    elif mapped is not None or _is_box(observations):
+        reach = None if task is None else task.reach
         spec = make_spec(
             num_actions=count,
-            low=_bound("low", low, observations),
-            high=_bound("high", high, observations),
+            low=_bound("low", low, mapped or observations, reach),
+            high=_bound("high", high, mapped or observations, reach),
             reward_range=reward_range,
             span=span,
         )
     else:
         raise ValueError(
-            f"observations are {observations}, but must be a Box or Discrete: wrap the "
-            "environment to return a few numbers, as Gymnasium's TransformObservation can"
+            f"observations are {observations}, but must be a Box or Discrete: pass observe=, a "
+            "function that turns one into a few numbers"
         )
     return Interface(
-        spec,
+        spec._replace(time_limit=time_limit),
         table,
-        checks.number("terminal_reward", terminal_reward),
+        bonus,
         None if optimal_gain is None else check_gain(optimal_gain, spec.rewards),
         clips=low is not None or high is not None,
+        advice=task.advice() if task is not None and is_unprompted else None,
     )
+
+
+def as_vector(xp: ModuleType, returned: object) -> Any:
+    """What a user's `observe` returned, as float32 [d], in NumPy or `jax.numpy`."""
+    rule = "observe must return a number or an array of numbers"
+    try:
+        vector = xp.ravel(xp.asarray(returned))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{rule}, got a {type(returned).__name__} that is neither") from error
+    if vector.dtype.kind in "OSUc" or not vector.size:
+        raise ValueError(
+            f"{rule}, got {type(returned).__name__} with {vector.size} of {vector.dtype}"
+        )
+    return vector.astype(xp.float32)
 
 
 def _is_a(kind: str, space: object) -> bool:
@@ -139,7 +187,9 @@ def _first(space: _Discrete) -> int:
     return int(getattr(space, "start", 0))
 
 
-def _bound(name: str, given: object, space: _Shaped) -> tuple[float, ...]:
+def _bound(
+    name: str, given: object, space: Any, reach: tuple[float, ...] | None
+) -> tuple[float, ...]:
     if given is not None:
         values = np.ravel(checks.array(name, given))
         size = int(np.prod(space.shape))
@@ -150,7 +200,12 @@ def _bound(name: str, given: object, space: _Shaped) -> tuple[float, ...]:
             "high=[...] that suit them all"
         )
     declared = np.broadcast_to(getattr(space, name), space.shape).ravel()
-    if (unbounded := np.flatnonzero(abs(declared.astype(float)) > _UNBOUNDED)).size:
+    unbounded = np.flatnonzero(abs(declared.astype(float)) > _UNBOUNDED)
+    if reach is not None and len(reach) == len(unbounded):
+        # Nothing is clipped to these, so parameters under which they fail also fail the run.
+        declared = declared.copy()
+        declared[unbounded] = np.copysign(reach, declared[unbounded])
+    elif unbounded.size:
         raise ValueError(
             f"observations are unbounded along axes {unbounded.tolist()}: pass low=[...] and "
             "high=[...], and they will be clipped to that box"
