@@ -52,7 +52,8 @@ def environment_numbers(env):
         state = env.reset(key)
         for t in range(3):
             state, reward = env.step(env.noise(jax.random.fold_in(key, t)), state, action, t)
-        return jnp.append(state, jnp.stack([reward, env.mean_reward(state, action, 10**6)]))
+        mean = env.mean_reward(state, action, 10**6)
+        return jnp.append(env.observe(state), jnp.stack([reward, reward if mean is None else mean]))
 
     spec = env.spec
     seen = np.float64(

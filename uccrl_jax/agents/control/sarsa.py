@@ -50,8 +50,9 @@ class Sarsa(Agent[Memory], kw_only=True):
     part of the problem: Q(s′, a′) is then its mean under the policy.
 
     Attributes:
-        tiles: how many span the box; one count, or one for each axis.
-        tilings: the number of grids.
+        tiles: how many span the box; one count, or one for each axis. By default 8, 6 or 3, for up
+            to 2, up to 4, or more continuous axes.
+        tilings: the number of grids. By default 8, 16 or 32, likewise.
         rate: α.
         discount: γ. By default 0.99, or with a horizon H under 100, 1 − 1/H.
         trace_decay: λ.
@@ -66,19 +67,20 @@ class Sarsa(Agent[Memory], kw_only=True):
     tiles: int | Sequence[int] | None = static(
         default=None, check=functools.partial(checks.per_axis, high=2**16)
     )
-    tilings: int = fields.integer(default=8, high=1024)
+    tilings: int | None = fields.integer(default=None, high=1024)
     rate: Scalar = fields.number(default=0.5, within="(0, 1]")
     discount: Scalar | None = fields.number(default=None, within="[0, 1]")
     trace_decay: float = fields.constant(default=0.9, within="[0, 0.99]")
     epsilon: Scalar = fields.number(default=0.0, within="[0, 1]")
     initial_value: Scalar | None = fields.number(default=None)
-    max_tiles: int = fields.integer(default=2**17)
+    max_tiles: int = fields.integer(default=2**16)
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
-        size, zero = self._tilings(spec).size * spec.num_actions, jnp.float32(0)
+        tilings, zero = self._tilings(spec), jnp.float32(0)
+        size = tilings.size * spec.num_actions
         return Memory(
             weights=jnp.zeros(size, jnp.float32),
-            recent=jnp.full((self._ages, self.tilings), size, jnp.int32),
+            recent=jnp.full((self._ages, tilings.count), size, jnp.int32),
             last=Unfinished(zero, zero, jnp.zeros(spec.dim, jnp.float32), jnp.array(True)),
         )
 
@@ -114,15 +116,18 @@ class Sarsa(Agent[Memory], kw_only=True):
         return (q + self._start(spec)) * _width(spec)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        tiles = spec.cells(_default_tiles(spec) if self.tiles is None else self.tiles)
+        tiles, tilings = _default_grids(spec)
+        cells = spec.cells(self.tiles or tiles)
         discount = self.discount
         if discount is None:
             discount = np.float32(1 - 1 / min(spec.horizon or 100, 100))
         start = _best_return(spec, discount) if self.initial_value is None else self.initial_value
-        agent = self._replace(tiles=tiles, discount=discount, initial_value=start)
+        agent = self._replace(
+            tiles=cells, tilings=self.tilings or tilings, discount=discount, initial_value=start
+        )
         checks.memory(
             4 * agent._tilings(spec).size * spec.num_actions,
-            f"tiles={tiles} with {self.tilings} tilings and {spec.num_actions} actions",
+            f"tiles={cells} with {agent.tilings} tilings and {spec.num_actions} actions",
             "lower max_tiles",
         )
         return agent
@@ -136,9 +141,10 @@ class Sarsa(Agent[Memory], kw_only=True):
         return [f"γ = {self.discount!s}", f"{self.tilings} tilings of {tiles}"]
 
     def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
-        grid = spec.grid(self._tilings(spec).tiles)
-        size = 4 * grid.size * self.tilings * (spec.dim + spec.num_actions)
+        tilings = self._tilings(spec)
+        size = 4 * math.prod(tilings.tiles) * tilings.count * (spec.dim + spec.num_actions)
         checks.memory(size, "a table of every tile", "ask state.agent.action_values for some")
+        grid = spec.grid(tilings.tiles)
         centres = exact_model.points(spec, grid, [0.5] * spec.dim)
         q = jax.vmap(functools.partial(self.action_values, spec, memory))(centres)
         return Learned.on_grid(spec, grid, values=q.max(axis=1), q=q)
@@ -162,7 +168,7 @@ class Sarsa(Agent[Memory], kw_only=True):
 
     def _tilings(self, spec: Spec) -> Tilings:
         discrete = spec.discrete or (False,) * spec.dim
-        return Tilings(spec.cells(self.tiles or 1), discrete, self.tilings, self.max_tiles)
+        return Tilings(spec.cells(self.tiles or 1), discrete, self.tilings or 1, self.max_tiles)
 
     def _start(self, spec: Spec) -> Scalar:
         assert self.initial_value is not None
@@ -188,9 +194,10 @@ def _width(spec: Spec) -> float:
     return spec.rewards.high - spec.rewards.low
 
 
-def _default_tiles(spec: Spec) -> int:
+def _default_grids(spec: Spec) -> tuple[int, int]:
+    """The tiles and the tilings. More axes take wider tiles, and more shifts to tell them apart."""
     dim = spec.dim - sum(spec.discrete)
-    return 8 if dim <= 2 else 6 if dim <= 4 else 4
+    return (8, 8) if dim <= 2 else (6, 16) if dim <= 4 else (3, 32)
 
 
 def _best_return(spec: Spec, discount: Scalar) -> Scalar:
