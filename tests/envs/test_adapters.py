@@ -101,9 +101,10 @@ def test_continuous_actions_can_be_listed():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("CartPole-v1", {}, r"unbounded along axes \[1, 3\]: pass low="),
         ("CartPole-v1", {"low": [0, 0], "high": 1}, "low has 2 entries"),
-        ("Pendulum-v1", {}, r"finite number: pass actions="),
+        ("Pendulum-v1", {"observe": abs}, "observe needs low="),
+        ("Pendulum-v1", {"observe": lambda x: {"x": x}}, "observe must return a number"),
+        ("Pendulum-v1", {"time_limit": 0}, "time_limit must be a whole number"),
         ("Pendulum-v1", {"actions": [0, 3]}, r"actions has \[3"),
         ("MountainCar-v0", {"actions": [0.5]}, "actions has 0.5"),
     ],
@@ -178,6 +179,10 @@ def test_gymnasiums_spaces_and_their_subclasses(space, actions):
     ("env", "options", "message"),
     [
         (Echo(PARTS[0], obs=(0.5, 0.5)), {}, "has 2 numbers, but observation_space has 1"),
+        (Echo(PARTS[0], Bounded(0, np.inf, (1,))), {}, r"unbounded along axes \[0\]: pass low="),
+        (Echo(PARTS[1]), {}, "finite number: pass actions="),
+        (Echo(PARTS[0]), {"reward_range": None}, "pass reward_range=.*CartPole-v1"),
+        (gymnasium.wrappers.TimeLimit(Echo(PARTS[0]), 5), {"time_limit": 6}, "itself after 5"),
         (Echo(PARTS[0], Numbered(3), obs=(1, 2)), {}, "has 2 numbers"),
         (Echo(PARTS[0], reward=[0.5, 0.5]), {}, "reward must be one number"),
         (Echo(PARTS[0]), {"actions": [1e-9]}, "actions has 1e-09"),

@@ -5,6 +5,8 @@ import pytest
 
 import uccrl_jax as uj
 from uccrl_jax.core.status import Status
+from uccrl_jax.sweeps.points import Point
+from uccrl_jax.sweeps.store.identity import fingerprint
 
 KEY = jax.random.key(0)
 
@@ -28,7 +30,7 @@ def ledge(**changes):
 
 
 @pytest.mark.parametrize("schedule", ["blocks", "lanes"])
-def test_endings_agree_with_a_plain_loop(schedule):
+def test_endings_agree_with_a_plain_loop(schedule, tmp_path):
     env = ledge(mean_reward=lambda x, move: -x[0], optimal_gain=-0.25)
     result = uj.run(uj.UCCRL(cells=2), env, KEY, 400, window=(0, 400), schedule=schedule)
     steps, age, starts = jax.tree.map(np.asarray, result.window), 0, []
@@ -46,6 +48,20 @@ def test_endings_agree_with_a_plain_loop(schedule):
     assert len(set(starts)) == len(starts)
     assert max(starts) < 0.5
     np.testing.assert_allclose(result.pseudo_regret[-1], steps.obs.sum() - 100, atol=1e-3)
+
+    uj.save(tmp_path / "state.npz", result.state)
+    loaded = uj.load_state(tmp_path / "state.npz", env=env)
+    assert (loaded.spec, loaded.env_state) == (result.state.spec, result.state.env_state)
+
+
+def test_how_a_task_ends_is_part_of_its_identity():
+    def falling(edge):
+        return ledge(step=lambda key, x, move: (x + move, 0, x[0] > edge))
+
+    envs = falling(0.5), falling(0.5), falling(0.6), ledge(), ledge(time_limit=6)
+    keys = [fingerprint(Point(uj.Uniform(), env, np.ones(1)), False, "").key for env in envs]
+    assert keys[0] == keys[1]
+    assert len(set(keys)) == 4
 
 
 def test_a_time_limit_alone_ends_a_discrete_task():

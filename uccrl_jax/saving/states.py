@@ -21,19 +21,13 @@ from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.policies import Policy
 from uccrl_jax.engine.state import LearnerState, State
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.endings import Restarting
 from uccrl_jax.envs.from_functions import Continuing
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.saving import archive
 from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
 
-_ENVS: dict[str, type[Env]] = {
-    **envs.BY_NAME,
-    "tabular": envs.Tabular,
-    "make-env": Continuing,
-    "make-env-ending": Restarting,
-}
+_ENVS: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
 """The kinds of environment whose states load without an instance."""
 
 _OUTLINED = "live", "memory", "stats", "env_state"
@@ -77,8 +71,8 @@ def load_state(
     Args:
         agent: needed if the learner, or a function among its settings, is your own. It supplies
             only the code: the settings come from the file.
-        env: needed to `resume` in a gymnax environment or a subclass of `Env`. Without it, only
-            the learner's part of such a state is loaded.
+        env: needed to `resume` in a task that ends, a gymnax environment or a subclass of `Env`.
+            Without it, only the learner's part of such a state is loaded.
         any_revision: open it even if the numbers of its learner or environment have changed since.
             That is for looking at it: going on would mix two algorithms.
     """

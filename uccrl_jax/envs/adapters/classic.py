@@ -76,8 +76,7 @@ _TASKS = (
         "CartPole-v1",
         "Balance a pole on a cart.",
         lambda *_: _Rewards((1, 1), (1, 1)),
-        # Full force across the whole range of angles turns the pole at under 4.5 a second. While
-        # it stays up, the track is too short for the cart to pass 7.5.
+        # A search that pushed the reachable states outwards found speeds of 5.7 and 3.6.
         reach=(8.0, 5.0),
         useful_terminal_reward=-1,
     ),

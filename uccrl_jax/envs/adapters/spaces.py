@@ -154,10 +154,10 @@ def as_vector(xp: ModuleType, returned: object) -> Any:
     try:
         vector = xp.ravel(xp.asarray(returned))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{rule}, got a {type(returned).__name__} that is neither") from error
+        raise ValueError(f"{rule}, got {type(returned).__name__}") from error
     if vector.dtype.kind in "OSUc" or not vector.size:
         raise ValueError(
-            f"{rule}, got {type(returned).__name__} with {vector.size} of {vector.dtype}"
+            f"{rule}, got {type(returned).__name__}{'' if vector.size else ' of size 0'}"
         )
     return vector.astype(xp.float32)
 
