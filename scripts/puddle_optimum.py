@@ -1,4 +1,4 @@
-"""The puddle world's optimal return, for docs/environments.md: `python -m scripts.puddle_optimum`."""
+"""The puddle world's optimal return, for the manual: `python -m scripts.puddle_optimum`."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """`Sarsa`, tuned for each classic task: `tuned(name)` gives the learner and the environment.
 
-`python -m scripts.sarsa_settings` prints the table in docs/learners.md.
+`python -m scripts.sarsa_settings` prints the figures in docs/learners.md.
 """
 
 import time
@@ -41,7 +41,7 @@ SOLVED = {"MountainCar-v0": -110, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendu
 
 def tuned(name: str) -> tuple[uj.Sarsa, uj.Env]:
     learner, task = SETTINGS[name]
-    return uj.Sarsa(**learner), uj.envs.from_gymnax(name, **task)
+    return uj.Sarsa(**learner), uj.from_gymnax(name, **task)
 
 
 def steps_to_reach(goal: float, rewards: np.ndarray, ends: np.ndarray) -> float:
@@ -69,7 +69,7 @@ def measure(agent, env, goal, steps=60_000, seeds=range(16)):
 
 if __name__ == "__main__":
     for name, goal in SOLVED.items():
-        pairs = {"tuned": tuned(name), "defaults": (uj.Sarsa(), uj.envs.from_gymnax(name))}
+        pairs = {"tuned": tuned(name), "defaults": (uj.Sarsa(), uj.from_gymnax(name))}
         for label, pair in pairs.items():
             needed, speed = measure(*pair, goal)
             print(

@@ -68,6 +68,14 @@ def test_discounted_values():
     assert found.masses is None
 
 
+def test_tile_coded_values_are_read_at_the_centres():
+    state, found = saved.load("sarsa"), learned("sarsa")
+    # The second tiling is shifted by half a tile, which puts centre i in its tile i + 1.
+    first, second = np.asarray(state.memory.weights).reshape(2, 5, 2)
+    np.testing.assert_array_equal(found.centres, [[105], [115], [125], [135]])
+    np.testing.assert_allclose(found.q, 60 / 0.25 + 80 * (first[:4] + second[1:]) / 2, rtol=1e-5)
+
+
 def test_a_kernel_model_and_its_values_without_a_bonus():
     state = saved.load("kernel-ucbvi")
     state = state._replace(live=state.memory._replace(optimism=np.float32(0)))

@@ -2,11 +2,12 @@
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 import uccrl_jax as uj
 from scripts.puddle_optimum import PUDDLES
-from tests.helpers import keys
+from tests.helpers import assert_same_bits, keys
 
 ENV, COUNT = uj.envs.PuddleWorld(), 40_000
 
@@ -42,3 +43,13 @@ def test_steps_follow_the_model_and_episodes_restart():
     edges = [[0, 0.5, 0.9, 0.95, 1], [0, 0.5, 0.85, 0.9, 1]]
     counts = [np.histogramdd(s, edges)[0].ravel() for s in (starts, uniform[uniform.sum(1) <= 1.9])]
     assert stats.chi2_contingency(counts).pvalue > 1e-3
+
+
+@pytest.mark.slow
+def test_sarsa_nears_the_optimum_and_its_run_is_saved_whole(tmp_path):
+    result = uj.run(uj.Sarsa(), ENV, jax.random.key(0), 30_000, record=1, window=10_000)
+    last = jax.device_get(result.window)
+    assert -24 < last.rewards.sum() / last.terminated.sum() < -19
+    uj.save(tmp_path / "run.npz", result.state)
+    assert_same_bits(uj.load_state(tmp_path / "run.npz", env=ENV).env_state, result.state.env_state)
+    assert uj.load_state(tmp_path / "run.npz").t == 30_000

@@ -34,7 +34,7 @@ KEYS = (
 )
 _LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy", "observe")
-_PER_AXIS = ("cells", "bins")
+_PER_AXIS = ("cells", "bins", "tiles")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
 
 

@@ -28,7 +28,8 @@ from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
 
 _ENVS: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
-"""The kinds of environment whose states load without an instance."""
+"""The kinds of environment whose states are one array, and load without an instance."""
+del _ENVS["puddle-world"]  # a task that ends has a record for its state
 
 _OUTLINED = "live", "memory", "stats", "env_state"
 """Fields whose layout comes from `init` or `reset`. Only their arrays are stored."""
