@@ -92,3 +92,36 @@ def lattice_river(jitter=0.0):
         low=0,
         high=5,
     )
+
+
+class Lottery(uj.Env):
+    """Each step terminates with some chance. It pays `bonus` for that, on top of its own reward."""
+
+    chance: float = 0.1
+    limit: int = 15
+    bonus: float = -2.0
+
+    @property
+    def spec(self):
+        return uj.make_spec(low=0, high=1, num_actions=2, reward_range=(-3, 1))
+
+    def reset(self, key):
+        return {"x": jnp.array([0.5]), "age": jnp.int32(0), "ended": jnp.zeros(2, bool)}
+
+    def noise(self, key):
+        return jax.random.uniform(key, (2,))
+
+    def step(self, noise, state, action, t):
+        ended = jnp.stack([noise[1] < self.chance, state["age"] + 1 >= self.limit])
+        age = jnp.where(ended.any(), 0, state["age"] + 1)
+        reward = jnp.where(action == 1, state["x"][0], -0.3) + jnp.where(ended[0], self.bonus, 0)
+        return {"x": noise[:1], "age": age, "ended": ended}, reward
+
+    def observe(self, state):
+        return state["x"]
+
+    def ended(self, state):
+        return state["ended"][0], state["ended"][1]
+
+    def termination_bonus(self):
+        return self.bonus

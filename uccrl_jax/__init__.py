@@ -26,6 +26,7 @@ with _imports.without_collecting():
     from uccrl_jax.analysis.ranking import rank
     from uccrl_jax.analysis.reports import compare, exponents, report
     from uccrl_jax.analysis.tables import to_latex, to_markdown
+    from uccrl_jax.analysis.thresholds import first_reached, steps_to_reach
     from uccrl_jax.analysis.tuning import tune
     from uccrl_jax.core import theory
     from uccrl_jax.core.fields import number
@@ -34,6 +35,7 @@ with _imports.without_collecting():
     from uccrl_jax.core.status import Status
     from uccrl_jax.core.version import __version__
     from uccrl_jax.engine.conformance import check_agent
+    from uccrl_jax.engine.episodes import episode_returns
     from uccrl_jax.engine.gymnasium_loop import run_gymnasium
     from uccrl_jax.engine.learned import learned
     from uccrl_jax.engine.policies import evaluate, policy
@@ -89,11 +91,13 @@ __all__ = [
     "check_env",
     "compare",
     "envs",
+    "episode_returns",
     "estimated_gain",
     "evaluate",
     "exponents",
     "extended_value_iteration",
     "figure",
+    "first_reached",
     "fit_kbrl",
     "fit_kbsf",
     "init",
@@ -119,6 +123,7 @@ __all__ = [
     "save",
     "select_bandwidth",
     "static",
+    "steps_to_reach",
     "sweep",
     "theory",
     "to_latex",

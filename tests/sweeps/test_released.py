@@ -11,6 +11,7 @@ import uccrl_jax as uj
 from tests.helpers import DATA
 from tests.released import RECORD, SEEDS, STEPS, experiments
 from uccrl_jax.agents import BY_NAME
+from uccrl_jax.engine.returns import Returns
 
 EXPERIMENTS = experiments()
 REVISED = ["uccrl-kd", "kernel-ucrl"]  # no setting gives their old numbers
@@ -52,7 +53,10 @@ def test_the_checkpoint_goes_on_and_deleted_parts_come_back(folders, name):
     # The stored error of regret now counts rounding too.
     assert (abs(data.regret_error - finished.regret_error) < 1e-7 * data.t).all()
     assert ("is_error_estimated" in data) == (env.spec.horizon is not None)  # marked since
-    data = data.drop_vars("is_error_estimated", errors="ignore")
+    if env.spec.horizon is not None:  # that release kept no returns, so they are unknown
+        assert (data.finished_episodes == -1).all()
+        assert data.total_return.isnull().all()
+    data = data.drop_vars(["is_error_estimated", *Returns._fields], errors="ignore")
     data, finished = (x.drop_vars("regret_error") for x in (data, finished))
     if isinstance(agent, uj.KernelUCBVI):  # a setting since, which notes show unless it is implied
         assert data.growth == 0

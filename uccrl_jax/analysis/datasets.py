@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from uccrl_jax.core import checks
+from uccrl_jax.engine.returns import RECENT
 from uccrl_jax.sweeps.points import Label
 from uccrl_jax.sweeps.store.table import has_missing
 
 if TYPE_CHECKING:
     import xarray as xr
 
-MEASURES = ("regret", "pseudo_regret", "gap_regret", "reward")
+REGRETS = ("regret", "pseudo_regret", "gap_regret")
+RETURNS = ("recent_return", "best_return")
+MEASURES = (*REGRETS, "reward", *RETURNS)
 LENGTH_DIMS = ("steps", "total_episodes")
 
 Labels: TypeAlias = Mapping[str, Label | None]
@@ -44,6 +47,11 @@ def measure(data: "xr.Dataset", of: str | None = None) -> str:
     if of is not None:
         if checks.choice("measure", of, MEASURES) == "gap_regret" and of not in data:
             raise ValueError("this sweep has no gap_regret: run it with gap_regret=True")
+        if of in RETURNS and "finished_episodes" not in data:
+            raise ValueError(
+                "this sweep has no returns: its problems never end, or it was stored by a version "
+                "that did not record them"
+            )
         return of
     if data.optimal_gain.notnull().all():
         return "regret"
@@ -61,6 +69,12 @@ def check_known(data: "xr.Dataset", of: str) -> None:
 
 
 def unknown(of: str, env: str = "") -> ValueError:
+    if of in RETURNS:
+        few = "no episode" if of == "recent_return" else f"fewer than {RECENT} episodes"
+        return ValueError(
+            f"{of} is unknown: a run in {env or 'the environment'} finished {few}, or was stored "
+            "by a version that did not record returns"
+        )
     lacks = "no optimal_gain or mean_reward"
     if of == "gap_regret":
         lacks = "no sound action_gap, nor masses from which the gaps can be worked out"
@@ -76,7 +90,7 @@ def final_scores(data: "xr.Dataset", of: str) -> "xr.DataArray":
     """Each run's final value, negated if it is a regret, so that more is better."""
     check_known(data, of)
     final = data[of].isel(step=-1, drop=True, missing_dims="ignore").astype(np.float64)
-    return (final if of == "reward" else -final).where(data.ok)
+    return (-final if of in REGRETS else final).where(data.ok)
 
 
 def has_failed(data: "xr.Dataset") -> "xr.DataArray":

@@ -10,6 +10,8 @@ import numpy as np
 
 from uccrl_jax.analysis import layout, legends
 from uccrl_jax.analysis.datasets import (
+    REGRETS,
+    RETURNS,
     check_known,
     dims_of,
     distinct,
@@ -29,6 +31,7 @@ from uccrl_jax.analysis.outputs import write_outputs
 from uccrl_jax.analysis.statistics import LEVEL, mean_interval
 from uccrl_jax.core import checks
 from uccrl_jax.engine.recording import spaced
+from uccrl_jax.engine.returns import RECENT
 from uccrl_jax.sweeps.points import Label
 
 if TYPE_CHECKING:
@@ -66,7 +69,8 @@ def plot(
     Args:
         data: what `sweep`, `load` or `tune` returns.
         ax: your own Axes: one for each environment, or a single one for all the curves.
-        of: "regret", "pseudo_regret", "gap_regret" or "reward", which is drawn as an average. By
+        of: "regret", "pseudo_regret", "gap_regret"; "reward", which is drawn as an average; or
+            "recent_return" or "best_return", whose curves begin once every seed has a value. By
             default regret, where ρ* is known.
         log: use logarithmic axes.
         width: of a new figure, in inches; by default that of rcParams["figure.figsize"].
@@ -140,8 +144,9 @@ def _contents(
     data = whole(data)
     if "step" not in data.dims:
         raise ValueError("data has one step selected, so there is no curve to draw")
-    if of is not None:
-        check_known(data, measure(data, of))
+    # One learner may finish no episode. The others are drawn, and the legend says so.
+    if of is not None and not (measure(data, of) in RETURNS and data[of].notnull().any()):
+        check_known(data, of)
     data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
     by_panel = dims_of(data, "env") if has_panels else []
     envs = distinct(by_panel, data)
@@ -185,7 +190,7 @@ def _draw(axes: list["Axes"], contents: _Contents, is_grid: bool) -> "Legend | N
             one = panel.sel(point)
             if was_run(one).any():
                 lines[i] = _draw_curve(ax, one, of, style | {"label": for_matplotlib(name, math)})
-                remarks.setdefault(i, {})[title] = _notes(one) if notes else []
+                remarks.setdefault(i, {})[title] = _notes(one, of) if notes else []
                 has_error |= notes and _draw_error(ax, one, of, lines[i])
         _set_scales(ax, panel, of, log)
         _set_title(ax, title or _title(panel, notes), math)
@@ -248,11 +253,13 @@ def _draw_error(ax: "Axes", one: "xr.Dataset", of: str, line: "Line2D") -> bool:
     return True
 
 
-def _notes(one: "xr.Dataset") -> list[str]:
+def _notes(one: "xr.Dataset", of: str) -> list[str]:
     texts = [one[name].item() for name in ("setting", "notes") if name in one.data_vars]
     found = [note for text in texts for note in str(text).split(", ") if note]
     if failed := int(has_failed(one).sum()):
         found.append(f"{failed:,} failed seeds left out")
+    if of in RETURNS and (lacking := int((one.ok & one[of].isel(step=-1).isnull()).sum())):
+        found.append(f"no curve: {lacking:,} seeds have no value")
     if (run := int(one.ok.sum()) + failed) < one.sizes["seed"]:
         found.append(f"only {run:,} seeds")
     return found
@@ -288,7 +295,7 @@ def _set_scales(ax: "Axes", panel: "xr.Dataset", of: str, log: bool) -> None:
         ax.set_xlim(left=0)
         ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if log and of != "reward" and (panel[of].where(panel.ok).fillna(0).sum("seed") > 0).any():
+    if log and of in REGRETS and (panel[of].where(panel.ok).fillna(0).sum("seed") > 0).any():
         ax.set_yscale("log")
     elif of != "reward" and np.ptp(ax.get_ylim()) > 5000:  # long numbers would narrow the panel
         ax.yaxis.set_major_formatter(EngFormatter(sep=""))
@@ -303,6 +310,8 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
     per = "step" if unit == "t" else unit
     names = {"reward": f"Average reward per {per}", "pseudo_regret": "Pseudo-regret"}
     names["gap_regret"] = "Gap regret"
+    names["recent_return"] = f"Mean return of the last {RECENT} episodes"
+    names["best_return"] = f"Best mean return of {RECENT} episodes"
     columns = len({ax.bbox.x0 for ax in axes}) if is_grid else len(axes)
     for i, (ax, of) in enumerate(zip(axes, measures, strict=True)):
         if i + columns >= len(axes):

@@ -10,6 +10,7 @@ import numpy as np
 
 from uccrl_jax.analysis import scores
 from uccrl_jax.analysis.datasets import (
+    REGRETS,
     Labels,
     dims_of,
     distinct,
@@ -159,7 +160,7 @@ def _anchors(
             if isinstance(end, str):
                 weights[i, names.index(checks.choice("reference learner", end, names)), e] = 1
             else:
-                given[i, e] = end if of == "reward" else -end
+                given[i, e] = -end if of in REGRETS else end
     return scores.Anchor(given[0], weights[0]), scores.Anchor(given[1], weights[1])
 
 
@@ -174,9 +175,10 @@ def _ends(reference: object, of: str, place: Labels) -> list[str | float]:
             raise ValueError(f"reference has nothing for the environment {key!r}")
         reference = reference[key]
     if isinstance(reference, str):
-        if of == "reward":
+        if of not in REGRETS:
             raise ValueError(
-                f"rewards need a second reference, which scores 1, as in ({reference!r}, 'oracle')"
+                f"{'rewards' if of == 'reward' else 'returns'} need a second reference, which "
+                f"scores 1, as in ({reference!r}, 'oracle')"
             )
         return [reference, 0.0]
     if isinstance(reference, Sequence | np.ndarray) and len(reference) == 2:

@@ -1,13 +1,14 @@
 """Tables of a sweep's final results. Each counts the failed seeds that it leaves out."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from uccrl_jax.analysis.datasets import (
     LENGTH_DIMS,
+    RETURNS,
     check_results,
     distinct,
     has_failed,
@@ -39,10 +40,11 @@ class _Finals(NamedTuple):
 def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
     """For each point, the final value's mean with its 95% interval, and its quantiles.
 
-    `of` is "regret", "pseudo_regret", "gap_regret" or "reward"; by default regret, if that is
-    known. The interval is widened by `error`, the bound on what the error of ρ* and rounding add to
-    all seeds. If the error of some point's ρ* is estimated and not proved, a column
-    `is_error_estimated` says which. The result of `tune` has a column `setting`.
+    `of` is "regret", "pseudo_regret", "gap_regret", "reward", "recent_return" or "best_return"; by
+    default regret if that is known, and else reward. The interval is widened by `error`, the bound
+    on what the error of ρ* and rounding add to all seeds. If the error of some point's ρ* is
+    estimated and not proved, a column `is_error_estimated` says which. The result of `tune` has a
+    column `setting`.
     """
 
     def row(values: np.ndarray, error: np.ndarray) -> dict[str, float]:
@@ -135,6 +137,9 @@ def _finals(data: "xr.Dataset", of: str | None) -> _Finals:
     values = data[of].astype(np.float64)
     if data.ok.any() and values.isnull().all():
         raise unknown(of)
+    if of in RETURNS and (lacking := int((data.ok & values.isnull()).sum())):
+        message = f"{lacking:,} runs have no {of}, so their points have no mean"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     if (failed := has_failed(data)).any():
         warnings.warn(
             "failed seeds are left out, and counted in `failed`", RuntimeWarning, stacklevel=3
@@ -150,8 +155,6 @@ def _tabulate(
     setting: "xr.DataArray | None" = None,
 ) -> "pd.DataFrame":
     """A row for each point of `finals` that was run."""
-    import pandas as pd
-
     (values, ok, failed, errors, is_estimated), rows = finals, []
     dims = [dim for dim in point_dims(data) if dim in ok.dims]
     for point, shown in distinct(dims, data):
@@ -165,6 +168,13 @@ def _tabulate(
         if is_estimated is not None:
             own = is_estimated.sel({dim: point[dim] for dim in point if dim in is_estimated.dims})
             rows[-1]["is_error_estimated"] = bool(own.any())
+    return as_frame(rows, dims)
+
+
+def as_frame(rows: Sequence[Mapping[str, object]], dims: list[str]) -> "pd.DataFrame":
+    """A table of rows that have a label for each of some dimensions."""
+    import pandas as pd
+
     # Beside a None, pandas would turn 8 cells into 8.0.
     with_gaps = [dim for dim in dims if any(x[dim] is None for x in rows)]
     return pd.DataFrame(rows).assign(

@@ -66,6 +66,19 @@ def slope_interval(
     return Interval(found.estimate, found.low + shifts.min(), found.high + shifts.max())
 
 
+def median_interval(values: np.ndarray) -> Interval:
+    """The median of values that may be infinite, between two of the order statistics."""
+    from scipy.special import bdtr
+
+    ordered, count = np.sort(values), len(values)
+    if not count:
+        return Interval(*np.full(3, np.nan))
+    # The median is under the k-th smallest value if fewer than k of them are under it.
+    k = int((bdtr(np.arange(count), count, 0.5) <= (1 - LEVEL) / 2).sum())
+    ends = ordered[[k - 1, -k]] if k else np.full(2, np.nan)
+    return Interval(np.median(ordered), *ends)
+
+
 def share_interval(hits: np.ndarray, count: int) -> Interval:
     """The share of `count` seeds that did something, with Clopper and Pearson's interval."""
     from scipy.special import betaincinv

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from uccrl_jax.analysis.datasets import LENGTH_DIMS
+from uccrl_jax.analysis.datasets import LENGTH_DIMS, RETURNS
 from uccrl_jax.analysis.markup import for_latex, for_markdown
 from uccrl_jax.analysis.reports import QUANTILES
 from uccrl_jax.core import checks
@@ -23,7 +23,7 @@ _HEADINGS = {
 }
 _ESTIMATES = "mean", "difference", "exponent", "iqm", "chance"
 _DETAILS = "setting", "seeds", "failed", "is_error_estimated"
-_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", *QUANTILES
+_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", "reached", *QUANTILES
 _MOST_DIGITS = 7  # that a float32 has
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -134,12 +134,14 @@ def _telling(table: "pd.DataFrame") -> list[str]:
         hidden |= {"low", "high", "error", *QUANTILES}
     hidden |= {x for x in ("of", "seeds") if x in table and table[x].nunique() <= 1}
     hidden |= {x for x in ("failed", "is_error_estimated") if x in table and not table[x].any()}
+    hidden -= {"seeds"} if "reached" in table else set()
     return [name for name in table if name not in hidden]
 
 
 def _heading(table: "pd.DataFrame", name: str) -> str:
     if name in ("mean", "difference") and "of" in table and table["of"].nunique() == 1:
-        of = table["of"].iloc[0].replace("_", "-")
+        of = table["of"].iloc[0]
+        of = of.replace("_", " " if of in RETURNS else "-")
         return f"Mean {of}" if name == "mean" else f"Difference in {of}"
     if name.startswith(("agent.", "env.")):
         return name.split(".", 1)[1]

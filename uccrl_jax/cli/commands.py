@@ -55,7 +55,10 @@ def _option(metavar: str, text: str) -> typer.models.OptionInfo:
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
 Schedule = Annotated[str | None, _option("NAME", "auto, blocks or lanes.  [default: auto]")]
-Measure = Annotated[str | None, _option("NAME", "regret, pseudo-regret, gap-regret or reward.")]
+Measure = Annotated[
+    str | None,
+    _option("NAME", "regret, pseudo-regret, gap-regret, reward, recent-return or best-return."),
+]
 Tune = Annotated[
     str | None,
     _option("each|all", "Choose each learner's setting for each environment, or one for all."),
@@ -170,6 +173,9 @@ def report(
         list[str] | None,
         _option("LABEL", "For --rank, the learner that scores 0; again, the one that scores 1."),
     ] = None,
+    reach: Annotated[
+        float | None, _option("RETURN", "Add the steps until 20 episodes average this return.")
+    ] = None,
     markdown: Annotated[bool, typer.Option(help="Write the tables as Markdown too.")] = False,
     latex: Annotated[bool, typer.Option(help="Write the tables as LaTeX too.")] = False,
     math: Math = False,
@@ -178,9 +184,10 @@ def report(
     of = of and arguments.match("measure", of, datasets.MEASURES)
     if reference and not rank:
         raise ValueError("--reference is for --rank")
-    data = _loaded(folder, of, tune, tuning_seeds)
+    data, of = _loaded(folder, of, tune, tuning_seeds)
     found = reporting.statistics(data, of, against)
     found |= reporting.ranking(data, of, reference or []) if rank else {}
+    found |= {} if reach is None else reporting.reaching(data, reach)
     writers = {"csv": reports.as_csv}
     if markdown:
         writers["md"] = lambda frame: tables.to_markdown(frame, math=math).encode()
@@ -209,9 +216,10 @@ def plot(
     tune: Tune = None,
     tuning_seeds: TuningSeeds = None,
 ) -> None:
-    """Draw a sweep's regret, as regret.png and regret.pdf in DIR."""
+    """Draw a sweep's regret, or the returns of a task that ends, as a PNG and a PDF in DIR."""
     of = of and arguments.match("measure", of, datasets.MEASURES)
-    data, name = _loaded(folder, of, tune, tuning_seeds), "tuned-" * bool(tune) + (of or "regret")
+    data, of = _loaded(folder, of, tune, tuning_seeds)
+    name = "tuned-" * bool(tune) + (of or "regret")
     paths = _beside(folder, f"{name}.png"), _beside(folder, f"{name}.pdf")
     plots.save_plot(data, *paths, of=of, log=log, width=width, notes=notes, math=math)
     typer.echo(f"Wrote {paths[0]} and {paths[1]}")
@@ -295,23 +303,30 @@ def _warnings_as_lines() -> Iterator[None]:
         yield
 
 
-def _loaded(folder: Path, of: str | None, tune: str | None, seeds: str | None) -> "xr.Dataset":
+def _loaded(
+    folder: Path, of: str | None, tune: str | None, seeds: str | None
+) -> tuple["xr.Dataset", str | None]:
+    """The results, tuned if that was asked for, and the measure to show."""
+    if tune is None and seeds is not None:
+        raise ValueError("--tuning-seeds is for --tune")
+    data = storage.load(folder)
+    of = of or reporting.usual_measure(data)
     if tune is None:
-        if seeds is not None:
-            raise ValueError("--tuning-seeds is for --tune")
-        return storage.load(folder)
+        return data, of
     per_env = arguments.match("--tune", tune, ("each", "all")) == "each"
     count = None if seeds is None else arguments.count("--tuning-seeds", seeds)
-    return tuning.tune(storage.load(folder), of, seeds=count, per_env=per_env)
+    return tuning.tune(data, of, seeds=count, per_env=per_env), of
 
 
 def _finish(data: "xr.Dataset", folder: Path | None) -> None:
     reporting.show_summary(data)
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
+        of = reporting.asked_for(data)
+        picture = folder / (f"{of}.png" if of in datasets.RETURNS else storage.PICTURE)
         try:
-            plots.save_plot(data, folder / storage.PICTURE, of=reporting.asked_for(data))
-            typer.echo(f"Wrote {folder / storage.PICTURE}")
+            plots.save_plot(data, picture, of=of)
+            typer.echo(f"Wrote {picture}")
         except ValueError as error:
             typer.echo(f"No picture: {error}", err=True)
     if not data.ok.all():

@@ -11,7 +11,9 @@ from rich.text import Text
 from uccrl_jax.analysis import datasets, reports
 from uccrl_jax.analysis.ranking import rank
 from uccrl_jax.analysis.statistics import LEVEL
+from uccrl_jax.analysis.thresholds import steps_to_reach
 from uccrl_jax.cli import arguments
+from uccrl_jax.engine.returns import RECENT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +58,11 @@ def ranking(data: "xr.Dataset", of: str | None, references: list[str]) -> Tables
     }
 
 
+def reaching(data: "xr.Dataset", threshold: float) -> Tables:
+    title = f"Median steps until the mean return of {RECENT} episodes reaches {threshold:g}"
+    return {"reaching": (f"{title}, with 95% intervals", steps_to_reach(data, threshold))}
+
+
 def show(frame: "pd.DataFrame", title: str) -> None:
     """Print a table whole, however narrow the terminal: a cut number would be a wrong one."""
     frame = frame.map(lambda x: "-" if x is None else x)  # a setting that a point lacks
@@ -74,9 +81,18 @@ def show(frame: "pd.DataFrame", title: str) -> None:
 
 
 def asked_for(data: "xr.Dataset") -> str | None:
-    """Gap regret, if the sweep has it for every run that went well. None is the usual measure."""
-    has_it = "gap_regret" in data and (data.gap_regret.notnull() | ~data.ok).all()
-    return "gap_regret" if has_it else None
+    """Gap regret, if the sweep has it for every run that went well, or else the usual measure."""
+    return "gap_regret" if _has_finals(data, "gap_regret") else usual_measure(data)
+
+
+def usual_measure(data: "xr.Dataset") -> str | None:
+    """Returns, for tasks that end. None leaves it to `measure`, as for problems with a horizon."""
+    has_returns = "finished_episodes" in data and _has_finals(data, "recent_return")
+    return "recent_return" if has_returns and "episode" not in data.coords else None
+
+
+def _has_finals(data: "xr.Dataset", name: str) -> bool:
+    return name in data and bool((data[name].isel(step=-1).notnull() | ~data.ok).all())
 
 
 def show_summary(data: "xr.Dataset") -> None:
@@ -92,7 +108,10 @@ def show_summary(data: "xr.Dataset") -> None:
 
     frame["missing"] = data.sizes["seed"] - frame.seeds - frame.failed
     summary = frame[[*dims, *(x for x in ("missing", "failed") if frame[x].any())]].copy()
-    summary[f"Mean {datasets.measure(data, of).replace('_', ' ')}"] = frame["mean"]
+    name = (
+        f"return, last {RECENT} episodes" if of == "recent_return" else datasets.measure(data, of)
+    )
+    summary[f"Mean {name.replace('_', ' ')}"] = frame["mean"]
     summary[f"{LEVEL:.0%} interval"] = [
         "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
         for a, b in zip(frame.low, frame.high, strict=True)

@@ -32,7 +32,7 @@ class Sum(NamedTuple):
     def zeros(cls, shape: tuple[int, ...]) -> "Sum":
         return cls(*(jnp.zeros(shape, jnp.int32) for _ in cls._fields))
 
-    def add(self, high: jax.Array, low: jax.Array | int = 0) -> "Sum":
+    def add(self, high: jax.Array | int, low: jax.Array | int = 0) -> "Sum":
         carry, low = _carry(self.low + low)
         carry, high = _carry(self.high + high + carry)
         return Sum(self.whole + carry, high, low)

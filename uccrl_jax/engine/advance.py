@@ -18,6 +18,7 @@ from uccrl_jax.engine.diagnostics import Auditor, Diagnostics
 from uccrl_jax.engine.gap_regret import GapMeter, GapTotal
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Recorder, knows_gain
+from uccrl_jax.engine.returns import ReturnTally, has_episodes
 from uccrl_jax.engine.rollout import Progress, Rollout, stage
 from uccrl_jax.engine.schedules import blocks, lanes
 from uccrl_jax.engine.state import Result, State
@@ -69,6 +70,7 @@ def start(
         totals=Sum.zeros((3,)),
         diagnostics=blank,
         gap_total=GapTotal.zero() if gap_regret else None,
+        returns=ReturnTally.zero() if has_episodes(env, spec) else None,
     )
     obs = env.observe(env_state)
     with checks.returned(f"observe must return a state of shape [{spec.dim}]", obs):
@@ -137,4 +139,5 @@ def result_of(rollout: Rollout, progress: Progress) -> Result:
         window=kept,
         is_error_estimated=rollout.env.is_error_estimated,
         gap_regret=curves.gap_regret,
+        **curves.returns._asdict() if curves.returns else {},
     )

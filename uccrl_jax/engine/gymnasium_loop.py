@@ -16,6 +16,7 @@ from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.engine import recording, stepwise
 from uccrl_jax.engine.recording import Record
 from uccrl_jax.engine.replay import warm_start
+from uccrl_jax.engine.returns import HostTally
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.envs.adapters.spaces import interface
@@ -75,7 +76,7 @@ def run_gymnasium(
     total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, int(state.episodes)
     leaves = jax.tree.leaves(state)
     outline = jax.tree.structure(state)
-    learn_and_act = None
+    learn_and_act, returns = None, HostTally(record_steps)
     for t in range(1, steps + 1 if action >= 0 else 0):
         chosen = jax.tree.map(functools.partial(_entry, action), sides.actions)
         raw, paid, terminated, truncated, _ = env.step(chosen)
@@ -92,6 +93,7 @@ def run_gymnasium(
         (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
         if action < 0:
             break
+        returns.add(t, np.asarray(paid, np.float64).item(), terminated or truncated)
         if t == record_steps[slot]:
             totals[slot], episodes[slot], slot = total, begun, slot + 1
         begun = begins
@@ -110,6 +112,7 @@ def run_gymnasium(
         episodes=jnp.asarray(episodes),
         diagnostics=None,
         state=jax.tree.unflatten(outline, leaves),
+        **returns.curves()._asdict(),
     )
 
 

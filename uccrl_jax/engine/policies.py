@@ -125,6 +125,14 @@ def evaluate(
     for each step. The run meets the noise that `run` does with the same key. A bad action, state
     or reward is an error, or under `jit` gives NaN.
     """
+    result = run(player(policy, env), env, key, steps, record=1)
+    check_played(result.status, result.failed_at)
+    with modes.without_debugging():
+        return result.reward[-1] / steps
+
+
+def player(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
+    """The agent that plays a policy, unless that was made for another kind of problem."""
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     spec = spec_outline(env)
     if not isinstance(policy, Policy):
@@ -133,12 +141,12 @@ def evaluate(
         raise ValueError(f"policy is for horizon={policy.spec.horizon}, but env has {spec.horizon}")
     elif (ours := _listed(policy.spec)) and (theirs := _listed(spec)) and ours != theirs:
         raise ValueError(f"policy chooses among actions={list(ours)}, but env has {list(theirs)}")
-    result = run(FixedPolicy(policy), env, key, steps, record=1)
-    if not checks.is_traced(result.status) and not result.ok:
-        cause = Status(int(result.status) & FATAL)
-        raise ValueError(f"at step {int(result.failed_at)}, {cause.describe(', or ')}")
-    with modes.without_debugging():
-        return result.reward[-1] / steps
+    return FixedPolicy(policy)
+
+
+def check_played(status: jax.Array, failed_at: jax.Array) -> None:
+    if not checks.is_traced(status) and (cause := Status(int(status) & FATAL)):
+        raise ValueError(f"at step {int(failed_at)}, {cause.describe(', or ')}")
 
 
 def _listed(spec: Spec) -> tuple[object, ...] | None:

@@ -89,7 +89,8 @@ def environment(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:
     seen = env.observe(following), env.arrival(following)
     # Stored folders of the package's own kinds of environment are keyed by the others alone.
     more = (state, env.observe(state), env.ended(following)) if is_users else None
-    return jax.tree.leaves((following, reward, seen, masses, known, spec, more))
+    bonus = env.termination_bonus() if is_users else None
+    return jax.tree.leaves((following, reward, seen, masses, known, spec, more, bonus))
 
 
 def action_gap(env: Env, action: jax.Array, t: jax.Array) -> list[jax.Array]:

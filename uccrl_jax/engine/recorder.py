@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from uccrl_jax.core import sums
 from uccrl_jax.core.checks import MAX_STEPS
 from uccrl_jax.engine.gap_regret import GapMeter, GapTotal
+from uccrl_jax.engine.returns import BlockTally, reward_unit
 from uccrl_jax.engine.state import Curves, State
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import Gain
@@ -28,6 +29,7 @@ class Block(NamedTuple):
     gains: jax.Array | None  # [B], ρ* at each step, if that changes with time
     gap_total: GapTotal | None  # before it
     gaps: jax.Array | None  # [B]
+    returns: BlockTally | None
 
 
 class Records(NamedTuple):
@@ -80,8 +82,13 @@ class Recorder:
             )
         )
 
-    def gap_total_after(self, block: Block, count: jax.Array) -> GapTotal | None:
-        return block.gap_total and self.meter.add(block.gap_total, block.gaps, count)
+    def added_up(self, state: State, block: Block, count: jax.Array) -> State:
+        """The state with all its sums as they were after the first `count` steps of the block."""
+        return state._replace(
+            totals=self.totals_after(block, count),
+            gap_total=block.gap_total and self.meter.add(block.gap_total, block.gaps, count),
+            returns=block.returns and block.returns.at(block.t + count),
+        )
 
     def is_due(self, records: Records, block: Block) -> jax.Array:
         return (records.slot < len(self.record_steps)) & (
@@ -91,10 +98,7 @@ class Recorder:
     def record(self, records: Records, block: Block, state: State) -> Records:
         """Fill the next slot, if its step lies in the block that `state` has just ended."""
         due, step = self.is_due(records, block), self.next_step(records)
-        count = step - block.t
-        then = state._replace(
-            totals=self.totals_after(block, count), gap_total=self.gap_total_after(block, count)
-        )
+        then = self.added_up(state, block, step - block.t)
         if self.spec.horizon is not None:  # the block may have begun more of them since
             then = then._replace(episodes=step // self.spec.horizon)
         curves = self._write(
@@ -117,11 +121,10 @@ class Recorder:
         known = (which == 0) | (knows_gain(self.env, self.gain) & (which < 2 + (mean is not None)))
         totals = jnp.where(known, state.totals.value() * self._unit, math.nan)
         gap_regret = None if state.gap_total is None else self.meter.value(state.gap_total)
-        now = Curves(totals, state.episodes, state.diagnostics, gap_regret)
+        returns = state.returns and state.returns.value(self.spec)
+        now = Curves(totals, state.episodes, state.diagnostics, gap_regret, returns)
         return jax.tree.map(lambda curve, x: curve.at[slot].set(x, mode="drop"), curves, now)
 
     @property
     def _unit(self) -> float:
-        """A power of two, so that dividing by it is exact, that brings rewards within ±½."""
-        largest = max(abs(self.spec.rewards.low), abs(self.spec.rewards.high))
-        return 2.0 ** (math.ceil(math.log2(largest)) + 2)
+        return reward_unit(self.spec)

@@ -20,6 +20,7 @@ from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.diagnostics import Auditor
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.recorder import Block, Recorder, Records
+from uccrl_jax.engine.returns import tally_block
 from uccrl_jax.engine.state import State
 from uccrl_jax.engine.steps import Steps
 from uccrl_jax.engine.window import Window
@@ -236,16 +237,16 @@ class Rollout:
         count, flags = first >> 8, first & 255  # one minimum finds both
 
         gaps = self.recorder.meter.gaps(steps, count)
+        returns = state.returns and tally_block(state.returns, self.env, self.spec, steps, count)
         block = Block(
-            state.t, state.totals, count, steps.reward, means, gains, state.gap_total, gaps
+            state.t, state.totals, count, steps.reward, means, gains, state.gap_total, gaps, returns
         )
         state = state._replace(
             t=state.t + count + (flags != 0).astype(jnp.int32),
             live=carry.memory,
             env_state=carry.env_state,
-            totals=self.recorder.totals_after(block, count),
-            gap_total=self.recorder.gap_total_after(block, count),
         )
+        state = self.recorder.added_up(state, block, count)
         scaled = jax.vmap(self.scaled)(steps)
         return learning.absorb(self.learner, state, scaled, index < count).fail(flags), block
 

@@ -17,6 +17,7 @@ from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
 from uccrl_jax.engine.gap_regret import GapTotal
+from uccrl_jax.engine.returns import Returns, ReturnTally
 from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.spec import Spec
 
@@ -98,6 +99,7 @@ class State(LearnerState):
     totals: Sum  # [3]: reward, regret and pseudo-regret
     diagnostics: Diagnostics | None
     gap_total: GapTotal | None = None  # None unless `gap_regret` was asked for
+    returns: ReturnTally | None = None  # None if the problem has no episodes
 
 
 class Curves(NamedTuple):
@@ -107,6 +109,7 @@ class Curves(NamedTuple):
     episodes: jax.Array  # [] int32
     diagnostics: Diagnostics | None
     gap_regret: jax.Array | None  # []
+    returns: Returns | None
 
     @classmethod
     def blank(cls, state: State, count: int) -> "Curves":
@@ -114,7 +117,8 @@ class Curves(NamedTuple):
             return jnp.full((count, *x.shape), -1 if x.dtype == jnp.int32 else math.nan, x.dtype)
 
         gap_regret = None if state.gap_total is None else jnp.float32(0)
-        now = cls(state.totals.value(), state.episodes, state.diagnostics, gap_regret)
+        returns = state.returns and Returns.unknown()
+        now = cls(state.totals.value(), state.episodes, state.diagnostics, gap_regret, returns)
         return jax.tree.map(unfilled, now)
 
 
@@ -132,6 +136,13 @@ class Result(Pytree):
     window: Steps | None = None  # the steps that were asked for
     is_error_estimated: bool = static(default=False)  # whether `regret_error` is no proved bound
     gap_regret: jax.Array | None = None  # [R], Σ(max Q*(s,·) − Q*(s,a)), if asked for; or NaN
+    # The rest are None unless the task ends or has a horizon. They leave out `terminal_reward`.
+    finished_episodes: jax.Array | None = None  # [R] int32; -1 once a run has failed
+    recent_return: jax.Array | None = None  # [R], the mean of the last 20, or of all if fewer
+    best_return: jax.Array | None = None  # [R], the highest mean of 20 in a row so far, or NaN
+    total_return: jax.Array | None = None  # [R], the sum over the finished episodes
+    recent_length: jax.Array | None = None  # [R], the mean steps of those in `recent_return`
+    total_length: jax.Array | None = None  # [R] int32, the steps of the finished episodes
 
     @property
     def ok(self) -> jax.Array:
@@ -158,6 +169,8 @@ class Result(Pytree):
         sums = {"reward": self.reward, "regret": self.regret, "pseudo_regret": self.pseudo_regret}
         if self.gap_regret is not None:
             sums["gap_regret"] = self.gap_regret
+        if self.recent_return is not None:
+            sums["recent_return"] = self.recent_return
         if all(reprs.is_known(x) and x.ndim for x in sums.values()):
             last = {name: np.asarray(x)[..., -1] for name, x in sums.items()}
             known = {name: x for name, x in last.items() if not np.isnan(x).all()}

@@ -108,6 +108,21 @@ class Env(Extensible, Generic[State, Noise]):
         """
         return jnp.array(False), jnp.array(False)
 
+    @property
+    def has_endings(self) -> bool:
+        """Runs record returns if this is True, as it is for a class that overrides `ended`.
+
+        It must be a Python bool. A `spec.horizon` does not count, and has returns without it.
+        """
+        return type(self).ended is not Env.ended
+
+    def termination_bonus(self) -> Scalar | None:
+        """Return what `step` adds to the task's own reward on termination, or None for nothing.
+
+        Returns leave it out. It is the adapters' `terminal_reward`.
+        """
+        return None
+
     def mean_reward(self, state: State, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
         """Return the mean of `step`'s reward, for pseudo-regret, or None if it is unknown."""
         return None

@@ -23,6 +23,7 @@ from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.core.sums import Sum
 from uccrl_jax.engine.diagnostics import Diagnostics
 from uccrl_jax.engine.gap_regret import GapTotal
+from uccrl_jax.engine.returns import ReturnTally
 from uccrl_jax.engine.state import Logged, Streams
 from uccrl_jax.envs.actions import BoxActions, FiniteActions
 from uccrl_jax.envs.box import Box
@@ -44,6 +45,7 @@ CLASSES: Mapping[str, type] = {
     "sum": Sum,
     "diagnostics": Diagnostics,
     "gap-total": GapTotal,
+    "return-tally": ReturnTally,
 }
 """Files hold these names, and those of the classes' fields. A new field needs a default."""
 

@@ -12,7 +12,7 @@ from uccrl_jax.sweeps import sizes
 from uccrl_jax.sweeps.programs import OUTCOMES, Programs
 from uccrl_jax.sweeps.store.manifest import provenance
 from uccrl_jax.sweeps.store.states import stored
-from uccrl_jax.sweeps.store.table import Part, joint_provenance
+from uccrl_jax.sweeps.store.table import Part, joint_provenance, unknown
 
 CHUNK_SECONDS, WIDE_CHUNK_SECONDS = 0.5, 10.0
 """A chunk cannot be interrupted. But thousands of lanes wait for the slowest at its end."""
@@ -83,7 +83,7 @@ class Batch:
                 self.values[name] = new
                 continue
             if name not in self.values:
-                self.values[name] = np.zeros((len(new), len(record_steps)), new.dtype)
+                self.values[name] = unknown((len(new), len(record_steps)), new.dtype)
             self.values[name][:, first:last] = new[:, first - offset : last - offset]
         self.t = int(stop)
         return time.perf_counter() - began

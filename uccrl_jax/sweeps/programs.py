@@ -19,6 +19,7 @@ from uccrl_jax.engine import probes
 from uccrl_jax.engine.advance import advance, start
 from uccrl_jax.engine.debugging import advance_in_mode
 from uccrl_jax.engine.replay import warm_start
+from uccrl_jax.engine.returns import Returns
 from uccrl_jax.engine.state import Result, State
 from uccrl_jax.engine.steps import Steps
 from uccrl_jax.envs.base import Env
@@ -187,9 +188,8 @@ def _advance_each(
 
 
 def _state_and_values(result: Result) -> tuple[State, dict[str, jax.Array]]:
-    values = {name: getattr(result, name) for name in CURVES + OUTCOMES}
-    if result.gap_regret is not None:
-        values["gap_regret"] = result.gap_regret
+    names = *CURVES, *OUTCOMES, "gap_regret", *Returns._fields
+    values = {name: x for name in names if (x := getattr(result, name)) is not None}
     if result.diagnostics is not None:
         values |= {name: getattr(result.diagnostics, name) for name in DIAGNOSTICS}
     assert isinstance(result.state, State)

@@ -162,6 +162,9 @@ class _Gymnax(Env):
     def ended(self, state: _State) -> tuple[jax.Array, jax.Array]:
         return state.terminated, state.truncated
 
+    def termination_bonus(self) -> Scalar:
+        return self.interface.terminal_reward
+
     def step(
         self, noise: jax.Array, state: _State, action: jax.Array, t: Scalar = 0
     ) -> tuple[_State, jax.Array]:

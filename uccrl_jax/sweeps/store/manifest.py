@@ -17,7 +17,7 @@ from uccrl_jax.sweeps.store.schema import Manifest, PointEntry, Source
 
 FORMAT_VERSION = 2
 MAX_VALUES = 2**28
-"""Points × seeds × recorded steps. At 16 bytes each, that is 4 GiB."""
+"""Points × seeds × recorded steps. At 16 bytes each that is 4 GiB, and with returns 10."""
 
 _UNNAMED = "unnamed-"
 _SEEDING = {

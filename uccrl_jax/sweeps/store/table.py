@@ -60,6 +60,11 @@ def with_others(seeds: np.ndarray, parts: Iterable[Part]) -> np.ndarray:
     return np.concatenate([seeds, np.setdiff1d(stored, seeds)])
 
 
+def unknown(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """What stands for values that a run lacks, as a continuing problem lacks returns."""
+    return np.full(shape, {"f": np.nan, "b": False}.get(dtype.kind, -1), dtype)
+
+
 def has_missing(data: "xr.Dataset") -> bool:
     """In format 1, a variable of that name can only be a setting of a user's learner."""
     return "missing" in data and data.missing.dims == data.ok.dims
@@ -100,7 +105,7 @@ class Table:
             for name, value in values.items():
                 value = self._widen(value) if value.ndim == 2 else value
                 if name not in self.values:
-                    self.values[name] = np.zeros((*self.done.shape, *value.shape[1:]), value.dtype)
+                    self.values[name] = unknown((*self.done.shape, *value.shape[1:]), value.dtype)
                 self.values[name][row, columns] = value
             self.seconds[row] += part.about["seconds"] * np.mean(~self.done[row, columns])
             self.done[row, columns] = True
@@ -115,7 +120,7 @@ class Table:
         done, values = self.done[:, :count], {k: x[:, :count] for k, x in self.values.items()}
         if not done.all():
             for value in values.values():
-                value[~done] = {"f": np.nan, "b": False}.get(value.dtype.kind, -1)
+                value[~done] = unknown((), value.dtype)
             values["missing"] = ~done
         variables: dict[str, xr.DataArray | tuple[tuple[str, ...], np.ndarray]] = {}
         for name, value in values.items():
