@@ -288,7 +288,8 @@ def _set_scales(ax: "Axes", panel: "xr.Dataset", of: str, log: bool) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator, ScalarFormatter
 
     if log:
-        if not panel.ok.any():  # there is no curve to take limits from
+        has_mean = panel.ok.any("seed") & (panel[of].notnull() | ~panel.ok).all("seed")
+        if not has_mean.any():  # there is no curve to take limits from
             ax.set_xlim(1, 1 + int(panel[_unit(panel)].max()))
         ax.set_xscale("log")
     else:
