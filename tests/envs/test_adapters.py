@@ -180,7 +180,7 @@ def test_gymnasiums_spaces_and_their_subclasses(space, actions):
     [
         (Echo(PARTS[0], obs=(0.5, 0.5)), {}, "has 2 numbers, but observation_space has 1"),
         (Echo(PARTS[0], Bounded(0, np.inf, (1,))), {}, r"unbounded along axes \[0\]: pass low="),
-        (Echo(PARTS[1]), {}, "finite number: pass actions="),
+        (Echo(Bounded(0, 9, (1,), int)), {}, "nor a Box of floats: pass actions="),
         (Echo(PARTS[0]), {"reward_range": None}, "pass reward_range=.*CartPole-v1"),
         (gymnasium.wrappers.TimeLimit(Echo(PARTS[0]), 5), {"time_limit": 6}, "itself after 5"),
         (Echo(PARTS[0], Numbered(3), obs=(1, 2)), {}, "has 2 numbers"),

@@ -1,6 +1,5 @@
 """Gymnasium environments, through a loop on the host."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,7 +35,9 @@ def run_gymnasium(
     terminal_reward: float | None = None,
     low: Bound | None = None,
     high: Bound | None = None,
-    actions: Sequence[object] | None = None,
+    actions: Sequence[object] | str | None = None,
+    action_low: Bound | None = None,
+    action_high: Bound | None = None,
     observe: Callable[[Any], object] | None = None,
     time_limit: int | None = None,
     optimal_gain: float | None = None,
@@ -63,6 +64,8 @@ def run_gymnasium(
         low=low,
         high=high,
         actions=actions,
+        action_low=action_low,
+        action_high=action_high,
         optimal_gain=optimal_gain,
         span=span,
     )
@@ -78,25 +81,25 @@ def run_gymnasium(
     )
     obs = sides.observe(env.reset(seed=seed)[0])
     first, state = stepwise.act_unchecked(state, obs, True)
-    total, slot, action, begun = 0.0, 0, int(first) if state.ok else -1, int(state.episodes)
+    total, slot, action, begun = 0.0, 0, np.asarray(first), int(state.episodes)
     leaves = jax.tree.leaves(state)
     outline = jax.tree.structure(state)
     learn_and_act, returns = None, HostTally(record_steps)
-    for t in range(1, steps + 1 if action >= 0 else 0):
-        chosen = jax.tree.map(functools.partial(_entry, action), sides.actions)
-        raw, paid, terminated, truncated, _ = env.step(chosen)
+    for t in range(1, steps + 1 if state.ok else 0):
+        raw, paid, terminated, truncated, _ = env.step(jax.tree.map(_own, sides.foreign(action)))
         final = sides.observe(raw)
         following = sides.observe(env.reset()[0]) if terminated or truncated else final
         reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
+        numbers = np.array([reward, t < steps, terminated, truncated])
         message = np.concatenate(
-            [obs, arrival, following, np.array([action, reward, t < steps, terminated, truncated])],
-            dtype=np.float32,
+            [obs, arrival, following, action.ravel(), numbers], dtype=np.float32
         )
         learn_and_act = learn_and_act or _learn_and_act.jitted(outline, leaves, message)
         with modes.without_debugging():
             leaves, reply = learn_and_act(outline, leaves, message)
-        (action, begins), obs, total = np.asarray(reply).tolist(), following, total + reward
-        if action < 0:
+        reply, obs, total = np.asarray(reply), following, total + reward
+        action, begins = reply[:-1].view(action.dtype).reshape(action.shape), reply[-1]
+        if begins < 0:
             break
         returns.add(t, np.asarray(paid, np.float64).item(), terminated or truncated)
         if t == record_steps[slot]:
@@ -121,24 +124,25 @@ def run_gymnasium(
     )
 
 
-def _entry(action: int, table: np.ndarray) -> object:
+def _own(action: np.ndarray) -> object:
     """A copy, since some environments clip their action in place."""
-    return table[action].copy() if table.ndim > 1 else table[action].item()
+    return action.copy() if action.ndim else action.item()
 
 
 @compiled("outline", donate_argnums=1)
 def _learn_and_act(
     outline: jax.tree_util.PyTreeDef, leaves: list[jax.Array], message: jax.Array
 ) -> tuple[list[jax.Array], jax.Array]:
-    """Returns the state's leaves, and the next action (-1 on failure) with the episode's number.
+    """Returns the state's leaves, and the next action's bits with the episode (-1 on failure).
 
     The cost of a call is in its arguments, so there is one array each way, and no tree to rebuild.
     """
-    obs, arrival, following = jnp.split(message[:-5], 3)
-    action, reward = message[-5:-3]
+    state = outline.unflatten(leaves)
+    dim, blank = state.spec.dim, state.spec.actions.blank()
+    obs, arrival, following = jnp.split(message[: 3 * dim], 3)
+    action, reward = message[3 * dim : -4].reshape(blank.shape), message[-4]
     goes_on, terminated, truncated = message[-3:] > 0
-    state = stepwise.update_unchecked(
-        outline.unflatten(leaves), obs, action, reward, arrival, terminated, truncated
-    )
+    state = stepwise.update_unchecked(state, obs, action, reward, arrival, terminated, truncated)
     action, state = stepwise.act_unchecked(state, following, goes_on)
-    return jax.tree.leaves(state), jnp.stack([jnp.where(state.ok, action, -1), state.episodes])
+    bits = jax.lax.bitcast_convert_type(action, jnp.int32).ravel()
+    return jax.tree.leaves(state), jnp.append(bits, jnp.where(state.ok, state.episodes, -1))

@@ -93,9 +93,11 @@ def action_space(
         return FiniteActions(checks.integer("num_actions", count))
     if low is None or high is None:
         return _listed(listed)
+    if not (checks.array("action_low", low).size and checks.array("action_high", high).size):
+        raise ValueError("the box from action_low to action_high is empty: it has no axes")
     size = axes_of(action_low=low, action_high=high)
-    corners = (corner(*bound, size) for bound in (("action_low", low), ("action_high", high)))
-    box: Vectors = Box(*corners)
+    bounds = ("action_low", low), ("action_high", high)
+    box: Vectors = Box(*(corner(*bound, size, of="actions") for bound in bounds))
     box.check("the box from action_low to action_high")
     return BoxActions(box)
 

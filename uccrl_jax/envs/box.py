@@ -70,12 +70,12 @@ def axes_of(**bounds: object) -> int:
     return max(1, *(checks.array(name, bound).size for name, bound in bounds.items()))
 
 
-def corner(name: str, value: Bound | chex.Array, dim: int) -> tuple[float, ...]:
+def corner(name: str, value: Bound | chex.Array, dim: int, of: str = "states") -> tuple[float, ...]:
     if checks.is_traced(value):
         checks.constant(name, value)
     if np.isinf(checks.array(name, value)).any():
         raise ValueError(
-            f"{name} is {value}, but the box must be bounded: clip the states, or squash them "
+            f"{name} is {value}, but the box must be bounded: clip the {of}, or squash them "
             "with a function such as tanh"
         )
     return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim))

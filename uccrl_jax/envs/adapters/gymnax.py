@@ -17,6 +17,7 @@ from uccrl_jax.core.random import fixed_key
 from uccrl_jax.envs.adapters import classic
 from uccrl_jax.envs.adapters.spaces import Interface, Mapped, as_vector, interface
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import UNKNOWN, Gain
 from uccrl_jax.envs.spec import Spec
 
@@ -53,6 +54,8 @@ def from_gymnax(
     low: float | Sequence[float] | None = None,
     high: float | Sequence[float] | None = None,
     actions: object = None,
+    action_low: Bound | None = None,
+    action_high: Bound | None = None,
     observe: Callable[[Any], object] | None = None,
     time_limit: int | None = None,
     optimal_gain: Scalar | None = None,
@@ -75,7 +78,9 @@ def from_gymnax(
         terminal_reward: added on termination. Without it an average-reward learner has nothing to
             learn from a task that pays the same at every step, as CartPole and MountainCar do.
         low, high: clip observations to this box. Needed if they are unbounded, or with `observe`.
-        actions: the actions to choose from. Needed if they are continuous.
+        actions: a list of the actions to choose from, or "box" for the whole of a continuous
+            space. That is the default, but for the two classic tasks, which get three forces.
+        action_low, action_high: a box of actions within that space. Needed if it is unbounded.
         observe: maps an observation to the vector that learners and policies get.
         time_limit: replaces the parameter `max_steps_in_episode`.
         optimal_gain, span: as in `make_env`.
@@ -109,6 +114,8 @@ def from_gymnax(
                 low=low,
                 high=high,
                 actions=actions,
+                action_low=action_low,
+                action_high=action_high,
                 optimal_gain=optimal_gain,
                 span=span,
             )
@@ -241,7 +248,7 @@ class _Gymnax(Env):
     def step(
         self, noise: jax.Array, state: _State, action: jax.Array, t: Scalar = 0
     ) -> tuple[_State, jax.Array]:
-        chosen = jax.tree.map(lambda table: jnp.asarray(table)[action], self.interface.actions)
+        chosen = self.interface.foreign(jnp.asarray(action))
         raw, inner, reward, terminated, truncated, last = self.traced_step(
             noise, state.inner, chosen, self.params
         )

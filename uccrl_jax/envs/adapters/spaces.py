@@ -1,4 +1,4 @@
-"""From the spaces of gymnax and Gymnasium to a box of states and numbered actions."""
+"""From the spaces of gymnax and Gymnasium to a box of states, and numbered actions or a box."""
 
 from collections.abc import Mapping, Sequence, Sized
 from types import ModuleType
@@ -11,15 +11,20 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 from uccrl_jax.core.types import Array, SameArray, Truth
+from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters.classic import TASKS, Task
+from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import Gain, check_gain
-from uccrl_jax.envs.spec import Spec, finite_spec, make_spec
+from uccrl_jax.envs.spec import Spec, make_spec
 
 _UNBOUNDED = 1e30
 """Both libraries also write "no bound" as the largest float32."""
 
 Tables: TypeAlias = "Array | tuple[Tables, ...] | dict[str | int, Tables]"
-"""[A, ...], what each action stands for. A Tuple or Dict space has a table for each part."""
+"""[A, ...], what each action stands for. A Tuple or Dict space has a table for each part.
+
+A box of actions has two rows: its corners, in the shape and type of the foreign space.
+"""
 
 
 class _Discrete(Protocol):
@@ -67,6 +72,15 @@ class Interface(Pytree):
         bounds = (xp.asarray(x, xp.float32) for x in (self.spec.states.low, self.spec.states.high))
         return xp.clip(obs, *bounds) if self.clips else obs
 
+    def foreign(self, action: SameArray) -> Any:
+        """A learner's action, as the environment takes it."""
+        xp = namespace(action)
+        if not isinstance(self.spec.actions, BoxActions):
+            return jax.tree.map(lambda table: xp.asarray(table)[action], self.actions)
+        # In float32 an end of the box may lie just outside the space.
+        low, high = xp.asarray(self.actions)
+        return xp.clip(action.reshape(low.shape).astype(low.dtype), low, high)
+
     def outcome(
         self,
         reward: SameArray,
@@ -99,6 +113,8 @@ def interface(
     low: float | Sequence[float] | None = None,
     high: float | Sequence[float] | None = None,
     actions: object = None,
+    action_low: Bound | None = None,
+    action_high: Bound | None = None,
     optimal_gain: Scalar | None = None,
     span: Scalar | None = None,
 ) -> Interface:
@@ -112,32 +128,29 @@ def interface(
                 f"these tasks, with no wrapper or subclass that could change it: {', '.join(TASKS)}"
             )
         reward_range = task.reward_range(observations, action_space, bonus)
-    if task is not None and actions is None and _is_box(action_space):
-        actions = task.actions(action_space)
-    table = _actions(action_space, actions)
-    count = len(jax.tree.leaves(table)[0])
+    table, described = _choices(action_space, task, actions, action_low, action_high)
     if mapped is not None and (low is None or high is None):
         raise ValueError(
             f"observe needs low=[...] and high=[...], the box for its {mapped.size} numbers"
         )
+    states: dict[str, Any]
     if mapped is None and _is_discrete(observations):
         if low is not None or high is not None:
             raise ValueError("low and high are for Box observations, but these are Discrete")
-        spec = finite_spec(int(observations.n), count, reward_range, span, _first(observations))
+        first = _first(observations)
+        states = {"low": first, "high": first + int(observations.n) - 1, "discrete": True}
     elif mapped is not None or _is_box(observations):
         reach = None if task is None else task.reach
-        spec = make_spec(
-            num_actions=count,
-            low=_bound("low", low, mapped or observations, reach),
-            high=_bound("high", high, mapped or observations, reach),
-            reward_range=reward_range,
-            span=span,
-        )
+        states = {
+            name: _bound(name, given, mapped or observations, reach)
+            for name, given in (("low", low), ("high", high))
+        }
     else:
         raise ValueError(
             f"observations are {observations}, but must be a Box or Discrete: pass observe=, a "
             "function that turns one into a few numbers"
         )
+    spec = make_spec(**states, **described, reward_range=reward_range, span=span)
     return Interface(
         spec._replace(time_limit=time_limit),
         table,
@@ -213,12 +226,68 @@ def _bound(
     return tuple(declared.tolist())
 
 
+def _choices(
+    space: object, task: Task | None, listed: object, low: Bound | None, high: Bound | None
+) -> tuple[Tables, dict[str, Any]]:
+    """What a learner may choose from: its tables, and its keywords for `make_spec`."""
+    has_bounds = low is not None or high is not None
+    if isinstance(listed, str):
+        if listed != "box":
+            raise ValueError(f'actions must be "box" or a list of actions, got {listed!r}')
+    elif listed is not None and has_bounds:
+        raise ValueError("give a list of actions, or action_low and action_high, but not both")
+    elif not has_bounds:
+        if task is not None and listed is None and _is_box(space):
+            listed = task.actions(space)
+        if listed is not None or not _is_continuous(space):
+            table = _actions(space, listed)
+            return table, {"num_actions": len(jax.tree.leaves(table)[0])}
+    corners = _corners(space, low, high)
+    first, last = corners.reshape(2, -1).tolist()
+    return corners, {"action_low": first, "action_high": last}
+
+
+def _is_continuous(space: Any) -> bool:
+    return _is_box(space) and np.dtype(space.dtype).kind == "f"
+
+
+def _corners(space: Any, low: Bound | None, high: Bound | None) -> np.ndarray:
+    """[2, ...]: the box of actions, which is the space's own unless bounds are given within it."""
+    if not _is_continuous(space):
+        raise ValueError(
+            f"a box of actions needs a Box of floats, but the actions are {space}: list some with "
+            "actions=[...], or leave it unset if they are Discrete"
+        )
+    corners, size = [], int(np.prod(space.shape))
+    for name, given, own in (("action_low", low, space.low), ("action_high", high, space.high)):
+        checks.refuse_tracer(name, given)
+        if given is not None:
+            values = np.squeeze(np.ravel(checks.array(name, given))).tolist()
+            own = np.reshape(checks.for_each_axis(name, values, size), space.shape)
+        elif checks.is_traced(own):
+            raise ValueError(
+                "the bounds of the actions depend on traced parameters: pass action_low= and "
+                "action_high= that suit them all"
+            )
+        corners.append(np.broadcast_to(own, space.shape).astype(space.dtype))
+    if (unbounded := np.flatnonzero((abs(np.float64(corners)) > _UNBOUNDED).any(axis=0))).size:
+        raise ValueError(
+            f"the box of actions is unbounded along axes {unbounded.tolist()}: pass action_low= "
+            "and action_high="
+        )
+    for name, one in zip(("action_low", "action_high"), corners, strict=True):
+        # Bounds that depend on traced parameters cannot be checked.
+        if not (checks.is_traced(inside := space.contains(np.asarray(one))) or np.all(inside)):
+            raise ValueError(f"{name} is {one!s}, which is not in {space}")
+    return np.stack(corners)
+
+
 def _actions(space: object, given: object) -> Tables:
     if given is None:
         if not _is_discrete(space):
             raise ValueError(
-                f"actions are {space}, but these learners need a finite number: pass "
-                "actions=[...] with the ones to choose from, such as actions=[-1.0, 0.0, 1.0]"
+                f"actions are {space}, which is neither Discrete nor a Box of floats: pass "
+                "actions=[...] with the ones to choose from"
             )
         return _first(space) + np.arange(space.n, dtype=np.int32)
     if not isinstance(given, Sized) or getattr(given, "ndim", 1) == 0 or len(given) == 0:
