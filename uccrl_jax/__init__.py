@@ -20,6 +20,7 @@ with _imports.without_collecting():
     )
     from uccrl_jax.agents.average_reward.base import CellAgent
     from uccrl_jax.agents.base import Agent, Transition
+    from uccrl_jax.agents.grid_agent import GridAgent
     from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
     from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
     from uccrl_jax.analysis.inspection import plot_density, plot_policy
@@ -72,6 +73,7 @@ __all__ = [
     "ConfidenceSet",
     "Env",
     "FixedPolicy",
+    "GridAgent",
     "KeRNS",
     "KernelUCBVI",
     "KernelUCRL",

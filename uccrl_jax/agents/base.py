@@ -140,6 +140,18 @@ class Agent(Extensible, Generic[Memory]):
         """Return more panels for `plot_policy`: by title, values on equal cells of the states."""
         return {}
 
+    def _resolved(self, spec: Spec, total_steps: int) -> Self:
+        """Return what `resolve` does, for the problem's own spec."""
+        return self.resolve(spec, total_steps)
+
+    def _view(self, spec: Spec) -> Spec:
+        """Return the spec that the resolved learner's methods get, for the problem's own."""
+        return spec
+
+    def _needs_total_steps_on(self, spec: Spec) -> str | None:
+        """Return the settings that this problem's actions make depend on the run's length."""
+        return None
+
     def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
         """Return the tables for `learned`."""
         raise ValueError(

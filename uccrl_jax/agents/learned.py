@@ -17,6 +17,7 @@ class Learned(Pytree, kw_only=True):
     Attributes:
         centres: [S, d]. Cells are in row-major order. Room that is not yet in use has NaN.
         edges: for each axis, those of its cells.
+        actions: [A, k], the points of a box of actions that the tables are for.
         visits: [S, A]. With a horizon they are float32, since a kernel weighs the samples.
         rewards: [S, A], the estimated means; the least allowed for a pair with no visits.
         masses: [S, A, S], the estimated probabilities; 0 for a pair with no visits.
@@ -39,6 +40,7 @@ class Learned(Pytree, kw_only=True):
     stands_for: jax.Array | None = None
     values: jax.Array | None = None
     q: jax.Array | None = None
+    actions: jax.Array | None = None
 
     @classmethod
     def on_grid(cls, spec: Spec, grid: Grid, **tables: jax.Array) -> Self:

@@ -82,7 +82,7 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
     spec, agent = state.spec, state.agent
     if spec.dim > 2:
         raise ValueError(f"plot_policy draws one or two dimensions, but states have {spec.dim}")
-    actions = spec.num_actions
+    actions, learner = spec.num_actions, Learner.of(agent, spec)
     grid = (
         agent.partition(spec) if isinstance(agent, CellAgent) else spec.grid(2 ** (10 // spec.dim))
     )
@@ -92,7 +92,7 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
         height = spec.rewards.high - spec.rewards.low
         panels["Optimistic bias"] = (state.stats.bias * height).reshape(grid.cells)
         panels["Visits"] = state.stats.visits.sum(axis=1).reshape(grid.cells)
-    panels |= agent.prepare(spec).panels(spec, state.memory)
+    panels |= learner.agent.panels(learner.view, state.memory)
 
     figure = new_figure((10 * len(panels) / 3, 3))
     axes = dict(zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True))

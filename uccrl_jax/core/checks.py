@@ -118,12 +118,12 @@ def per_axis(name: str, value: Any, high: int = MAX_STEPS) -> int | tuple[int, .
     return tuple(integer(name, item, high=high) for item in value)
 
 
-def for_each_axis(name: str, value: Any, dim: int) -> tuple[Any, ...]:
+def for_each_axis(name: str, value: Any, dim: int, of: str = "states") -> tuple[Any, ...]:
     """Repeat a single value `dim` times, or check that there are that many."""
     if np.ndim(value) == 0:
         return (value,) * dim
     if len(value) != dim:
-        raise ValueError(f"{name} has {len(value)} entries, but states have shape [{dim}]")
+        raise ValueError(f"{name} has {len(value)} entries, but {of} have shape [{dim}]")
     return tuple(value)
 
 

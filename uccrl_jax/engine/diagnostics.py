@@ -32,7 +32,7 @@ class Diagnostics(NamedTuple):
 
     @classmethod
     def blank(cls, learner: Learner) -> "Diagnostics":
-        pairs = learner.partition().size, learner.spec.num_actions
+        pairs = learner.partition().size, learner.view.num_actions
         count, number = jnp.int32(0), jnp.float32(0)
         visits, radius = (jnp.zeros(pairs, dtype) for dtype in (jnp.int32, jnp.float32))
         return cls(count, number, number, count, visits, radius, radius, count, count)
@@ -74,7 +74,7 @@ class Auditor:
 
     def _covers(self, sets: ConfidenceSet) -> jax.Array:
         """Whether the sets hold the truth on a lattice in each cell that includes its corners."""
-        spec, grid = self.learner.spec, self.learner.partition()
+        spec, grid = self.learner.view, self.learner.partition()
         across = np.linspace(0, 1, 5 if grid.dim == 1 else 3).tolist()
         offsets = [[0.5] if whole else across for whole in spec.discrete or [False] * grid.dim]
 

@@ -1,11 +1,14 @@
 """Reading a state's tables."""
 
+import jax.numpy as jnp
+
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.agents.planning_agent import PlanningAgent
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState
+from uccrl_jax.envs.actions import ActionGrid
 
 
 def learned(state: LearnerState) -> Learned:
@@ -23,4 +26,7 @@ def _learned(state: LearnerState) -> Learned:
     learner = Learner.of(state.agent, state.spec)
     if learner.plans and learner.agent._overrides(PlanningAgent, "confidence_set"):
         learner.confidence_set(state.stats, state.clock)  # checks a user's, and XLA then drops it
-    return learner.agent._learned(state.spec, state.memory, state.stats, state.clock)
+    tables = learner.agent._learned(learner.view, state.memory, state.stats, state.clock)
+    if isinstance(grid := learner.view.actions, ActionGrid):
+        return tables._replace(actions=jnp.array(grid.values, jnp.float32))
+    return tables

@@ -16,20 +16,34 @@ from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSu
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import Tree
 from uccrl_jax.core.random import fixed_key
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 
 
 @dataclasses.dataclass(frozen=True)
 class Learner:
-    """A prepared `Agent` with its problem's spec. One that does not plan is never due."""
+    """A prepared `Agent` with its problem's spec. One that does not plan is never due.
+
+    Actions come and go as the problem has them, even if the learner plays a grid on its box.
+    """
 
     agent: Agent
     spec: Spec
 
     @classmethod
     def of(cls, resolved: Agent, spec: Spec) -> Self:
-        return cls(resolved.prepare(spec), spec)
+        return cls(resolved.prepare(resolved._view(spec)), spec)
+
+    @property
+    def view(self) -> Spec:
+        """The spec that the agent's methods get."""
+        return self.agent._view(self.spec)
+
+    def action(self, choice: jax.Array) -> jax.Array:
+        """The problem's action, for what the agent chose."""
+        grid = self.view.actions
+        return grid.point(choice) if isinstance(grid, ActionGrid) else choice
 
     @property
     def plans(self) -> bool:
@@ -46,7 +60,7 @@ class Learner:
 
     @property
     def most_episodes_per_plan(self) -> int | None:
-        return self.planner.most_episodes_per_plan(self.spec) if self.plans else None
+        return self.planner.most_episodes_per_plan(self.view) if self.plans else None
 
     @property
     def plans_begin_episodes(self) -> bool:
@@ -65,10 +79,10 @@ class Learner:
 
     def init(self, key: chex.PRNGKey) -> tuple[chex.ArrayTree, chex.ArrayTree | None]:
         with self._tracing("init"):
-            memory = _arrays("init", self.agent.init(self.spec, key))
+            memory = _arrays("init", self.agent.init(self.view, key))
         with self._tracing("init_stats"):
             stats = (
-                _arrays("init_stats", self.planner.init_stats(self.spec)) if self.plans else None
+                _arrays("init_stats", self.planner.init_stats(self.view)) if self.plans else None
             )
         if any(jax.typeof(x).weak_type for x in jax.tree.leaves((memory, stats))):
             return self._typed_as_updated(memory, stats)
@@ -76,29 +90,30 @@ class Learner:
 
     def perceive(self, memory: object, obs: jax.Array) -> Seen:
         with self._reading("perceive", memory):
-            return _arrays("perceive", self.agent.perceive(self.spec, memory, obs))
+            return _arrays("perceive", self.agent.perceive(self.view, memory, obs))
 
     def act(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
         with self._reading("act", memory):
-            return self.spec.actions.checked("act", self.agent.act(self.spec, memory, seen, t, key))
+            choice = self.agent.act(self.view, memory, seen, t, key)
+            return self.action(self.view.actions.checked("act", choice))
 
     def greedy(self, memory: object, seen: Seen, t: jax.Array, key: chex.PRNGKey) -> jax.Array:
         with self._reading("greedy", memory):
-            action = self.agent.greedy(self.spec, memory, seen, t, key)
-            return self.spec.actions.checked("greedy", action)
+            choice = self.agent.greedy(self.view, memory, seen, t, key)
+            return self.action(self.view.actions.checked("greedy", choice))
 
     def update(self, memory: Memory, transition: Transition) -> Memory:
         return _like("update", self._updated(memory, transition), memory)
 
     def out_of_room(self, memory: object) -> jax.Array:
         with self._tracing("out_of_room"):
-            return _truth_value("out_of_room", self.agent.out_of_room(self.spec, memory))
+            return _truth_value("out_of_room", self.agent.out_of_room(self.view, memory))
 
     def due(self, memory: object, seen: Seen, t: jax.Array) -> jax.Array:
         if not self.plans:
             return jnp.array(False)
         with self._reading("due", memory):
-            return _truth_value("due", self.planner.due(self.spec, memory, seen, t))
+            return _truth_value("due", self.planner.due(self.view, memory, seen, t))
 
     def plan(
         self,
@@ -118,7 +133,7 @@ class Learner:
 
     def flush(self, memory: Memory) -> Memory:
         with self._tracing("flush"):
-            return _like("flush", self.planner.flush(self.spec, _copy(memory)), memory)
+            return _like("flush", self.planner.flush(self.view, _copy(memory)), memory)
 
     def absorb(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         if not self.plans:
@@ -129,15 +144,15 @@ class Learner:
         if not self.plans:
             return memory
         with self._tracing("exploit"):
-            return _like("exploit", self.planner.exploit(self.spec, memory, stats, t), memory)
+            return _like("exploit", self.planner.exploit(self.view, memory, stats, t), memory)
 
     def partition(self) -> Grid:
-        return self.planner.partition(self.spec)
+        return self.planner.partition(self.view)
 
     def confidence_set(self, stats: object, t: jax.Array) -> ConfidenceSet:
         with self._tracing("confidence_set"):
-            sets = self.planner.confidence_set(self.spec, stats, t)
-        pairs = size, _ = self.partition().size, self.spec.num_actions
+            sets = self.planner.confidence_set(self.view, stats, t)
+        pairs = size, _ = self.partition().size, self.view.num_actions
         with checks.returned(f"confidence_set must describe {list(pairs)} pairs", sets):
             chex.assert_shape([*sets[:3], sets.transition_radius], pairs)
             chex.assert_shape([sets.masses, sets.stands_for], [(*pairs, size), (size,)])
@@ -154,9 +169,18 @@ class Learner:
         names = (set(vars(base)) for base in type(self.agent).__mro__ if base is not PlanningAgent)
         return next((own for own in names if own.intersection(methods)), set())
 
+    def _on_grid(self, steps: Transition) -> Transition:
+        """An action off the agent's grid, as in a log, counts as the nearest one on it."""
+        grid = self.view.actions
+        return (
+            steps._replace(action=grid.nearest(steps.action))
+            if isinstance(grid, ActionGrid)
+            else steps
+        )
+
     def _absorbed(self, stats: Statistics, transitions: Transition, valid: jax.Array) -> Statistics:
         with self._tracing("absorb"):
-            return self.planner.absorb(self.spec, _copy(stats), transitions, valid)
+            return self.planner.absorb(self.view, _copy(stats), self._on_grid(transitions), valid)
 
     def _planned(
         self,
@@ -169,14 +193,14 @@ class Learner:
         planner = self.planner
         plan = planner.plan if needed is None else functools.partial(planner.plan_where, needed)
         with self._tracing("plan"):
-            returned = plan(self.spec, _copy(memory), _copy(stats), t, key)
+            returned = plan(self.view, _copy(memory), _copy(stats), t, key)
         if type(returned) is not tuple or [*map(type, returned[2:])] != [PlanSummary]:
             raise ValueError("plan must return (memory, stats, PlanSummary(...))")
         return returned
 
     def _updated(self, memory: Memory, transition: Transition) -> Memory:
         with self._tracing("update"):
-            return self.agent.update(self.spec, _copy(memory), transition)
+            return self.agent.update(self.view, _copy(memory), self._on_grid(transition))
 
     def _typed_as_updated(self, memory: Memory, stats: Statistics) -> tuple[Memory, Statistics]:
         """A number that `init` wrote as 0 takes the type that learning gives it."""

@@ -56,7 +56,7 @@ def resolve(agent: Agent, spec: Spec, total_steps: int) -> Agent:
             "such as KernelUCBVI"
         )
     fields.check_unbatched(agent)
-    resolved = agent.resolve(spec, total_steps)
+    resolved = agent._resolved(spec, total_steps)
     checks.instance("what resolve returns", resolved, Agent, "dataclasses.replace(self, ...)")
     return resolved
 

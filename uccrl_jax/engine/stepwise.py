@@ -25,7 +25,7 @@ from uccrl_jax.engine.replay import update_many
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.engine.steps import checked_steps
 from uccrl_jax.envs.actions import FiniteActions
-from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
 
@@ -51,6 +51,12 @@ def init(
         hint = ", or if that is unknown cells" * hasattr(agent, "cells")
         hint += " or doubling=True" * hasattr(agent, "doubling")
         raise ValueError(f"{type(agent).__name__} needs total_steps{hint}")
+    spec = env if isinstance(env, Spec) else spec_outline(env)
+    if total_steps is None and (unset := agent._needs_total_steps_on(spec)):
+        raise ValueError(
+            f"with a box of actions, {type(agent).__name__} needs total_steps, or if that is "
+            f"unknown {unset}"
+        )
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
     reread_user_code()
     problem = env if isinstance(env, Spec) else ready(env, diagnostics=False)

@@ -1,7 +1,8 @@
-"""Action spaces: a count, a list of values, or a box."""
+"""Action spaces: a count, a list of values, a box, or a grid on a box."""
 
 import dataclasses
-from typing import TypeAlias
+import functools
+from typing import TypeAlias, cast
 
 import chex
 import jax
@@ -11,6 +12,8 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.arrays import at
+from uccrl_jax.core.pytree import namespace
+from uccrl_jax.core.types import SameArray
 from uccrl_jax.envs.box import Bound, Box, Vectors, axes_of, corner
 
 
@@ -78,6 +81,55 @@ class BoxActions:
         with checks.returned(f"{name} must return a vector of shape [{size}]", action):
             chex.assert_shape(action, (size,))
         return action.astype(jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActionGrid(FiniteActions):
+    """Evenly spaced points of a box, in row-major order, as a learner for finite actions sees it.
+
+    Each axis has both its ends, or with one point its centre.
+    """
+
+    box: Vectors
+    shape: tuple[int, ...]
+
+    @staticmethod
+    @functools.lru_cache(maxsize=64)
+    def over(box: Vectors, shape: tuple[int, ...]) -> "ActionGrid":
+        unit, low, high = _unit_points(shape), np.array(box.low), np.array(box.high)
+        points = ((1 - unit) * low + unit * high).astype(np.float32)
+        values = tuple(map(tuple, points.tolist()))
+        grid = ActionGrid(len(values), values, "float32", box=box, shape=shape)
+        if (grid.nearest(points) != np.arange(grid.count)).any():
+            raise ValueError(
+                f"float32 cannot tell action_cells={shape} apart in the box from {box.low} to "
+                f"{box.high}: subtract an offset from the actions"
+            )
+        return grid
+
+    @property
+    def unit_points(self) -> np.ndarray:
+        """[A, k], with the box scaled to the unit box."""
+        return _unit_points(self.shape).astype(np.float32)
+
+    def point(self, index: jax.Array) -> jax.Array:
+        """The action [k] that an index stands for, or NaN if it stands for none."""
+        return jnp.where(self.contains(index), self.value(index), jnp.nan)
+
+    def nearest(self, actions: SameArray) -> SameArray:
+        """The index [...] of the point that is nearest to each of the actions [..., k]."""
+        index, xp = 0, namespace(actions)
+        for axis, (low, high, count) in enumerate(
+            zip(self.box.low, self.box.high, self.shape, strict=True)
+        ):
+            place = (actions[..., axis] - low) * ((count - 1) / (high - low)) + 0.5
+            index = index * count + xp.clip(place.astype(xp.int32), 0, count - 1)
+        return cast(SameArray, index)
+
+
+def _unit_points(shape: tuple[int, ...]) -> np.ndarray:
+    axes = [np.arange(m) / (m - 1) if m > 1 else np.array([0.5]) for m in shape]
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(shape))
 
 
 ActionSpace: TypeAlias = FiniteActions | BoxActions

@@ -78,7 +78,7 @@ def corner(name: str, value: Bound | chex.Array, dim: int, of: str = "states") -
             f"{name} is {value}, but the box must be bounded: clip the {of}, or squash them "
             "with a function such as tanh"
         )
-    return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim))
+    return tuple(checks.constant(name, x) for x in checks.for_each_axis(name, value, dim, of))
 
 
 def check_reward_range(reward_range: Sequence[float]) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from uccrl_jax.core import checks
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.core.types import Array, Truth
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid, describe_cells
@@ -107,6 +108,8 @@ def tables_at(env: Env, spec: Spec, grid: Grid, obs: jax.Array) -> tuple[jax.Arr
         return masses, mean
 
     actions = jnp.arange(spec.num_actions, dtype=jnp.int32)
+    if isinstance(spec.actions, ActionGrid):
+        actions = jax.vmap(spec.actions.value)(actions)
     return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(obs, actions)
 
 

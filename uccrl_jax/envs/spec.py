@@ -56,7 +56,7 @@ class Spec(Pytree, kw_only=True):
         if not isinstance(self.actions, FiniteActions):
             raise ValueError(
                 "this needs a finite number of actions, but the problem has a box of them: "
-                "list some with actions=[...]"
+                "list some with actions=[...], or make the learner a GridAgent"
             )
         return self.actions.count
 

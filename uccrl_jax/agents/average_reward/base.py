@@ -12,6 +12,7 @@ from jax import lax
 from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.cells import check_memory, default_cells, resolve_cells
+from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields, theory
@@ -25,7 +26,9 @@ from uccrl_jax.planning import tables
 from uccrl_jax.planning.value_iteration import Backup, value_iteration
 
 
-class CellAgent(PlanningAgent[CellMemory, Stats[Model]], Generic[Model], kw_only=True):
+class CellAgent(
+    PlanningAgent[CellMemory, Stats[Model]], GridAgent[CellMemory], Generic[Model], kw_only=True
+):
     """A learner on equal cells, for continuing problems. A subclass writes only `backup`.
 
     It counts the transitions between cells. Whenever some pair's count has doubled, it runs value

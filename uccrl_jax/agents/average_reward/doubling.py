@@ -50,7 +50,7 @@ class DoublingAgent(OptimisticAgent, kw_only=True):
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         if not self.doubling:
             return super().resolve(spec, total_steps)
-        self._check_smoothness(spec)
+        self._check_guarantee(spec)
         room = int(math.log2(MOST_CELLS / spec.grid(1).size) // len(spec.grid(1).continuous))
         finest = min(self._cells_in(spec, PHASES), 2 ** max(room, 0))
         agent = self._with_cells(spec, finest)._with_span(spec)

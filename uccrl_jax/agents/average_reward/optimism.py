@@ -13,6 +13,7 @@ from uccrl_jax.agents.base import scale_note
 from uccrl_jax.agents.planning_agent import ConfidenceSet
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import radii
 from uccrl_jax.estimation.counts import Stats
@@ -98,7 +99,7 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         return self._scaled(spec, stats._replace(model=self.fit(spec, stats, t)), t)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        self._check_smoothness(spec)
+        self._check_guarantee(spec)
         return super().resolve(spec, total_steps)
 
     def notes(self) -> list[str]:
@@ -106,7 +107,12 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         cells = "doubling up to " * self.doubling + describe_cells(self.cells)
         return [*(scale_note(sets, self.scale) or [sets]), cells]
 
-    def _check_smoothness(self, spec: Spec) -> None:
+    def _check_guarantee(self, spec: Spec) -> None:
+        if self.confidence in ("certified", "paper") and isinstance(spec.actions, ActionGrid):
+            raise ValueError(
+                f"confidence={self.confidence!r} has a guarantee that does not cover a box of "
+                'actions: list some with actions=[...], or use "tight"'
+            )
         if self.confidence in ("certified", "paper") and spec.smoothness is None:
             raise ValueError(
                 f"confidence={self.confidence!r} needs the environment's smoothness: pass "

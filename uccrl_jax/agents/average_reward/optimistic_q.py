@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from uccrl_jax.agents.base import Agent, Transition, scale_note
+from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.cells import default_cells, resolve_cells
+from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.pytree import Scalar, static
@@ -40,7 +41,7 @@ def _packed(entry: Entry) -> jax.Array:
     return jnp.stack([lax.bitcast_convert_type(x, jnp.int32) for x in entry])
 
 
-class OptimisticQ(Agent[jax.Array], kw_only=True):
+class OptimisticQ(GridAgent[jax.Array], kw_only=True):
     """Model-free: discounted Q-learning with a bonus, which stands in for the average reward.
 
     With H = γ/(1 − γ), Q and Q̂ start at H, and it plays argmax Q̂. At a pair's n-th visit,

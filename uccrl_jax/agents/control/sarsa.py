@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uccrl_jax.agents.base import Agent, Transition
+from uccrl_jax.agents.base import Transition
+from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
@@ -40,7 +41,7 @@ class Memory(NamedTuple):
     last: Unfinished
 
 
-class Sarsa(Agent[Memory], kw_only=True):
+class Sarsa(GridAgent[Memory], kw_only=True):
     """Model-free: Q is a sum of weights, one from each of several shifted grids.
 
         δ = r + γ·Q(s′, a′) − Q(s, a)        w ← w + (α/tilings)·δ·z
@@ -112,7 +113,7 @@ class Sarsa(Agent[Memory], kw_only=True):
 
     def action_values(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
         """Return Q(s, ·) for a state [d]. Both are in the environment's units."""
-        q = self._q(spec, memory.weights, spec.states.to_unit(obs))
+        q = self._q(self._view(spec), memory.weights, spec.states.to_unit(obs))
         return (q + self._start(spec)) * _width(spec)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:

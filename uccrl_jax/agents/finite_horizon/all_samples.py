@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.agents.base import Transition
-from uccrl_jax.agents.finite_horizon.base import horizon_of
+from uccrl_jax.agents.finite_horizon.base import horizon_of, priorities
+from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core.pytree import Scalar, static
-from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.similarity import Similarity
 from uccrl_jax.planning.dynamic_programming import backward_induction
@@ -51,7 +51,7 @@ class Memory(NamedTuple):
     optimism: jax.Array  # [], 1 or 0
 
 
-class AllSamples(PlanningAgent[Memory, None], kw_only=True):
+class AllSamples(PlanningAgent[Memory, None], GridAgent[Memory], kw_only=True):
     """The learner behind `KernelUCBVI(form="theory")`, with room for K `episodes`."""
 
     draws_only_for_ties = True
@@ -96,7 +96,7 @@ class AllSamples(PlanningAgent[Memory, None], kw_only=True):
     ) -> jax.Array:
         stage = t % horizon_of(spec)
         q = self._interpolate(spec, memory, memory.q[stage], stage, obs)
-        return greedy(q, jnp.stack(uniforms(key, len(q))))
+        return greedy(q, priorities(spec, key))
 
     def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
         episode, stage = jnp.divmod(memory.taken, horizon_of(spec))

@@ -16,11 +16,13 @@ from jax import lax
 from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.finite_horizon.growth import Visits
 from uccrl_jax.agents.finite_horizon.model import Logged, Model
+from uccrl_jax.agents.grid_agent import GridAgent, net_points
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
-from uccrl_jax.core.random import uniforms
+from uccrl_jax.core.random import uniform_table, uniforms
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.successor_counts import Totals
 from uccrl_jax.planning.dynamic_programming import backward_induction
@@ -38,6 +40,13 @@ Places = TypeVar("Places")
 def horizon_of(spec: Spec) -> int:
     assert spec.horizon is not None, "the engine refuses other problems for these learners"
     return spec.horizon
+
+
+def priorities(spec: Spec, key: chex.PRNGKey) -> jax.Array:
+    """[A] draws that break ties. A grid has too many actions to write out a hash for each."""
+    if isinstance(spec.actions, ActionGrid):
+        return uniform_table(key, (spec.num_actions,))
+    return jnp.stack(uniforms(key, spec.num_actions))
 
 
 def check_model_size(places: int, spec: Spec, setting: str) -> None:
@@ -61,7 +70,9 @@ class Memory(NamedTuple, Generic[Places]):
     visits: Visits | None  # None if it plans every episode
 
 
-class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_only=True):
+class EpisodicAgent(
+    PlanningAgent[Memory[Places], None], GridAgent[Memory[Places]], Generic[Places], kw_only=True
+):
     """A learner for finite horizons.
 
     Subclasses say where a state is, what its samples count for, and the bonus.
@@ -118,6 +129,9 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
     def growth_per_plan(self) -> float:
         """The fraction by which some pair's visits must grow for a plan. At 0, none need to."""
         return 0.0
+
+    def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
+        return net_points(spec, steps, axes)
 
     def most_episodes_per_plan(self, spec: Spec) -> int:
         """As many as its log holds. When that is full `plan` empties it, but may keep the old Q."""
@@ -185,7 +199,7 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
         self, spec: Spec, memory: Memory[Places], obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
         q = self._q(spec, memory, self.locate(spec, memory.places, obs), t % horizon_of(spec))
-        return greedy(q, None if self.as_published else jnp.stack(uniforms(key, len(q))))
+        return greedy(q, None if self.as_published else priorities(spec, key))
 
     def update(self, spec: Spec, memory: Memory[Places], transition: Transition) -> Memory[Places]:
         table, stage = memory.table, memory.stage

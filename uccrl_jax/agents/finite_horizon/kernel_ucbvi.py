@@ -126,6 +126,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
             return self
         return all_samples.AllSamples(
             episodes=self.max_episodes or 1,
+            action_cells=self.action_cells,
             similarity=self._similarity(spec),
             scale=self.scale,
             beta=self.beta,

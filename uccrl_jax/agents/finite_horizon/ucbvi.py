@@ -8,9 +8,11 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, check_model_size
+from uccrl_jax.agents.grid_agent import net_points
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
+from uccrl_jax.envs.actions import ActionGrid, BoxActions
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -19,7 +21,8 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
     """Optimistic backward induction on a grid, for finite horizons.
 
     Attributes:
-        cells: per axis. By default 20, or fewer to keep near 400 in all.
+        cells: per axis. By default 20, or fewer to keep near 400 in all. With a box of actions,
+            both they and `action_cells` are by default the ε-net's: 1 + T^(1/(d+k+2)).
         form: "full" plans in full before each episode. "greedy" backs up only where it stands.
         scale: multiplies the bonus's 1/√N.
         as_published: cap values at H and not at what is left, and give ties to the first action.
@@ -31,13 +34,22 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         room = 400 / (1 if spec.num_states else spec.grid(1).size)
         default = max(1, round(room ** (1 / len(spec.grid(1).continuous))))
-        cells = resolve_cells(self.cells, spec, min(20, default))
+        default = min(20, default)
+        if isinstance(grid := spec.actions, ActionGrid):
+            default = net_points(spec, total_steps, len(grid.shape))
+        cells = resolve_cells(self.cells, spec, default)
         check_model_size(spec.grid(cells).size, spec, "cells")
         return self._replace(cells=cells)
 
     @property
     def needs_total_steps(self) -> bool:
         return False
+
+    def _needs_total_steps_on(self, spec: Spec) -> str | None:
+        is_unset = self.cells is None or self.action_cells is None
+        return (
+            "cells and action_cells" if is_unset and isinstance(spec.actions, BoxActions) else None
+        )
 
     @property
     def is_greedy(self) -> bool:

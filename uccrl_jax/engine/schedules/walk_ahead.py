@@ -75,17 +75,21 @@ def _walk(
     rollout: Rollout, start: Carry, budgets: CellMemory | None, draws: Draws, unroll: int
 ) -> tuple[Seen, jax.Array, object]:
     """For each step [B]: what the learner saw, its action, and the state that this led to."""
-    look_up = None if budgets is None else packed(budgets.policy, rollout.spec.num_actions)
+    learner = rollout.learner
+    look_up = None if budgets is None else packed(budgets.policy, learner.view.num_actions)
 
     def step(env_state: Any, now: Draws) -> tuple[Any, tuple[Seen, Any, object]]:
-        seen = rollout.learner.perceive(start.memory, rollout.env.observe(env_state))
-        action = look_up(seen) if look_up else rollout.act(now, start._replace(seen=seen))
+        seen = learner.perceive(start.memory, rollout.env.observe(env_state))
+        carry = start._replace(seen=seen)
+        action = learner.action(look_up(seen)) if look_up else rollout.act(now, carry)
         arrived = rollout.outcome(now, env_state, seen, action).env_state
         # Each array that is logged costs a kernel, and a policy can be read again.
         return rollout.after_reset(now, arrived), (seen, None if look_up else action, arrived)
 
     seen, actions, arrived = fused_scan(step, start.env_state, draws, unroll)[1]
-    return seen, actions if budgets is None else budgets.policy.at[seen].get(mode="clip"), arrived
+    if budgets is not None:
+        actions = jax.vmap(learner.action)(budgets.policy.at[seen].get(mode="clip"))
+    return seen, actions, arrived
 
 
 def _update_until_due(

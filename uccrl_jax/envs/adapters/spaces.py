@@ -263,14 +263,15 @@ def _corners(space: Any, low: Bound | None, high: Bound | None) -> np.ndarray:
         checks.refuse_tracer(name, given)
         if given is not None:
             values = np.squeeze(np.ravel(checks.array(name, given))).tolist()
-            own = np.reshape(checks.for_each_axis(name, values, size), space.shape)
+            own = np.reshape(checks.for_each_axis(name, values, size, "actions"), space.shape)
         elif checks.is_traced(own):
             raise ValueError(
                 "the bounds of the actions depend on traced parameters: pass action_low= and "
                 "action_high= that suit them all"
             )
         corners.append(np.broadcast_to(own, space.shape).astype(space.dtype))
-    if (unbounded := np.flatnonzero((abs(np.float64(corners)) > _UNBOUNDED).any(axis=0))).size:
+    is_unbounded = abs(np.array(corners, float)) > _UNBOUNDED
+    if (unbounded := np.flatnonzero(is_unbounded.any(axis=0))).size:
         raise ValueError(
             f"the box of actions is unbounded along axes {unbounded.tolist()}: pass action_low= "
             "and action_high="

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.grid_agent import action_note
 from uccrl_jax.agents.reference import Uniform
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
@@ -26,11 +27,11 @@ def describe(
     version: str,
 ) -> PointEntry:
     (agent, env, record_steps, _, log), spec = point, point.env.spec
-    resolved = agent.resolve(spec, point.total_steps)
+    resolved = agent._resolved(spec, point.total_steps)
     settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
     if "learner" in settings:  # of the user's
         settings["setting_learner"] = settings.pop("learner")
-    notes = list(resolved.notes())
+    notes = [*resolved.notes(), *action_note(resolved)]
     if isinstance(agent, CellAgent):
         span = settings["max_span"] = settings["max_span"] or None
         is_bound = span is not None and span != math.inf

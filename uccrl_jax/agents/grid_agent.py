@@ -1,0 +1,103 @@
+"""How a learner that needs finitely many actions takes a box of them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from uccrl_jax.agents.base import Agent, Memory
+from uccrl_jax.core import checks
+from uccrl_jax.core.pytree import static
+from uccrl_jax.envs.actions import ActionGrid, BoxActions
+from uccrl_jax.envs.spec import Spec
+
+MAX_AXES = 4
+MAX_ACTIONS = 1024
+
+
+class GridAgent(Agent[Memory], kw_only=True):
+    """A learner for finitely many actions, which plays a box of them on a grid.
+
+    A subclass never sees the box. In the `spec` that its methods get, the actions are an
+    `ActionGrid`, and it returns and is given their indices. The engine translates.
+
+    Attributes:
+        action_cells: the grid's points along each axis of a box of actions, both ends included;
+            one count, or one for each. By default it follows from the length of the run.
+    """
+
+    action_cells: int | Sequence[int] | None = static(
+        default=None, check=functools.partial(checks.per_axis, high=MAX_ACTIONS)
+    )
+
+    def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
+        """Return the default points along each of so many axes of actions, for so many steps.
+
+        They are as far apart as UCCRL's cells would be on states and actions together. Their
+        number is odd, so that the box's centre, which often means doing nothing, is among them.
+        """
+        dim = spec.dim - sum(spec.discrete) + axes
+        return max(3, round(steps_per_state(spec, steps) ** (1 / (2 * dim + 2))) | 1)
+
+    def _needs_total_steps_on(self, spec: Spec) -> str | None:
+        if isinstance(spec.actions, BoxActions) and self.action_cells is None:
+            return "action_cells"
+        return None
+
+    def _resolved(self, spec: Spec, total_steps: int) -> Self:
+        agent = self
+        if isinstance(spec.actions, BoxActions):
+            agent = self._replace(action_cells=self._grid_shape(spec, spec.actions, total_steps))
+        elif self.action_cells is not None:
+            raise ValueError(
+                f"action_cells is for a box of actions, but the problem has {spec.num_actions} "
+                "of its own: leave it unset"
+            )
+        return agent.resolve(agent._view(spec), total_steps)
+
+    def _view(self, spec: Spec) -> Spec:
+        if not isinstance(spec.actions, BoxActions):
+            return spec
+        assert isinstance(self.action_cells, tuple), "the learner has been resolved"
+        return spec._replace(actions=ActionGrid.over(spec.actions.box, self.action_cells))
+
+    def _grid_shape(self, spec: Spec, actions: BoxActions, steps: int) -> tuple[int, ...]:
+        axes, wanted = len(actions.box.low), self.action_cells
+        if axes > MAX_AXES:
+            raise ValueError(
+                f"the box of actions has {axes} axes, but {type(self).__name__} puts a grid on at "
+                f"most {MAX_AXES}: list some with actions=[...]"
+            )
+        if wanted is None:
+            most = (int(MAX_ACTIONS ** (1 / axes) + 1e-6) - 1) | 1
+            wanted = min(self.action_cells_for(spec, steps, axes), most)
+        shape = checks.for_each_axis("action_cells", wanted, axes, of="actions")
+        if math.prod(shape) > MAX_ACTIONS:
+            raise ValueError(
+                f"action_cells={wanted} makes {math.prod(shape):,} actions, over the limit of "
+                f"{MAX_ACTIONS:,}"
+            )
+        return shape
+
+
+def steps_per_state(spec: Spec, steps: int) -> int:
+    """The steps that fall to each combination of the discrete axes."""
+    return max(1, steps // spec.grid(1).size)
+
+
+def net_points(spec: Spec, steps: int, axes: int) -> int:
+    """The points 0, ε, …, 1 of the ε-nets of Sinclair et al., where ε = T^(-1/(d+2)).
+
+    d counts the continuous axes of the states, and so many of the actions.
+    """
+    dim = spec.dim - sum(spec.discrete) + axes
+    return 1 + max(2, round(steps_per_state(spec, steps) ** (1 / (dim + 2))))
+
+
+def action_note(agent: Agent) -> list[str]:
+    """A note of a resolved learner's grid of actions, if it has one."""
+    if not isinstance(agent, GridAgent) or agent.action_cells is None:
+        return []
+    return ["×".join(map(str, np.atleast_1d(agent.action_cells))) + " actions"]
