@@ -12,6 +12,7 @@ import numpy as np
 import uccrl_jax as uj
 from tests.helpers import DATA, keys, reference, riverswim, walk
 from uccrl_jax import agents, envs
+from uccrl_jax.envs.actions import FiniteActions
 
 SMALL = {"cells": 6, "max_representatives": 24, "scale": 0.3}
 VARIANTS = {
@@ -56,9 +57,11 @@ def environment_numbers(env):
         return jnp.append(env.observe(state), jnp.stack([reward, reward if mean is None else mean]))
 
     spec = env.spec
-    seen = np.float64(
-        jax.jit(jax.vmap(steps))(keys(64), np.int32(np.arange(64) % spec.num_actions))
-    )
+    if isinstance(spec.actions, FiniteActions):
+        actions = np.int32(np.arange(64) % spec.num_actions)
+    else:
+        actions = np.float32(np.linspace(spec.actions.box.low, spec.actions.box.high, 64))
+    seen = np.float64(jax.jit(jax.vmap(steps))(keys(64), actions))
     return [*map(float, [env.optimal_gain, *jax.tree.leaves(spec)]), *seen.mean(0), *seen.std(0)]
 
 

@@ -3,8 +3,10 @@
 from uccrl_jax.envs.adapters.gymnax import from_gymnax
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.bumps import Bumps
+from uccrl_jax.envs.benchmarks.continuous_river_swim import ContinuousRiverSwim
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
 from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
+from uccrl_jax.envs.benchmarks.hoop import Hoop
 from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
 from uccrl_jax.envs.benchmarks.puddle_world import PuddleWorld
 from uccrl_jax.envs.benchmarks.ripples import Ripples
@@ -16,9 +18,11 @@ from uccrl_jax.envs.tabular import Tabular
 
 __all__ = [
     "Bumps",
+    "ContinuousRiverSwim",
     "CosineTilt",
     "Env",
     "GridRooms",
+    "Hoop",
     "MovingGoal",
     "NarrowPeak",
     "PuddleWorld",
@@ -37,6 +41,8 @@ BY_NAME: dict[str, type[Env]] = {
     "smooth-river": SmoothRiver,
     "narrow-peak": NarrowPeak,
     "vortex": Vortex,
+    "hoop": Hoop,
+    "continuous-river-swim": ContinuousRiverSwim,
     "bumps": Bumps,
     "ripples": Ripples,
     "river-swim": RiverSwim,
