@@ -14,7 +14,7 @@ from tests.helpers import DATA, keys, reference, riverswim, walk
 from uccrl_jax import agents, envs
 from uccrl_jax.envs.actions import FiniteActions
 
-SMALL = {"cells": 6, "max_representatives": 24, "scale": 0.3}
+SMALL = {"cells": 6, "max_representatives": 24, "max_samples": 512, "scale": 0.3}
 VARIANTS = {
     "uccrl": [{"confidence": "certified"}, {"confidence": "paper"}, {"confidence": "bernstein"}],
     "uccrl-kd": [{"confidence": "certified"}, {"confidence": "paper"}, {"bandwidth": "cv"}],

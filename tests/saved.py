@@ -17,6 +17,7 @@ LEARNERS = {
     "sccal-plus": uj.SCCALPlus(cells=4),
     "psrl": uj.PSRL(cells=4),
     "optimistic-q": uj.OptimisticQ(cells=4, discount=0.75),
+    "local-ucrl": uj.LocalUCRL(max_representatives=8, max_samples=256),
     "sarsa": uj.Sarsa(tiles=4, tilings=2, discount=0.75),
     "uniform": uj.Uniform(),
     "ucbvi": uj.UCBVI(cells=4),

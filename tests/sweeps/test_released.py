@@ -25,7 +25,13 @@ def folders(tmp_path):
 
 
 def test_every_learner_of_that_release_has_one():
-    assert set(BY_NAME) - set(EXPERIMENTS) == {"optimistic-q", "sarsa", "uniform", "fixed-policy"}
+    assert set(BY_NAME) - set(EXPERIMENTS) == {
+        "optimistic-q",
+        "local-ucrl",
+        "sarsa",
+        "uniform",
+        "fixed-policy",
+    }
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)

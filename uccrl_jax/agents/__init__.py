@@ -7,6 +7,7 @@ from uccrl_jax.agents.average_reward.sccal_plus import SCCALPlus
 from uccrl_jax.agents.average_reward.uccrl import UCCRL
 from uccrl_jax.agents.average_reward.uccrl_kd import UCCRLKD
 from uccrl_jax.agents.base import Agent
+from uccrl_jax.agents.control.local_ucrl import LocalUCRL
 from uccrl_jax.agents.control.sarsa import Sarsa
 from uccrl_jax.agents.finite_horizon.kernel_ucbvi import KernelUCBVI, KeRNS
 from uccrl_jax.agents.finite_horizon.ucbvi import UCBVI
@@ -19,6 +20,7 @@ BY_NAME: dict[str, type[Agent]] = {
     "sccal-plus": SCCALPlus,
     "psrl": PSRL,
     "optimistic-q": OptimisticQ,
+    "local-ucrl": LocalUCRL,
     "sarsa": Sarsa,
     "kernel-ucbvi": KernelUCBVI,
     "kerns": KeRNS,

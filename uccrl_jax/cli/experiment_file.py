@@ -112,10 +112,15 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     if has_length and settings["agents"]:
         return settings
     first = first_env(settings["env"], settings["grid"])
+    names = ("uccrl-kd", "uccrl")
     is_episodic = isinstance(first, Env) and spec_outline(first).horizon is not None
-    names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("uccrl-kd", "uccrl")
-    length = {} if has_length else {"episodes": 1000} if is_episodic else {"steps": 10**6}
+    is_control = isinstance(first, Env) and first.has_endings and not is_episodic
+    if is_episodic or is_control:
+        names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("local-ucrl", "sarsa")
     learners = settings["agents"] or {name: agents.BY_NAME[name]() for name in names}
+    is_short = is_control and all(getattr(x, "understands_endings", 0) for x in learners.values())
+    steps = {"steps": 30_000 if is_short else 10**6}
+    length = {} if has_length else {"episodes": 1000} if is_episodic else steps
     return settings | length | {"agents": learners}
 
 

@@ -1,0 +1,80 @@
+"""LocalUCRL's planner: bonuses for what its model does not know, and value iteration."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from uccrl_jax.agents.control.local_model import Model
+from uccrl_jax.core.pytree import Scalar
+
+TOLERANCE = 1e-5  # of the values' span
+
+Backup: TypeAlias = Callable[[jax.Array, jax.Array], jax.Array]
+"""From the values [M], of which the highest is 0, and that of a termination, to Q [M, A]."""
+
+
+class Values(NamedTuple):
+    """Discounted values, less the highest, since float32 would lose their differences."""
+
+    q: jax.Array  # [M, A]; rows that are not in use repeat the first
+    end: jax.Array  # of all that follows a termination
+    gain: jax.Array  # what the last sweep added to the highest
+    is_settled: jax.Array
+    sweeps: jax.Array
+
+
+def optimistic_backup(
+    model: Model, samples: jax.Array, zero: float, discount: Scalar, scale: Scalar
+) -> Backup:
+    """`samples` is their number, and `zero` the scaled reward after a termination."""
+    pairs, used = model.pairs, model.reps.in_use[:, None]
+    reward = pairs.reward + pairs.ends * (pairs.last_reward - pairs.reward)
+    best = pairs.reward.max(where=used, initial=0)
+    highest = pairs.last_reward.max(where=used & (pairs.ends > 0.01), initial=0).clip(best)
+    spread = highest.clip(zero) - reward.min(where=used, initial=1).clip(max=zero)
+    # How much more than any known pair an unknown one may pay. A declared range can be very loose,
+    # so as samples come in, the rewards that were seen set the scale.
+    believed = spread * (0.25 + (8000 / samples.clip(1)) ** 2)
+    room = (1 - highest).clip(0, jnp.where(spread > 1e-6, believed, 1))
+    novelty = jnp.minimum(0.1 / (pairs.nearby + 0.01), 1)
+
+    variance = pairs.reward_variance + pairs.unexplained * pairs.value_variance
+    rate = 1 / (pairs.pooled + 0.1)
+    error = 0.7 * jnp.sqrt(variance * rate)
+    error += 0.15 * jnp.sqrt(model.median(variance)) * jnp.log1p(samples * rate) * rate
+    # A step must not seem free, or walking in circles would be as good as reaching a goal.
+    ceiling = best + jnp.maximum(zero - best, 0) / 2 + room
+    reward += scale * (novelty * room + jnp.minimum(error, ceiling - reward).clip(0))
+    leap = jnp.minimum(scale * 0.02 * novelty**2, 1)  # the chance of landing in the best state
+
+    # Where samples are few, so were the chances to see a termination. Without room for a better
+    # reward nothing is gained there, and the edge of the data would pass for a safe wall.
+    caution = jnp.maximum(1 - scale * room / (spread + 1e-9), 0)
+    hazard = jnp.where((pairs.ends > 0).any(), caution * 0.03 / (1 + pairs.close), 0)
+
+    def backup(values: jax.Array, end: jax.Array) -> jax.Array:
+        ahead = model.expected(values)
+        ahead += pairs.ends * (end - ahead)
+        ahead -= hazard * jnp.maximum(ahead - end, 0)
+        return reward + discount * (1 - leap) * ahead
+
+    return backup
+
+
+def iterate(
+    backup: Backup, first: Values, in_use: jax.Array, zero: float, discount: Scalar, most: int
+) -> Values:
+    """Value iteration, until the values settle or for so many sweeps."""
+
+    def sweep(last: Values) -> Values:
+        values = last.q.max(1)
+        q = backup(values, last.end)
+        q = jnp.where(in_use[:, None], q, q[:1])
+        new, top = q.max(1), q.max()
+        is_settled = jnp.ptp(new - values) <= TOLERANCE * jnp.ptp(new)
+        return Values(q - top, zero + discount * last.end - top, top, is_settled, last.sweeps + 1)
+
+    return lax.while_loop(lambda x: ~x.is_settled & (x.sweeps < most), sweep, first)
