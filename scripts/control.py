@@ -13,8 +13,8 @@ import numpy as np
 
 import uccrl_jax as uj
 from scripts import held_out_control, sarsa_settings
-from uccrl_jax.analysis.layout import new_figure
 from uccrl_jax.analysis.legends import COLOURS
+from uccrl_jax.analysis.plots import new_figure
 
 SEEDS, STEPS, EPISODES = range(16), 30_000, 100
 RECORD = np.arange(50, STEPS + 1, 50)
