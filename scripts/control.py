@@ -22,7 +22,7 @@ SOLVED = {"MountainCar-v0": -110, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendu
 PICTURE = Path(__file__).parents[1] / "docs/figures/control.png"
 
 
-def learn(label, agent, env, goal=np.inf):
+def learn(label, agent, env, goal=None):
     """Print what the seeds learned, and return their learning curves."""
     policies, reached, curves = [], [], []
     for seed in SEEDS:
@@ -30,15 +30,14 @@ def learn(label, agent, env, goal=np.inf):
         assert result.ok
         policy, key = uj.policy(result.state), jax.random.key(1000 + seed)
         policies.append(uj.episode_returns(policy, env, key, EPISODES).mean())
-        reached.append(uj.first_reached(result, goal))
+        reached.append(np.inf if goal is None else uj.first_reached(result, goal))
         curves.append(result.recent_return)
     error = np.std(policies, ddof=1) / len(SEEDS) ** 0.5
-    print(
-        f"{label}: policy {np.mean(policies):.1f} ± {error:.1f}, worst {np.min(policies):.1f}; "
-        f"last 20 episodes {np.mean(curves, 0)[-1]:.1f}; {np.isfinite(reached).sum()} seeds reach "
-        f"{goal}, the median at {np.median(reached):,.0f}",
-        flush=True,
-    )
+    line = f"{label}: policy {np.mean(policies):.1f} ± {error:.1f}, worst {np.min(policies):.1f}"
+    line += f"; last 20 episodes {np.mean(curves, 0)[-1]:.1f}"
+    if goal is not None:
+        line += f"; {np.isfinite(reached).sum()} reach {goal}, median {np.median(reached):,.0f}"
+    print(line, flush=True)
     return np.array(curves)
 
 

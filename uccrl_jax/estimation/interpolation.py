@@ -7,7 +7,7 @@ from jax import lax
 from uccrl_jax.core.linear import solve_each
 from uccrl_jax.estimation.neighbours import Neighbours
 
-_NEWTON_STEPS, _SLACK = 7, 0.003
+_NEWTON_STEPS = 7
 _SCALE_STEPS, _SCALE_RATE, _SCALE_PENALTY = 5, 0.15, 0.2
 _NEVER = -1e30  # the logit of a neighbour that does not exist
 
@@ -20,10 +20,12 @@ def mean_preserving(near: Neighbours) -> jax.Array:
     that do not (Arroyo and Ortiz, 2006). Outside the neighbours' hull they come as near as they
     can.
     """
-    width = min(0.025 * near.offset.shape[-1], 0.12)  # squared, as a share of the reach
+    dim = near.offset.shape[-1]
+    # Both are shares of the reach. On a line the nearest neighbours lie far inside it.
+    width, slack = min(0.025 * dim, 0.12), 0.003 if dim > 1 else 0.0003
     offset = (near.offset * lax.rsqrt(near.reach)[:, None, None]).T  # [d, K, B]
     prior = jnp.where(near.exists.T, -(offset**2).sum(0) / width, _NEVER)
-    slack = _SLACK * jnp.eye(len(offset), dtype=jnp.float32)[..., None]
+    ridge = slack * jnp.eye(dim, dtype=jnp.float32)[..., None]
 
     def weights(tilt: jax.Array) -> jax.Array:
         return jax.nn.softmax(prior + (tilt[:, None] * offset).sum(0), axis=0)
@@ -31,8 +33,8 @@ def mean_preserving(near: Neighbours) -> jax.Array:
     def newton(_: int, tilt: jax.Array) -> jax.Array:
         weighted = weights(tilt)[None] * offset
         # The second moment bounds the covariance, which damps the step while it is far off.
-        curvature = (weighted[:, None] * offset[None]).sum(2) + slack
-        return tilt - solve_each(curvature, (weighted.sum(1) + _SLACK * tilt)[:, None])[:, 0]
+        curvature = (weighted[:, None] * offset[None]).sum(2) + ridge
+        return tilt - solve_each(curvature, (weighted.sum(1) + slack * tilt)[:, None])[:, 0]
 
     return weights(lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(offset[:, 0]))).T
 
