@@ -32,7 +32,8 @@ class Pairs(NamedTuple):
     unexplained: jax.Array  # the chance that the next point is a sample's, and not the target
     lent: jax.Array  # [M, A, K], the weight then of one sample in each neighbour's cell
     value_variance: jax.Array  # of the last plan's values, at those samples' next states
-    pooled: jax.Array  # how many samples the regression has
+    visits: jax.Array  # how many samples its own cell has
+    pooled: jax.Array  # how many the regression has
     close: jax.Array  # how many `ends` has
     nearby: jax.Array  # how many lie within a fixed distance
 
@@ -172,6 +173,7 @@ def _pair(
         unexplained=jnp.where(drawn > 1e-12, _unexplained(local, dim), 0),
         lent=wide / (drawn + _TINY),
         value_variance=local.variance[dim + 1],
+        visits=visits[0],
         pooled=(wide * visits).sum(),
         close=close.sum(),
         nearby=(visits * jnp.maximum(1 - squares / _NEARBY**2, 0)).sum(),

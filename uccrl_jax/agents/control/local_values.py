@@ -42,9 +42,10 @@ def optimistic_backup(
     novelty = jnp.minimum(0.1 / (pairs.nearby + 0.01), 1)
 
     variance = pairs.reward_variance + pairs.unexplained * pairs.value_variance
-    rate = 1 / (pairs.pooled + 0.1)
-    error = 0.7 * jnp.sqrt(variance * rate)
-    error += 0.15 * jnp.sqrt(model.median(variance)) * jnp.log1p(samples * rate) * rate
+    error = 0.6 * jnp.sqrt(variance / (pairs.pooled + 0.1))
+    # Borrowed samples are biased, so an action that a busy cell neglects must be tried again.
+    neglect = jnp.sqrt(pairs.visits.sum(1, keepdims=True) / (pairs.visits + 1) ** 3)
+    error += 0.05 * jnp.sqrt(model.median(variance)) * neglect
     # A step must not seem free, or walking in circles would be as good as reaching a goal.
     ceiling = best + jnp.maximum(zero - best, 0) / 2 + room
     reward += scale * (novelty * room + jnp.minimum(error, ceiling - reward).clip(0))
