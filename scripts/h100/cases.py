@@ -89,6 +89,7 @@ CASES |= {
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
     ),
+    "LocalUCRL, puddle world": Case(uj.LocalUCRL, uj.envs.PuddleWorld, {}),
     "Kernel-UCBVI, twin rooms": Case(
         uj.KernelUCBVI,
         uj.envs.TwinRooms,
