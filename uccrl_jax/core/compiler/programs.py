@@ -123,10 +123,12 @@ def _copy(function: Callable[..., Output], is_live: bool) -> Callable[..., Outpu
 
 
 def _make_room() -> None:
-    while len(_programs) >= MOST_KEPT or (len(_programs) > FEWEST_KEPT and _is_crowded()):
+    if len(_programs) >= MOST_KEPT:
+        _programs.popitem(last=False)
+    while len(_programs) > FEWEST_KEPT and _is_crowded():
         for _ in range(max(1, len(_programs) // 4)):
             _programs.popitem(last=False)
-        gc.collect()
+        gc.collect()  # it takes seconds, so only when the maps must go at once
 
 
 def _is_crowded() -> bool:
