@@ -1,12 +1,20 @@
 """The experiments of the folders in data/format_1, which the first release wrote."""
 
+import tarfile
+
 import jax
 import jax.numpy as jnp
 
 import uccrl_jax as uj
-from tests.helpers import riverswim, walk
+from tests.helpers import DATA, riverswim, walk
 
 SEEDS, STEPS, RECORD = 3, 4000, 4
+
+
+def unpack(folder):
+    with tarfile.open(DATA / "format_1.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        archive.extractall(folder)
 
 
 def radius(context, width):

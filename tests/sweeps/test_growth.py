@@ -3,7 +3,6 @@
 import functools
 import itertools
 import shutil
-import tarfile
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 
 import uccrl_jax as uj
 from tests.helpers import DATA, walk
+from tests.released import unpack
 from tests.sweeps.test_folders import contents
 from uccrl_jax.cli import reporting
 from uccrl_jax.sweeps import workers
@@ -242,8 +242,7 @@ def test_merge_refuses_conflicts(first, folder, tmp_path):
 
 
 def test_environments_with_no_label_merge_under_their_names(tmp_path):
-    with tarfile.open(DATA / "format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(tmp_path)
     folders = [tmp_path / "uccrl-kd", tmp_path / "psrl"]
     with pytest.warns(RuntimeWarning, match="4 of 8 runs are missing"):
         data = uj.merge(folders, tmp_path / "both")

@@ -1,15 +1,13 @@
 """Folders that the first release wrote open whole, and go on as they would have."""
 
 import dataclasses
-import tarfile
 
 import jax
 import pytest
 import xarray as xr
 
 import uccrl_jax as uj
-from tests.helpers import DATA
-from tests.released import RECORD, SEEDS, STEPS, experiments
+from tests.released import RECORD, SEEDS, STEPS, experiments, unpack
 from uccrl_jax.agents import BY_NAME
 from uccrl_jax.engine.returns import Returns
 
@@ -19,8 +17,7 @@ REVISED = ["uccrl-kd", "kernel-ucrl"]  # no setting gives their old numbers
 
 @pytest.fixture
 def folders(tmp_path):
-    with tarfile.open(DATA / "format_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(tmp_path)
     return tmp_path
 
 
