@@ -9,10 +9,11 @@ if [ "${1:---all}" != --all ]; then
 fi
 bash scripts/install.sh "${EXTRAS:-[dev,gymnasium,gymnax,slurm]}"
 pytest=("${VENV:-.venv}/bin/python" -m pytest --quiet -n auto --maxprocesses 4 --dist worksteal)
-# The tests mostly compile. All but those of the machine code itself use XLA's quicker compiler.
+# The tests mostly compile, so XLA optimises only as much as each kind needs.
 if [ $# -eq 0 ]; then
-    UCCRL_QUICK_COMPILER=1 "${pytest[@]}" -m "not rounding and not slow"
+    UCCRL_OPT_LEVEL=0 "${pytest[@]}" -m "not (rounding or long or slow)"
 else
     "${pytest[@]}" -m rounding
-    UCCRL_QUICK_COMPILER=1 "${pytest[@]}" -m "not rounding"
+    UCCRL_OPT_LEVEL=1 "${pytest[@]}" -m "long and not rounding"
+    UCCRL_OPT_LEVEL=0 "${pytest[@]}" -m "not (rounding or long)"
 fi

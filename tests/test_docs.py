@@ -10,14 +10,19 @@ import uccrl_jax
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_LONG_RUNS = ["tutorial.md"]
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-@pytest.mark.slow
+def marked(page):
+    mark = pytest.mark.long if page.name in WITH_LONG_RUNS else pytest.mark.slow
+    return pytest.param(page, id=page.name, marks=mark)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if any("import gymnax" in code for code in examples(page)):

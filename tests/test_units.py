@@ -79,7 +79,7 @@ def far_from_zero(**declared):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_regret_far_from_zero(tmp_path):
     env = far_from_zero(optimal_gain=1_000_006.03)
     assert env.optimal_gain == pytest.approx(1_000_006.03, abs=1e-8)

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 
 
+@pytest.mark.long
 def test_regret_is_near_that_of_a_run_that_knew_the_horizon():
     # Up to 10^6 steps, no phase has over 32 cells. Finer partitions only take time to compile.
     agents = {"told": uj.UCCRLKD(), "doubling": uj.UCCRLKD(doubling=True, cells=32)}

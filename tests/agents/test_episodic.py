@@ -208,7 +208,7 @@ def test_the_theorys_form_matches_the_formulas():
         )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_learns_the_twin_rooms_with_the_folded_metric():
     agent = uj.KernelUCBVI(metric=ROOMS.folded_metric, max_representatives=192)
     result = uj.run(agent, ROOMS, KEY, 20 * 4000, record=[20 * 3000], schedule="blocks")

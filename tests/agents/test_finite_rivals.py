@@ -96,7 +96,7 @@ def test_the_kl_maximum_in_float32_is_that_in_float64(radius):
         )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_on_the_river_ucrl3_is_near_the_peer_and_kl_ucrl_beats_ucrl2():
     agents = {x: uj.UCCRL(confidence=x, max_span=math.inf) for x in ("ucrl3", "kl")}
     data = uj.sweep(agents, TABLES["river6"], 16, 10**5, record=1)

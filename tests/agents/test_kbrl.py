@@ -65,7 +65,7 @@ def test_kbsf_solves_the_small_model():
 
 
 @pytest.mark.parametrize("sizes", [(100, 600, 3600), (100, 3600, 100_000)], ids=["kbrl", "kbsf"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_error_falls_as_the_sample_grows(sizes):
     """With s' = s/2 + a/2 + noise and r = s + noise, V(s) = (s + γ/(2 − 2γ))/(1 − γ/2)."""
     x, errors = np.linspace(0.1, 0.9, 50)[:, None], []

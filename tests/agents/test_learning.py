@@ -8,7 +8,7 @@ import uccrl_jax as uj
 from tests.helpers import assert_same_bits, keys, reference, riverswim
 from tests.problems import QUICK, SLOW, lattice_river
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 def many(agent, env, seeds, steps, **options):

@@ -219,15 +219,22 @@ def test_signatures_tell_apart_what_prints_the_same():
     assert (read(calling).calls_out, read(jax.nn.softplus).calls_out) == (True, False)
 
 
+def test_past_the_limit_the_program_that_has_waited_longest_goes(monkeypatch):
+    monkeypatch.setattr(programs, "_programs", type(programs._programs)())
+    monkeypatch.setattr(programs, "MOST_KEPT", 2)
+    double = programs.compiled()(lambda x: 2 * x)
+    found = [weakref.ref(double.jitted(np.zeros(size))) for size in (1, 2, 1, 3)]
+    assert [ref() is None for ref in found] == [False, True, False, False]
+
+
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it counts Linux's memory maps")
 @pytest.mark.slow
-def test_old_programs_are_freed(monkeypatch, request):
+@pytest.mark.usefixtures("quick_collections")
+def test_old_programs_are_freed(monkeypatch):
     def maps():
         gc.collect()
         return Path("/proc/self/maps").read_text().count("\n")
 
-    gc.freeze()  # or each collection would search all that the other tests have left
-    request.addfinalizer(gc.unfreeze)
     monkeypatch.setattr(programs, "_programs", type(programs._programs)())
     monkeypatch.setattr(programs, "FEWEST_KEPT", 2)
     monkeypatch.setattr(programs, "_is_crowded", lambda: True)

@@ -19,7 +19,10 @@ AS_COMPILED_FOR_USERS = "uccrl-kd", "uccrl-kd, lanes", "kernel-ucbvi", "optimist
 
 
 def marked(name):
-    mark = pytest.mark.rounding if name in AS_COMPILED_FOR_USERS else pytest.mark.slow
+    if name in AS_COMPILED_FOR_USERS:
+        mark = pytest.mark.rounding
+    else:  # with a horizon, a run has hundreds of plans
+        mark = pytest.mark.long if CASES[name][0].is_episodic else pytest.mark.slow
     return pytest.param(*CASES[name], id=name, marks=mark)
 
 

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 TILT, KEY = uj.envs.CosineTilt(), jax.random.key(0)
 
 
+@pytest.mark.long
 def test_certified_sets_cover_and_small_ones_do_not():
     agents = {scale: uj.UCCRL(cells=8, confidence="certified", scale=scale) for scale in (1, 0.01)}
     data = uj.sweep(agents, TILT, 1000, 10_000, record=1, diagnostics=True).isel(step=-1)
@@ -23,6 +24,7 @@ def test_certified_sets_cover_and_small_ones_do_not():
     assert optimistic[1] < 0.95
 
 
+@pytest.mark.long
 def test_certified_sets_cover_with_atoms_and_a_boundary_kernel():
     # The normal density's second derivative is at most 400, and its third 5,510.
     env = QUICK.env(smoothness=(1, 2, 3, 8, 5510), optimal_gain=QUICK.gain(), span=5)

@@ -30,6 +30,7 @@ def test_asking_changes_nothing_else():
     assert_same_bits(asked._replace(gap_regret=None, state=state), plain)
 
 
+@pytest.mark.long
 def test_it_has_under_a_third_of_the_spread_of_pseudo_regret():
     runs = [uj.run(AGENT, TILT, key, 2 * 10**6, record=5, **ASKING) for key in keys(12)]
     gaps, pseudo = np.array([[x.gap_regret, x.pseudo_regret] for x in runs])[..., -1].T

@@ -23,7 +23,7 @@ def test_resume_under_vmap_with_listed_steps():
     assert np.isnan(rewards[:, [0, 3]]).all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_hundred_million_rewards_add_up():
     env = walk(
         step=lambda z, s, a: (s, 0.3),

@@ -14,7 +14,7 @@ from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.gains.estimated import estimated_gain
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["The same in odd units", "The tank, H = 30, from a random start"])
 def test_the_estimated_error_covers_the_true_one(name):
     env, known = known_gains.PROBLEMS[name]()

@@ -17,6 +17,8 @@ from uccrl_jax.sweeps.programs import Programs
 from uccrl_jax.sweeps.store import checkpoints, storage
 from uccrl_jax.sweeps.sweep import prepare
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 AGENT, TILT, SEEDS, STEPS = uj.OptimisticQ(cells=4), uj.envs.CosineTilt(), 5, 3000
 CPU = jax.devices()[0]
 ERRORS = [
