@@ -8,6 +8,9 @@ from uccrl_jax.agents.average_reward.uccrl import UCCRL
 from uccrl_jax.agents.average_reward.uccrl_kd import UCCRLKD
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.control.sarsa import Sarsa
+from uccrl_jax.agents.finite_horizon.ada_mb import AdaMB
+from uccrl_jax.agents.finite_horizon.ada_ql import AdaQL
+from uccrl_jax.agents.finite_horizon.opt_ql import OptQL
 from uccrl_jax.agents.finite_horizon.kernel_ucbvi import KernelUCBVI, KeRNS
 from uccrl_jax.agents.finite_horizon.ucbvi import UCBVI
 from uccrl_jax.agents.reference import FixedPolicy, Uniform
@@ -23,6 +26,9 @@ BY_NAME: dict[str, type[Agent]] = {
     "kernel-ucbvi": KernelUCBVI,
     "kerns": KeRNS,
     "ucbvi": UCBVI,
+    "opt-ql": OptQL,
+    "ada-ql": AdaQL,
+    "ada-mb": AdaMB,
     "uniform": Uniform,
     "fixed-policy": FixedPolicy,
 }

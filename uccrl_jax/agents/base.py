@@ -72,6 +72,9 @@ class Agent(Extensible, Generic[Memory]):
     draws_only_for_ties: ClassVar[bool] = False
     """Whether its policy may do without a key, although its actions depend on one."""
 
+    compiles_whole: ClassVar[bool] = False
+    """Whether a CPU should compile its steps as one kernel, however large the tables they read."""
+
     revision: ClassVar[int] = 1
     """Raised whenever its numbers change, so that no folder mixes old results with new."""
 

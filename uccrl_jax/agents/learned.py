@@ -1,6 +1,6 @@
 """What a learner has learned, as arrays in the environment's units."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 
@@ -9,6 +9,19 @@ from uccrl_jax.core.pytree import Pytree, Scalar
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
+
+
+class Partition(NamedTuple):
+    """The leaves of an adaptive learner, in N slots a stage. Those not in use have NaN.
+
+    A leaf is a box over the axes of the states and then those of the actions. Finite actions
+    take one axis, on which both corners have the action's index.
+    """
+
+    low: jax.Array  # [H, N, axes]
+    high: jax.Array  # [H, N, axes]
+    q: jax.Array  # [H, N], the optimistic return that is left
+    visits: jax.Array  # [H, N] int32, with those to its ancestors; 0 in a slot not in use
 
 
 class Learned(Pytree, kw_only=True):
@@ -27,6 +40,7 @@ class Learned(Pytree, kw_only=True):
         values: the optimistic values. They are the last plan's bias [S], the discounted values
             [S] of a model-free learner, or the return that is left at each stage [H, S].
         q: [S, A] or [H, S, A], the optimistic action values.
+        leaves: the partition of `AdaQL` or `AdaMB`.
     """
 
     centres: jax.Array
@@ -39,6 +53,7 @@ class Learned(Pytree, kw_only=True):
     stands_for: jax.Array | None = None
     values: jax.Array | None = None
     q: jax.Array | None = None
+    leaves: Partition | None = None
 
     @classmethod
     def on_grid(cls, spec: Spec, grid: Grid, **tables: jax.Array) -> Self:

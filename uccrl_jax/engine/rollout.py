@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from uccrl_jax.agents.base import Seen, Transition
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, sums
 from uccrl_jax.core.compiler.batching import count_in_batch
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.compiler.staging import Staged, split_off_draws
@@ -130,6 +130,8 @@ class Rollout:
     @property
     def episodes_per_block(self) -> int:
         """With a horizon, the most episodes in a block. At 1, a block ends with its episode."""
+        if not self.learner.plans:
+            return max(1, sums.MAX_TERMS // (self.spec.horizon or 1))
         return self.learner.most_episodes_per_plan or 1
 
     def clock(self, t: jax.Array) -> jax.Array:

@@ -2,6 +2,8 @@
 
 from uccrl_jax.envs.adapters.gymnax import from_gymnax
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.benchmarks.ambulance import Ambulance
+from uccrl_jax.envs.benchmarks.oil import Oil
 from uccrl_jax.envs.benchmarks.bumps import Bumps
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
 from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
@@ -15,12 +17,14 @@ from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Tabular
 
 __all__ = [
+    "Ambulance",
     "Bumps",
     "CosineTilt",
     "Env",
     "GridRooms",
     "MovingGoal",
     "NarrowPeak",
+    "Oil",
     "PuddleWorld",
     "Ripples",
     "RiverSwim",
@@ -43,5 +47,7 @@ BY_NAME: dict[str, type[Env]] = {
     "grid-rooms": GridRooms,
     "twin-rooms": TwinRooms,
     "moving-goal": MovingGoal,
+    "oil": Oil,
+    "ambulance": Ambulance,
     "puddle-world": PuddleWorld,
 }

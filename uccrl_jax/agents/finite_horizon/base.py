@@ -40,6 +40,16 @@ def horizon_of(spec: Spec) -> int:
     return spec.horizon
 
 
+def stage_at(spec: Spec, t: jax.Array) -> jax.Array:
+    """It is unsigned, so that an index needs the fewest checks."""
+    return jnp.asarray(t).astype(jnp.uint32) % horizon_of(spec)
+
+
+def most_return(spec: Spec, stage: jax.Array, as_published: bool = False) -> jax.Array:
+    """H − h after h steps. The authors' codes have H throughout, which learns slowly."""
+    return (horizon_of(spec) - (0 * stage if as_published else stage)).astype(jnp.float32)
+
+
 def check_model_size(places: int, spec: Spec, setting: str) -> None:
     entries = places * (
         2 * places * (spec.num_actions + 1) + spec.num_actions * (spec.horizon or 0)
@@ -304,8 +314,7 @@ class EpisodicAgent(PlanningAgent[Memory[Places], None], Generic[Places], kw_onl
         return self.estimate(weight, total, values) + memory.optimism * bonus
 
     def _most(self, spec: Spec, stage: jax.Array) -> jax.Array:
-        """H − h + 1 at stage h ≥ 1. The authors' code has H throughout, which learns slowly."""
-        return (horizon_of(spec) - (0 * stage if self.as_published else stage)).astype(jnp.float32)
+        return most_return(spec, stage, self.as_published)
 
 
 def _summary(memory: Memory[Places]) -> PlanSummary:

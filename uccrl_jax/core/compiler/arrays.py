@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 MOST_WORDS = 16
+VECTOR, MOST_SLICES = 16, 12
 
 
 def at(table: jax.Array, index: jax.Array) -> jax.Array:
@@ -46,3 +47,12 @@ def side_by_side(columns: list[jax.Array]) -> jax.Array:
     for j, column in enumerate(columns[1:], 1):
         table = jnp.where(place == j, column[:, None], table)
     return table
+
+
+def largest(x: jax.Array) -> jax.Array:
+    """`x.max(axis=0)`. XLA's CPU code reduces one number at a time, but compares slices at once."""
+    while len(x) > VECTOR:
+        width = VECTOR * -(-len(x) // (VECTOR * MOST_SLICES))
+        starts = (min(start, len(x) - width) for start in range(0, len(x), width))
+        x = functools.reduce(jnp.maximum, (x[start : start + width] for start in starts))
+    return x.max(axis=0)

@@ -27,7 +27,7 @@ Value: TypeAlias = Any
 """A JAX array, or a NumPy array of objects that are its scalars."""
 
 _CLIP = lax.GatherScatterMode.CLIP
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp
     convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
     integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg nextafter not or pow
@@ -59,7 +59,7 @@ def rule(equation: JaxprEqn, args: Sequence[Value]) -> list[Value]:
         return equations.call(params[_CALLS[name]], args, rule)
     arrays = [*equation.invars, *equation.outvars]
     if not equation.effects and all(is_small(equations.type_of(v).shape) for v in arrays):
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             return [_each(lambda *xs: equations.apply(equation, xs)[0], *map(_apart, args))]
         # Another version of JAX may give an equation parameters that its rule does not know.
         with contextlib.suppress(TypeError, KeyError):

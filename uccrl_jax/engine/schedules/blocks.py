@@ -15,6 +15,7 @@ from uccrl_jax.core import sums
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.compiler.batching import as_one_kernel, computed_once, one_by_one
 from uccrl_jax.core.compiler.rows import Rows
+from uccrl_jax.core.compiler.whole import compiled_whole
 from uccrl_jax.core.pytree import Tree
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Progress, Rollout, transition
 from uccrl_jax.engine.state import State
@@ -90,7 +91,8 @@ def _walk(
         return as_one_kernel(carry.may_step, arrive, loop)
 
     blank = jax.tree.map(lambda x: lax.broadcast(x, (len(draws.t) + 1,)), first)
-    return lax.while_loop(lambda loop: loop[0].may_step, advance, (start, blank))
+    walk = functools.partial(lax.while_loop, lambda loop: loop[0].may_step, advance, (start, blank))
+    return compiled_whole(walk) if rollout.learner.agent.compiles_whole else walk()
 
 
 def _walk_and_log(

@@ -16,6 +16,7 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.types import Array, SameArray
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.benchmarks.shapes import clipped_normal_weights
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import Gaps, interpolated, shortfall
 from uccrl_jax.envs.spec import Spec
@@ -261,9 +262,6 @@ def _narrowed(walk: _Walk, fineness: int, times: int) -> float:
 def _weights(aims: np.ndarray, points: np.ndarray, deviation: float) -> "csr_array":
     """[aims, points]: the weight of each point's value in the mean after the noise and the clip."""
     from scipy.sparse import csr_array
-    from scipy.special import ndtr
 
-    z = (aims[:, None] - points) / deviation
-    excess = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))  # E(X − x)⁺
-    weights = -np.diff(-np.diff(excess) / np.diff(points), prepend=1, append=0)
+    weights = clipped_normal_weights(aims[:, None], deviation, points)
     return csr_array(np.where(weights > 1e-11, weights, 0))

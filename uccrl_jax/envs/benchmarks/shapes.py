@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.core.pytree import Scalar
 
@@ -22,3 +23,17 @@ def triangle_cdf(z: jax.Array) -> jax.Array:
     """The distribution function of the difference of two uniform draws from (0, 1)."""
     z = jnp.clip(z, -1, 1)
     return 0.5 + z - z * jnp.abs(z) / 2
+
+
+def clipped_normal_weights(
+    mean: np.ndarray, deviation: np.ndarray | float, points: np.ndarray
+) -> np.ndarray:
+    """[..., points]: the weights that give E f(X), for a normal X that is clipped to the points.
+
+    They are exact if f is linear between the points. `mean` has a last axis of length 1.
+    """
+    from scipy.special import ndtr
+
+    z = (mean - points) / deviation
+    excess = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))  # E(X − x)⁺
+    return -np.diff(-np.diff(excess) / np.diff(points), prepend=1, append=0)
