@@ -1,6 +1,7 @@
 """Partitions of a unit cube into dyadic cubes, one for each stage, as flat tables of leaves."""
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -9,7 +10,8 @@ import numpy as np
 from jax import lax
 
 from uccrl_jax.core.compiler.arrays import VECTOR, at, largest
-from uccrl_jax.core.pytree import Pytree, static
+from uccrl_jax.core.compiler.batching import computed_once
+from uccrl_jax.core.pytree import Pytree, Tree, static
 
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
 
@@ -53,6 +55,9 @@ class Leaves(NamedTuple):
             holds &= (low <= x) & (x <= high if closed else jnp.minimum(x, _BELOW_ONE) < high)
         return holds
 
+    def visited(self) -> "Leaves":
+        return self._replace(visits=self.visits + 1)
+
     def moved(self, target: jax.Array, rate: jax.Array) -> "Leaves":
         """With the mean moved that share of the way to a target."""
         step = rate * (target - self.mean) + self.lost
@@ -73,6 +78,16 @@ class Leaves(NamedTuple):
 def last_true(holds: jax.Array) -> jax.Array:
     """The index of the last of [N] that holds, or 0."""
     return largest(jnp.where(holds, lax.iota(jnp.int32, len(holds)), 0)).astype(jnp.uint32)
+
+
+class Edit(NamedTuple):
+    """What one step writes into a stage's tree."""
+
+    index: jax.Array
+    leaf: jax.Array  # [fields, 1]
+    free: jax.Array  # the first slot that was not in use
+    others: jax.Array  # [fields, children − 1], from there on
+    used: jax.Array
 
 
 class Trees(Pytree):
@@ -114,33 +129,34 @@ class Trees(Pytree):
         """Whether one more split fits."""
         return at(self.used, stage) + (2**self.axes - 1) <= self.capacity
 
-    def with_leaf(self, stage: jax.Array, index: jax.Array, leaf: Leaves) -> Self:
-        return self._written(stage, index, _packed(leaf)[:, None])
+    def read(self, stage: jax.Array, compute: Callable[[], Tree]) -> Tree:
+        """`compute()`, done with before any write. XLA would otherwise put off some of its reads
+        until they are used, and copy the table to keep them right."""
+        return computed_once(stage < len(self.used), compute)
 
-    def with_values(self, stage: jax.Array, q: jax.Array) -> Self:
-        return self._written(stage, np.uint32(0), q[None])
-
-    def split(self, stage: jax.Array, index: jax.Array, needed: jax.Array) -> Self:
-        """If `needed`, a leaf shrinks to its lowest child, and the others take the next slots.
+    def edit(self, stage: jax.Array, index: jax.Array, leaf: Leaves, splits: jax.Array) -> Edit:
+        """Replace a leaf. If it `splits`, its lowest child stays, and the others take new slots.
 
         Nothing branches, so that a batch selects between no tables.
         """
         halves = np.array(list(itertools.product((0, 1), repeat=self.axes))[1:], np.float32)
-        leaf, used, count = self.leaf(stage, index), at(self.used, stage), len(halves)
-        trees = self.with_leaf(
-            stage, index, leaf._replace(width=jnp.where(needed, leaf.width / 2, leaf.width))
-        )
-        child = jax.tree.map(lambda x: jnp.full(count, x), trees.leaf(stage, index))
+        leaf, count = leaf._replace(width=jnp.where(splits, leaf.width / 2, leaf.width)), len(halves)
+        child = jax.tree.map(lambda x: jnp.full(count, x), leaf)
         moved = (x + child.width * half for x, half in zip(child.corner, halves.T, strict=False))
-        others = _packed(
-            child._replace(
-                order=child.order + child.width**self.axes * np.arange(1, count + 1, dtype="f4"),
-                corner=(*moved, *child.corner[self.axes :]),
-            )
+        child = child._replace(
+            order=child.order + child.width**self.axes * np.arange(1, count + 1, dtype=np.float32),
+            corner=(*moved, *child.corner[self.axes :]),
         )
-        trees = trees._written(stage, used, jnp.where(needed, others, _blank(*others.shape)))
-        used += jnp.where(needed, np.uint32(count), np.uint32(0))
-        return trees._replace(used=lax.dynamic_update_index_in_dim(self.used, used, stage, 0))
+        others = jnp.where(splits, _packed(child), _blank(self.table.shape[1], count))
+        free, added = at(self.used, stage), splits.astype(jnp.uint32) * count
+        return Edit(index, _packed(leaf)[:, None], free, others, free + added)
+
+    def edited(self, stage: jax.Array, edit: Edit) -> Self:
+        trees = self._written(stage, edit.index, edit.leaf)._written(stage, edit.free, edit.others)
+        return trees._replace(used=lax.dynamic_update_index_in_dim(self.used, edit.used, stage, 0))
+
+    def with_values(self, stage: jax.Array, q: jax.Array) -> Self:
+        return self._written(stage, np.uint32(0), q[None])
 
     def _written(self, stage: jax.Array, index: jax.Array | np.uint32, part: jax.Array) -> Self:
         start = stage, np.uint32(0), index

@@ -15,7 +15,7 @@ from uccrl_jax.agents.finite_horizon.base import horizon_of, stage_at
 from uccrl_jax.core import fields
 from uccrl_jax.core.compiler.arrays import at, largest
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.dyadic import Leaves, Trees, last_true, most_leaves
+from uccrl_jax.estimation.dyadic import Edit, Leaves, Trees, last_true, most_leaves
 
 _ZERO = np.uint32(0)
 
@@ -53,15 +53,17 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
 
     def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
         (trees, cells, counts), stage = memory, stage_at(spec, transition.t)
-        index = self._played(spec, trees.leaves(stage), transition)
-        entry = stage, index, self._arrival(_next_cells(spec, cells, stage), transition.next_obs)
-        counts = lax.dynamic_update_slice(counts, lax.dynamic_slice(counts, entry, (1, 1, 1)) + 1, entry)
-
-        leaf = trees.leaf(stage, index)
-        leaf = leaf._replace(visits=leaf.visits + 1).moved(transition.reward, 1 / (leaf.visits + 1))
-        if self.form == "one-step":
-            leaf = leaf._replace(q=self._backup(spec, memory, stage, leaf, _row(counts, stage, index)))
-        memory = _split(Memory(trees.with_leaf(stage, index, leaf), cells, counts), stage, index)
+        edit, cut, row, column = trees.read(stage, lambda: self._learn(spec, memory, transition))
+        # Free rows and columns are written whether or not children come to use them.
+        before, shares = _shifted(spec, stage, -1), jnp.tile(column, 2**cells.axes - 1)
+        for part, start in [
+            (column, (before, _ZERO, cut.index)),
+            (jnp.where(cut.used > cut.free, shares, 0), (before, _ZERO, cut.free)),
+            (row, (stage, edit.index, _ZERO)),
+            (jnp.tile(row, (2**trees.axes - 1, 1)), (stage, edit.free, _ZERO)),
+        ]:
+            counts = lax.dynamic_update_slice(counts, part[None], start)
+        memory = Memory(trees.edited(stage, edit), cells.edited(stage, cut), counts)
         if self.form == "one-step":
             return memory
         is_last = stage == horizon_of(spec) - 1
@@ -70,6 +72,34 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
 
     def notes(self) -> list[str]:
         return ["full"] * (self.form == "full") + super().notes()
+
+    def _learn(
+        self, spec: Spec, memory: Memory, step: Transition
+    ) -> tuple[Edit, Edit, jax.Array, jax.Array]:
+        """The edits of the leaves and of the cells, the leaf's counts [1, M], and those [N, 1]
+        with which the stage before has led to its cell, or to each child if that splits."""
+        (trees, cells, counts), stage = memory, stage_at(spec, step.t)
+        index = self._played(spec, trees.leaves(stage), step)
+        arrival = self._arrival(cells.leaves(_shifted(spec, stage, 1)), step.next_obs)
+        row = lax.dynamic_slice(counts, (stage, index, _ZERO), (1, 1, cells.slots))[0]
+        row += (lax.iota(jnp.uint32, cells.slots) == arrival).astype(jnp.float32)[None]
+        leaf = trees.leaf(stage, index).visited()
+        leaf = leaf.moved(step.reward, rate=1 / leaf.visits)
+        if self.form == "one-step":
+            leaf = leaf._replace(q=self._backup(spec, memory, stage, leaf, row[0]))
+
+        place = last_true(cells.leaves(stage).hold(jnp.stack(leaf.corner[: spec.dim])))
+        cell = cells.leaf(stage, place)
+        is_whole = cell.width == leaf.width  # no other leaf has cut these states yet
+        splits = leaf.is_ripe & trees.has_room(stage) & (cells.has_room(stage) | ~is_whole)
+        start = _shifted(spec, stage, -1), _ZERO, place
+        column = lax.dynamic_slice(counts, start, (1, trees.slots, 1))[0]
+        return (
+            trees.edit(stage, index, leaf, splits),
+            cells.edit(stage, place, cell, splits & is_whole),
+            row,
+            jnp.where(splits & is_whole, column / 2**spec.dim, column),
+        )
 
     def _arrival(self, cells: Leaves, state: jax.Array) -> jax.Array:
         if not self.as_published:
@@ -82,7 +112,7 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         self, spec: Spec, memory: Memory, stage: jax.Array, leaves: Leaves, counts: jax.Array
     ) -> jax.Array:
         """The new Q of one leaf or of [N], from their counts [..., M]."""
-        cells = _next_cells(spec, memory.cells, stage)
+        cells = memory.cells.leaves(_shifted(spec, stage, 1))
         values = self._values(spec, memory.trees, stage + 1, cells.centre)
         values = jnp.broadcast_to(jnp.where(cells.width > 0, values, 0), counts.shape)
         q = leaves.mean + self._bonus(leaves) + (counts * values).sum(axis=-1) / leaves.visits
@@ -106,34 +136,6 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         return super()._numbers_in_a_leaf(spec) + self._most_cells(spec)
 
 
-def _next_cells(spec: Spec, cells: Trees, stage: jax.Array) -> Leaves:
-    """After the last stage any will do, since all are worth 0."""
-    return cells.leaves(jnp.minimum(stage + 1, np.uint32(horizon_of(spec) - 1)))
-
-
-def _row(counts: jax.Array, stage: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.dynamic_slice(counts, (stage, index, _ZERO), (1, 1, counts.shape[2])).ravel()
-
-
-def _split(memory: Memory, stage: jax.Array, index: jax.Array) -> Memory:
-    """Split a leaf if it is ripe, and its side of the states if that is still one cell."""
-    trees, cells, counts = memory
-    leaf = trees.leaf(stage, index)
-    cell = last_true(cells.leaves(stage).hold(jnp.stack(leaf.corner[: cells.axes])))
-    is_one_cell = cells.leaf(stage, cell).width == leaf.width
-    splits = leaf.is_ripe & trees.has_room(stage) & (cells.has_room(stage) | ~is_one_cell)
-
-    # The next free rows are written whether or not children come to use them.
-    copies = jnp.tile(_row(counts, stage, index), (1, 2**trees.axes - 1, 1))
-    counts = lax.dynamic_update_slice(counts, copies, (stage, at(trees.used, stage), _ZERO))
-
-    before, children = jnp.maximum(stage, 1) - 1, 2**cells.axes
-    is_shared, size = splits & is_one_cell & (stage > 0), (1, trees.slots, 1)
-    old, new = (before, _ZERO, cell), (before, _ZERO, at(cells.used, jnp.minimum(before + 1, len(counts) - 1)))
-    share = lax.dynamic_slice(counts, old, size) * jnp.where(is_shared, 1 / children, 1.0)
-    counts = lax.dynamic_update_slice(counts, share, old)
-    shares = jnp.where(is_shared, lax.dynamic_slice(counts, old, size), 0).repeat(children - 1, 2)
-    counts = lax.dynamic_update_slice(counts, shares, new)
-    return Memory(
-        trees.split(stage, index, splits), cells.split(stage, cell, splits & is_one_cell), counts
-    )
+def _shifted(spec: Spec, stage: jax.Array, by: int) -> jax.Array:
+    """The last stage counts its next states on the first's cells, and values them at 0."""
+    return (stage + (horizon_of(spec) + by)) % horizon_of(spec)

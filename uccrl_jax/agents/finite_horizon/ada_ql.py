@@ -7,7 +7,7 @@ from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.finite_horizon.adaptive import AdaptiveAgent
 from uccrl_jax.agents.finite_horizon.base import horizon_of, stage_at
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.dyadic import Trees
+from uccrl_jax.estimation.dyadic import Edit, Trees
 
 
 class AdaQL(AdaptiveAgent[Trees], kw_only=True):
@@ -34,11 +34,14 @@ class AdaQL(AdaptiveAgent[Trees], kw_only=True):
 
     def update(self, spec: Spec, memory: Trees, transition: Transition) -> Trees:
         horizon, stage = horizon_of(spec), stage_at(spec, transition.t)
-        index = self._played(spec, memory.leaves(stage), transition)
-        leaf = memory.leaf(stage, index)
-        leaf = leaf._replace(visits=leaf.visits + 1)
-        ahead = self._values(spec, memory, stage + 1, transition.next_obs)
-        target = transition.reward + ahead + self._bonus(leaf)
-        leaf = leaf.moved(target, rate=(horizon + 1) / (horizon + leaf.visits))
-        trees = memory.with_leaf(stage, index, leaf._replace(q=leaf.mean))
-        return trees.split(stage, index, trees.leaf(stage, index).is_ripe & trees.has_room(stage))
+
+        def learn() -> Edit:
+            index = self._played(spec, memory.leaves(stage), transition)
+            leaf = memory.leaf(stage, index).visited()
+            ahead = self._values(spec, memory, stage + 1, transition.next_obs)
+            target = transition.reward + ahead + self._bonus(leaf)
+            leaf = leaf.moved(target, rate=(horizon + 1) / (horizon + leaf.visits))
+            splits = leaf.is_ripe & memory.has_room(stage)
+            return memory.edit(stage, index, leaf._replace(q=leaf.mean), splits)
+
+        return memory.edited(stage, memory.read(stage, learn))

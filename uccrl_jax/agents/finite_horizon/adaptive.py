@@ -50,7 +50,8 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
     ) -> jax.Array:
         trees, stage = self.trees(memory), stage_at(spec, t)
         leaves = trees.leaves(stage)
-        leaf = trees.leaf(stage, self._best(leaves, leaves.hold(obs, self.as_published)))
+        index = self._best(leaves, leaves.hold(obs, self.as_published))
+        leaf = trees.read(stage, lambda: trees.leaf(stage, index))
         return _action(spec, leaf, uniforms(key, trees.axes - spec.dim))
 
     def greedy(

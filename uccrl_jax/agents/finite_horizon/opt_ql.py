@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from uccrl_jax.agents.base import Agent, Transition, scale_note
-from uccrl_jax.agents.cells import default_cells, resolve_cells
+from uccrl_jax.agents.base import Transition, scale_note
+from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import horizon_of, most_return, stage_at
+from uccrl_jax.agents.grid_agent import GridAgent, net_points
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
@@ -20,14 +22,15 @@ from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
 
-class OptQL(Agent[jax.Array], kw_only=True):
+class OptQL(GridAgent[jax.Array], kw_only=True):
     """Model-free: AdaQL's update on a fixed grid. Q starts at H − h, and ties are drawn at random.
 
         α = (H + 1)/(H + n)        Q ← (1 − α)Q + α(r + V_{h+1}(s′) + b)
         V_h = min(max Q_h, H − h)        b = min(c/√n + (H − h)/n, H − h)
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(d+2)), for d axes in all.
+        cells: per axis; one count, or one for each. By default they and `action_cells` are
+            the ε-net's: 1 + T^(1/(d+k+2)), for d axes of states and k of a box of actions.
         scale: c.
         as_published: the ε-net learner of Sinclair, Banerjee and Yu: b = c/√n, and H for H − h.
     """
@@ -79,13 +82,17 @@ class OptQL(Agent[jax.Array], kw_only=True):
         return jnp.where(visits > 0, values, -jnp.inf).argmax()
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        cells = resolve_cells(self.cells, spec, default_cells(_cells_for, spec, total_steps))
+        axes = len(spec.actions.shape) if isinstance(spec.actions, ActionGrid) else 0
+        cells = resolve_cells(self.cells, spec, net_points(spec, total_steps, axes))
         checks.memory(
             12 * horizon_of(spec) * spec.grid(cells).size * spec.num_actions,
             f"cells={cells} with {spec.num_actions} actions and {spec.horizon:,} stages",
             "lower cells",
         )
         return self._replace(cells=cells)
+
+    def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
+        return net_points(spec, steps, axes)
 
     @property
     def needs_total_steps(self) -> bool:
@@ -128,7 +135,3 @@ def _packed(*entry: jax.Array) -> jax.Array:
 def _row(table: jax.Array, stage: jax.Array, cell: jax.Array) -> tuple[jax.Array, ...]:
     start = stage, cell, np.uint32(0), np.uint32(0)
     return _unpacked(lax.dynamic_slice(table, start, (1, 1, *table.shape[2:]))[0, 0])
-
-
-def _cells_for(spec: Spec, steps: int, dim: int) -> int:
-    return max(1, round(steps ** (1 / (dim + 2))))
