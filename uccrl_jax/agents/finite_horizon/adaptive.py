@@ -37,7 +37,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
     is_episodic = True
     compiles_whole = True
 
-    scale: Scalar = fields.number(default=0.5, within="[0, inf)")
+    scale: Scalar = fields.number(default=1.0, within="[0, inf)")
     max_episodes: int | None = fields.integer(default=None, high=MAX_EPISODES)
     as_published: bool = fields.flag()
 
