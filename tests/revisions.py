@@ -21,6 +21,7 @@ VARIANTS = {
     "kernel-ucrl": [{"smoothing": True, "bonus": "hoeffding"}],
     "kernel-ucbvi": [{"form": "greedy", "as_published": True}, {"form": "theory"}, {"growth": 2}],
     "ucbvi": [{"form": "greedy", "as_published": True}],
+    "ada-mb": [{"form": "full", "as_published": True}],
 }
 VARIANTS["uccrl"] += [{"doubling": True, "cells": 4}, {"confidence": "ucrl3"}, {"confidence": "kl"}]
 

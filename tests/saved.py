@@ -24,6 +24,9 @@ LEARNERS = {
     "kernel-ucbvi": uj.KernelUCBVI(**FEW),
     "kernel-ucbvi-theory": uj.KernelUCBVI(form="theory", max_episodes=50),
     "kerns": uj.KeRNS(**FEW),
+    "opt-ql": uj.OptQL(cells=4),
+    "ada-ql": uj.AdaQL(),
+    "ada-mb": uj.AdaMB(),
 }
 
 

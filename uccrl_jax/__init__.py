@@ -11,12 +11,12 @@ with _imports.without_collecting():
         UCCRLKD,
         AdaMB,
         AdaQL,
-        OptQL,
         FixedPolicy,
         KernelUCBVI,
         KernelUCRL,
         KeRNS,
         OptimisticQ,
+        OptQL,
         Sarsa,
         SCCALPlus,
         Uniform,
@@ -27,6 +27,7 @@ with _imports.without_collecting():
     from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
     from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
     from uccrl_jax.analysis.inspection import plot_density, plot_policy
+    from uccrl_jax.analysis.partitions import plot_partition
     from uccrl_jax.analysis.plots import plot
     from uccrl_jax.analysis.ranking import rank
     from uccrl_jax.analysis.reports import compare, exponents, report
@@ -125,6 +126,7 @@ __all__ = [
     "number",
     "plot",
     "plot_density",
+    "plot_partition",
     "plot_policy",
     "policy",
     "rank",

@@ -94,6 +94,9 @@ CASES |= {
         uj.envs.TwinRooms,
         {"memory": 12, "written": 0.5},
     ),
+    "OptQL, oil": Case(uj.OptQL, uj.envs.Oil, {}),
+    "AdaQL, oil": Case(functools.partial(uj.AdaQL, max_episodes=2000), uj.envs.Oil, {}),
+    "AdaMB, oil": Case(functools.partial(uj.AdaMB, max_episodes=2000), uj.envs.Oil, {}),
 }
 CHECKED = [
     "Kernel-UCBVI, twin rooms",

@@ -25,7 +25,8 @@ def folders(tmp_path):
 
 
 def test_every_learner_of_that_release_has_one():
-    assert set(BY_NAME) - set(EXPERIMENTS) == {"optimistic-q", "sarsa", "uniform", "fixed-policy"}
+    newer = {"optimistic-q", "sarsa", "uniform", "fixed-policy", "opt-ql", "ada-ql", "ada-mb"}
+    assert set(BY_NAME) - set(EXPERIMENTS) == newer
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)

@@ -10,8 +10,8 @@ from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.control.sarsa import Sarsa
 from uccrl_jax.agents.finite_horizon.ada_mb import AdaMB
 from uccrl_jax.agents.finite_horizon.ada_ql import AdaQL
-from uccrl_jax.agents.finite_horizon.opt_ql import OptQL
 from uccrl_jax.agents.finite_horizon.kernel_ucbvi import KernelUCBVI, KeRNS
+from uccrl_jax.agents.finite_horizon.opt_ql import OptQL
 from uccrl_jax.agents.finite_horizon.ucbvi import UCBVI
 from uccrl_jax.agents.reference import FixedPolicy, Uniform
 

@@ -60,7 +60,8 @@ class Learned(Pytree, kw_only=True):
     @classmethod
     def on_grid(cls, spec: Spec, grid: Grid, **tables: jax.Array) -> Self:
         centres = exact_model.points(spec, grid, [0.5] * spec.dim)
-        return cls(centres=centres, edges=tuple(exact_model.edges(spec, grid.cells)), **tables)
+        edges = tuple(exact_model.edges(spec, grid.cells))
+        return cls(centres=centres, edges=edges)._replace(**tables)
 
     def _summary(self) -> str:
         return reprs.call("Learned", **reprs.changed_settings(self))

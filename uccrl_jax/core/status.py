@@ -35,7 +35,7 @@ _MEANINGS = {
     Status.BAD_SETTING: "a traced setting was out of range",
     Status.TOO_LONG: "the run would pass 2^31 - 1 steps",
     Status.NOT_CONVERGED: "the planner ran out of sweeps",
-    Status.OUT_OF_ROOM: "the learner ran out of representatives, or of room for samples",
+    Status.OUT_OF_ROOM: "the learner ran out of representatives or leaves, or of room for samples",
     Status.BAD_PLAN: (
         "a radius or weight was NaN or negative, masses did not sum to 1, or `due` was still "
         "true after a plan"

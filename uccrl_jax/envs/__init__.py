@@ -3,13 +3,13 @@
 from uccrl_jax.envs.adapters.gymnax import from_gymnax
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.ambulance import Ambulance
-from uccrl_jax.envs.benchmarks.oil import Oil
 from uccrl_jax.envs.benchmarks.bumps import Bumps
 from uccrl_jax.envs.benchmarks.continuous_river_swim import ContinuousRiverSwim
 from uccrl_jax.envs.benchmarks.cosine_tilt import CosineTilt
 from uccrl_jax.envs.benchmarks.finite import GridRooms, RiverSwim
 from uccrl_jax.envs.benchmarks.hoop import Hoop
 from uccrl_jax.envs.benchmarks.narrow_peak import NarrowPeak
+from uccrl_jax.envs.benchmarks.oil import Oil
 from uccrl_jax.envs.benchmarks.puddle_world import PuddleWorld
 from uccrl_jax.envs.benchmarks.ripples import Ripples
 from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms

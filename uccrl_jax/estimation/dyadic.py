@@ -83,7 +83,7 @@ def last_true(holds: jax.Array) -> jax.Array:
 class Edit(NamedTuple):
     """What one step writes into a stage's tree."""
 
-    index: jax.Array
+    slot: jax.Array
     leaf: jax.Array  # [fields, 1]
     free: jax.Array  # the first slot that was not in use
     others: jax.Array  # [fields, children − 1], from there on
@@ -100,7 +100,7 @@ class Trees(Pytree):
 
     @classmethod
     def planted(cls, q: jax.Array, corners: np.ndarray, axes: int, capacity: int) -> Self:
-        """Roots of width 1 at `corners` [R, D], whose values and means at each stage are `q` [H]."""
+        """Roots of width 1 at `corners` [R, D], with `q` [H] for their Q and their mean."""
         roots, slots = len(corners), VECTOR * -(-(capacity + 2**axes - 1) // VECTOR)
 
         def stage(value: jax.Array) -> jax.Array:
@@ -130,8 +130,10 @@ class Trees(Pytree):
         return at(self.used, stage) + (2**self.axes - 1) <= self.capacity
 
     def read(self, stage: jax.Array, compute: Callable[[], Tree]) -> Tree:
-        """`compute()`, done with before any write. XLA would otherwise put off some of its reads
-        until they are used, and copy the table to keep them right."""
+        """`compute()`, finished before any write to the tables.
+
+        XLA would otherwise put off some reads until they are used, and copy a table to allow that.
+        """
         return computed_once(stage < len(self.used), compute)
 
     def edit(self, stage: jax.Array, index: jax.Array, leaf: Leaves, splits: jax.Array) -> Edit:
@@ -140,7 +142,10 @@ class Trees(Pytree):
         Nothing branches, so that a batch selects between no tables.
         """
         halves = np.array(list(itertools.product((0, 1), repeat=self.axes))[1:], np.float32)
-        leaf, count = leaf._replace(width=jnp.where(splits, leaf.width / 2, leaf.width)), len(halves)
+        leaf, count = (
+            leaf._replace(width=jnp.where(splits, leaf.width / 2, leaf.width)),
+            len(halves),
+        )
         child = jax.tree.map(lambda x: jnp.full(count, x), leaf)
         moved = (x + child.width * half for x, half in zip(child.corner, halves.T, strict=False))
         child = child._replace(
@@ -152,7 +157,7 @@ class Trees(Pytree):
         return Edit(index, _packed(leaf)[:, None], free, others, free + added)
 
     def edited(self, stage: jax.Array, edit: Edit) -> Self:
-        trees = self._written(stage, edit.index, edit.leaf)._written(stage, edit.free, edit.others)
+        trees = self._written(stage, edit.slot, edit.leaf)._written(stage, edit.free, edit.others)
         return trees._replace(used=lax.dynamic_update_index_in_dim(self.used, edit.used, stage, 0))
 
     def with_values(self, stage: jax.Array, q: jax.Array) -> Self:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from uccrl_jax.analysis.plots import new_figure
 from uccrl_jax.core import checks
-from uccrl_jax.figures import chart, estimates, exponents, regret, rooms
+from uccrl_jax.figures import adaptive, chart, estimates, exponents, regret, rooms
 from uccrl_jax.figures.chart import Chart
 from uccrl_jax.figures.job import Job
 
@@ -24,6 +24,7 @@ BY_NAME: dict[str, Callable[[Job], Chart]] = {
     "cells": regret.against_cells,
     "twin-rooms": rooms.twin_rooms,
     "moving-goal": rooms.moving_goal,
+    "adaptive": adaptive.against_grids,
 }
 
 

@@ -17,8 +17,6 @@ from uccrl_jax.core.compiler.arrays import at, largest
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.dyadic import Edit, Leaves, Trees, last_true, most_leaves
 
-_ZERO = np.uint32(0)
-
 
 class Memory(NamedTuple):
     trees: Trees  # a leaf's `mean` is that of its rewards
@@ -56,11 +54,12 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         edit, cut, row, column = trees.read(stage, lambda: self._learn(spec, memory, transition))
         # Free rows and columns are written whether or not children come to use them.
         before, shares = _shifted(spec, stage, -1), jnp.tile(column, 2**cells.axes - 1)
+        zero = jnp.uint32(0)
         for part, start in [
-            (column, (before, _ZERO, cut.index)),
-            (jnp.where(cut.used > cut.free, shares, 0), (before, _ZERO, cut.free)),
-            (row, (stage, edit.index, _ZERO)),
-            (jnp.tile(row, (2**trees.axes - 1, 1)), (stage, edit.free, _ZERO)),
+            (column, (before, zero, cut.slot)),
+            (jnp.where(cut.used > cut.free, shares, 0), (before, zero, cut.free)),
+            (row, (stage, edit.slot, zero)),
+            (jnp.tile(row, (2**trees.axes - 1, 1)), (stage, edit.free, zero)),
         ]:
             counts = lax.dynamic_update_slice(counts, part[None], start)
         memory = Memory(trees.edited(stage, edit), cells.edited(stage, cut), counts)
@@ -76,12 +75,14 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
     def _learn(
         self, spec: Spec, memory: Memory, step: Transition
     ) -> tuple[Edit, Edit, jax.Array, jax.Array]:
-        """The edits of the leaves and of the cells, the leaf's counts [1, M], and those [N, 1]
-        with which the stage before has led to its cell, or to each child if that splits."""
+        """Return the edits of the leaves and of the cells, and two new parts of the counts.
+
+        Those are the leaf's row [1, M], and its cell's column [N, 1] at the stage before.
+        """
         (trees, cells, counts), stage = memory, stage_at(spec, step.t)
         index = self._played(spec, trees.leaves(stage), step)
         arrival = self._arrival(cells.leaves(_shifted(spec, stage, 1)), step.next_obs)
-        row = lax.dynamic_slice(counts, (stage, index, _ZERO), (1, 1, cells.slots))[0]
+        row = lax.dynamic_slice(counts, (stage, index, jnp.uint32(0)), (1, 1, cells.slots))[0]
         row += (lax.iota(jnp.uint32, cells.slots) == arrival).astype(jnp.float32)[None]
         leaf = trees.leaf(stage, index).visited()
         leaf = leaf.moved(step.reward, rate=1 / leaf.visits)
@@ -92,7 +93,7 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         cell = cells.leaf(stage, place)
         is_whole = cell.width == leaf.width  # no other leaf has cut these states yet
         splits = leaf.is_ripe & trees.has_room(stage) & (cells.has_room(stage) | ~is_whole)
-        start = _shifted(spec, stage, -1), _ZERO, place
+        start = _shifted(spec, stage, -1), jnp.uint32(0), place
         column = lax.dynamic_slice(counts, start, (1, trees.slots, 1))[0]
         return (
             trees.edit(stage, index, leaf, splits),

@@ -1,7 +1,6 @@
 """Adaptive Q-learning (Sinclair, Banerjee and Yu, 2019)."""
 
 import chex
-import jax
 
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.finite_horizon.adaptive import AdaptiveAgent

@@ -1,6 +1,7 @@
 """What AdaQL and AdaMB share: a tree of cubes over states and actions at each stage."""
 
 import math
+from collections.abc import Sequence
 from typing import Generic, Self
 
 import chex
@@ -26,6 +27,8 @@ MAX_EPISODES = 2**24
 
 MAX_LEAVES = 2**16
 """Of one stage. Every step searches them all."""
+
+_LEAST = np.finfo(np.float32).min
 
 
 class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
@@ -60,7 +63,9 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         """The centre of the leaf that is best without its own bonus, among those with visits."""
         trees, stage = self.trees(memory), stage_at(spec, t)
         leaves = trees.leaves(stage)
-        plain = leaves._replace(q=jnp.where(leaves.visits > 0, leaves.q - self._bonus(leaves), -1e30))
+        plain = leaves._replace(
+            q=jnp.where(leaves.visits > 0, leaves.q - self._bonus(leaves), _LEAST)
+        )
         leaf = trees.leaf(stage, self._best(plain, leaves.hold(obs, self.as_published)))
         return _action(spec, leaf, [0.5] * (trees.axes - spec.dim))
 
@@ -155,7 +160,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         return jnp.where(stage > last, 0, jnp.minimum(best, self._most(spec, stage)))
 
     def _bonus(self, leaves: Leaves) -> jax.Array:
-        return self.scale / jnp.sqrt(jnp.maximum(leaves.visits, 1))
+        return jnp.divide(self.scale, jnp.sqrt(jnp.maximum(leaves.visits, 1)))
 
     def _most(self, spec: Spec, stage: jax.Array) -> jax.Array:
         return most_return(spec, stage, self.as_published)
@@ -176,9 +181,11 @@ def _roots(spec: Spec) -> int:
     return 1 if isinstance(spec.actions, BoxActions) else spec.actions.count
 
 
-def _action(spec: Spec, leaf: Leaves, shares: list[jax.Array] | list[float]) -> jax.Array:
+def _action(spec: Spec, leaf: Leaves, shares: Sequence[Scalar]) -> jax.Array:
     """The action that lies so far along each axis of a leaf's side."""
     if not isinstance(spec.actions, BoxActions):
         return leaf.corner[-1].astype(jnp.int32)
-    point = [x + share * leaf.width for x, share in zip(leaf.corner[spec.dim :], shares, strict=True)]
+    point = [
+        x + share * leaf.width for x, share in zip(leaf.corner[spec.dim :], shares, strict=True)
+    ]
     return spec.actions.box.from_unit(jnp.stack(point))

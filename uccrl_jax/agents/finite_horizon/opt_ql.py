@@ -13,11 +13,11 @@ from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import horizon_of, most_return, stage_at
 from uccrl_jax.agents.grid_agent import GridAgent, net_points
-from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -115,7 +115,7 @@ class OptQL(GridAgent[jax.Array], kw_only=True):
         )
 
     def _bonus(self, spec: Spec, stage: jax.Array, visits: jax.Array) -> jax.Array:
-        bonus, left = self.scale / jnp.sqrt(visits), most_return(spec, stage)
+        bonus, left = jnp.divide(self.scale, jnp.sqrt(visits)), most_return(spec, stage)
         return bonus if self.as_published else jnp.minimum(bonus + left / visits, left)
 
     def _cell(self, spec: Spec, obs: jax.Array) -> jax.Array:

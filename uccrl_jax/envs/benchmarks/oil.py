@@ -45,6 +45,7 @@ class _OilGaps(Gaps):
     ahead: Array | None  # [H, X, X], E V*(s′) on an even grid of (s, a), if moves are noisy
 
     def at(self, env: Env, obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
+        assert isinstance(env, Oil)
         stage, values = t % (len(self.values) - 1), jnp.asarray(self.values)
         if self.ahead is None:
             ahead = jnp.interp(action[0], self.states, values[stage + 1])
@@ -52,7 +53,7 @@ class _OilGaps(Gaps):
             places = [x[0] * (self.ahead.shape[1] - 1) for x in (obs, action)]
             ahead = interpolated(self.ahead, [stage], places)
         best = jnp.interp(obs[0], self.states, values[stage])
-        return jnp.maximum(best - env.mean_reward(obs, action, t) - ahead, 0)
+        return jnp.maximum(best - env.mean_reward(obs, action) - ahead, 0)
 
 
 class Oil(Env[jax.Array, jax.Array], kw_only=True):
@@ -133,7 +134,7 @@ def _solved(problem: _Problem, intervals: int) -> _OilGaps:
     kinks = [problem.start, math.sqrt(problem.peak) if is_noisy else problem.peak]
     states = np.unique(np.round([*np.linspace(0, 1, intervals + 1), *kinks], 9))
     s, a = np.meshgrid(states, states, indexing="ij")
-    values, aheads = [np.zeros_like(states)], []
+    values = [np.zeros_like(states)]
     if not is_noisy:
         rewards = problem.reward(s, a)
         for _ in range(problem.horizon):
@@ -146,6 +147,7 @@ def _solved(problem: _Problem, intervals: int) -> _OilGaps:
     rewards, on_ridge = problem.reward(s, a), problem.reward(states, ridge)
     coarse, even = np.linspace(0, 1, intervals // 16 + 1), np.linspace(0, 1, intervals // 2 + 1)
     deviations = np.maximum(_SPREAD * (coarse[:, None] + coarse), 1e-9)
+    aheads: list[np.ndarray] = []
     weights = clipped_normal_weights(coarse[None, :, None], deviations[..., None], states)
     for _ in range(problem.horizon):
         ahead = RectBivariateSpline(coarse, coarse, weights @ values[0])  # noise makes it smooth
