@@ -16,12 +16,22 @@ from uccrl_jax.core import fields
 from uccrl_jax.core.compiler.arrays import at, largest
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.dyadic import Edit, Leaves, Trees, last_true, most_leaves
+from uccrl_jax.estimation.peaks import Peaks
 
 
 class Memory(NamedTuple):
     trees: Trees  # a leaf's `mean` is that of its rewards
     cells: Trees  # the partition of the states that each stage's leaves induce
     counts: jax.Array  # [H, N, M]: where each leaf has led, among the next stage's cells
+    peaks: Peaks  # from which the one-step form has V
+
+
+class _Changes(NamedTuple):
+    leaf: Edit
+    cell: Edit
+    row: jax.Array  # [1, M], the leaf's counts
+    column: jax.Array  # [N, 1], the counts of its cell, or of each child, at the stage before
+    peaks: jax.Array
 
 
 class AdaMB(AdaptiveAgent[Memory], kw_only=True):
@@ -42,64 +52,61 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
     form: str = fields.choice(default="one-step", among=("one-step", "full"))
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
-        trees, zeros = self._planted(spec), jnp.zeros(horizon_of(spec), jnp.float32)
-        cells = Trees.planted(zeros, np.zeros((1, spec.dim)), spec.dim, self._most_cells(spec))
-        return Memory(trees, cells, jnp.zeros((len(zeros), trees.slots, cells.slots), jnp.float32))
+        trees, first = self._planted(spec), self._most(spec, jnp.arange(horizon_of(spec)))
+        cells = Trees.planted(first, np.zeros((1, spec.dim)), spec.dim, self._most_cells(spec))
+        counts = jnp.zeros((len(first), trees.slots, cells.slots), jnp.float32)
+        return Memory(trees, cells, counts, Peaks.of_roots(first, cells.slots))
 
     def trees(self, memory: Memory) -> Trees:
         return memory.trees
 
     def update(self, spec: Spec, memory: Memory, transition: Transition) -> Memory:
-        (trees, cells, counts), stage = memory, stage_at(spec, transition.t)
-        edit, cut, row, column = trees.read(stage, lambda: self._learn(spec, memory, transition))
+        (trees, cells, counts, peaks), stage = memory, stage_at(spec, transition.t)
+        new = trees.read(stage, lambda: self._learn(spec, memory, transition))
         # Free rows and columns are written whether or not children come to use them.
-        before, shares = _shifted(spec, stage, -1), jnp.tile(column, 2**cells.axes - 1)
-        zero = jnp.uint32(0)
+        before, zero = _shifted(spec, stage, -1), jnp.uint32(0)
+        shares = jnp.where(new.cell.used > new.cell.free, new.column, 0)
         for part, start in [
-            (column, (before, zero, cut.slot)),
-            (jnp.where(cut.used > cut.free, shares, 0), (before, zero, cut.free)),
-            (row, (stage, edit.slot, zero)),
-            (jnp.tile(row, (2**trees.axes - 1, 1)), (stage, edit.free, zero)),
+            (new.column, (before, zero, new.cell.slot)),
+            (jnp.tile(shares, 2**cells.axes - 1), (before, zero, new.cell.free)),
+            (new.row, (stage, new.leaf.slot, zero)),
+            (jnp.tile(new.row, (2**trees.axes - 1, 1)), (stage, new.leaf.free, zero)),
         ]:
             counts = lax.dynamic_update_slice(counts, part[None], start)
-        memory = Memory(trees.edited(stage, edit), cells.edited(stage, cut), counts)
+        trees, cells = trees.edited(stage, new.leaf), cells.edited(stage, new.cell)
         if self.form == "one-step":
-            return memory
-        is_last = stage == horizon_of(spec) - 1
+            return Memory(trees, cells, counts, peaks.edited(stage, new.peaks))
+        memory, is_last = Memory(trees, cells, counts, peaks), stage == horizon_of(spec) - 1
         trees = lax.cond(is_last, lambda: self._induction(spec, memory), lambda: memory.trees)
         return memory._replace(trees=trees)
 
     def notes(self) -> list[str]:
         return ["full"] * (self.form == "full") + super().notes()
 
-    def _learn(
-        self, spec: Spec, memory: Memory, step: Transition
-    ) -> tuple[Edit, Edit, jax.Array, jax.Array]:
-        """Return the edits of the leaves and of the cells, and two new parts of the counts.
-
-        Those are the leaf's row [1, M], and its cell's column [N, 1] at the stage before.
-        """
-        (trees, cells, counts), stage = memory, stage_at(spec, step.t)
-        index = self._played(spec, trees.leaves(stage), step)
-        arrival = self._arrival(cells.leaves(_shifted(spec, stage, 1)), step.next_obs)
+    def _learn(self, spec: Spec, memory: Memory, step: Transition) -> _Changes:
+        (trees, cells, counts, peaks), stage = memory, stage_at(spec, step.t)
+        index, following = self._played(spec, trees.leaves(stage), step), _shifted(spec, stage, 1)
+        arrival = self._arrival(cells.leaves(following), step.next_obs)
         row = lax.dynamic_slice(counts, (stage, index, jnp.uint32(0)), (1, 1, cells.slots))[0]
         row += (lax.iota(jnp.uint32, cells.slots) == arrival).astype(jnp.float32)[None]
         leaf = trees.leaf(stage, index).visited()
         leaf = leaf.moved(step.reward, rate=1 / leaf.visits)
         if self.form == "one-step":
-            leaf = leaf._replace(q=self._backup(spec, memory, stage, leaf, row[0]))
+            values = self._capped(spec, stage + 1, peaks.greatest(following))
+            leaf = leaf._replace(q=self._backup(leaf, row[0], values))
 
-        place = last_true(cells.leaves(stage).hold(jnp.stack(leaf.corner[: spec.dim])))
+        place = last_true(cells.leaves(stage).hold(leaf.centre[: spec.dim]))
         cell = cells.leaf(stage, place)
         is_whole = cell.width == leaf.width  # no other leaf has cut these states yet
         splits = leaf.is_ripe & trees.has_room(stage) & (cells.has_room(stage) | ~is_whole)
         start = _shifted(spec, stage, -1), jnp.uint32(0), place
         column = lax.dynamic_slice(counts, start, (1, trees.slots, 1))[0]
-        return (
-            trees.edit(stage, index, leaf, splits),
-            cells.edit(stage, place, cell, splits & is_whole),
-            row,
-            jnp.where(splits & is_whole, column / 2**spec.dim, column),
+        return _Changes(
+            leaf=trees.edit(stage, index, leaf, splits),
+            cell=cells.edit(stage, place, cell, splits & is_whole),
+            row=row,
+            column=jnp.where(splits & is_whole, column / 2**spec.dim, column),
+            peaks=peaks.edit(stage, trees, index, leaf, splits, cells, place),
         )
 
     def _arrival(self, cells: Leaves, state: jax.Array) -> jax.Array:
@@ -109,21 +116,18 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         nearness = jnp.where(cells.width > 0, -distances, -math.inf)
         return last_true(nearness == largest(nearness))
 
-    def _backup(
-        self, spec: Spec, memory: Memory, stage: jax.Array, leaves: Leaves, counts: jax.Array
-    ) -> jax.Array:
-        """The new Q of one leaf or of [N], from their counts [..., M]."""
-        cells = memory.cells.leaves(_shifted(spec, stage, 1))
-        values = self._values(spec, memory.trees, stage + 1, cells.centre)
-        values = jnp.broadcast_to(jnp.where(cells.width > 0, values, 0), counts.shape)
-        q = leaves.mean + self._bonus(leaves) + (counts * values).sum(axis=-1) / leaves.visits
+    def _backup(self, leaves: Leaves, counts: jax.Array, values: jax.Array) -> jax.Array:
+        """The new Q of one leaf or of [N], from their counts [..., M] and V [M]."""
+        totals = jnp.where(counts > 0, counts * jnp.broadcast_to(values, counts.shape), 0)
+        q = leaves.mean + self._bonus(leaves) + totals.sum(axis=-1) / jnp.maximum(leaves.visits, 1)
         q = jnp.minimum(q, leaves.q) if self.as_published else q
         return jnp.where(leaves.visits > 0, q, leaves.q)
 
     def _induction(self, spec: Spec, memory: Memory) -> Trees:
         def back_up(trees: Trees, stage: jax.Array) -> tuple[Trees, None]:
-            now, counts = memory._replace(trees=trees), at(memory.counts, stage)
-            q = self._backup(spec, now, stage, trees.leaves(stage), counts)
+            centres = memory.cells.leaves(_shifted(spec, stage, 1)).centre
+            values = self._values(spec, trees, stage + 1, centres)
+            q = self._backup(trees.leaves(stage), at(memory.counts, stage), values)
             return trees.with_values(stage, q), None
 
         stages = jnp.arange(horizon_of(spec), dtype=jnp.uint32)

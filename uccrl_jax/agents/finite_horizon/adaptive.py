@@ -151,13 +151,16 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         return last_true(is_best)
 
     def _values(self, spec: Spec, trees: Trees, stage: jax.Array, states: jax.Array) -> jax.Array:
-        """V at a scaled state [d], or at several [d, M]. It is 0 at stage H."""
-        last = np.uint32(horizon_of(spec) - 1)
-        leaves = trees.leaves(jnp.minimum(stage, last))
+        """V at a scaled state [d], or at several [d, M]."""
+        leaves = trees.leaves(jnp.minimum(stage, horizon_of(spec) - 1))
         if states.ndim > 1:
             leaves, states = jax.tree.map(lambda x: x[:, None], leaves), states[:, None]
         best = largest(jnp.where(leaves.hold(states, self.as_published), leaves.q, -math.inf))
-        return jnp.where(stage > last, 0, jnp.minimum(best, self._most(spec, stage)))
+        return self._capped(spec, stage, best)
+
+    def _capped(self, spec: Spec, stage: jax.Array, best: jax.Array) -> jax.Array:
+        """V, from the greatest Q. It is 0 at stage H."""
+        return jnp.where(stage < horizon_of(spec), jnp.minimum(best, self._most(spec, stage)), 0)
 
     def _bonus(self, leaves: Leaves) -> jax.Array:
         return jnp.divide(self.scale, jnp.sqrt(jnp.maximum(leaves.visits, 1)))
