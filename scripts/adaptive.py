@@ -1,6 +1,6 @@
 """The tables of docs/adaptive.md: `.venv/bin/python -m scripts.adaptive [speed] [returns] [plain]`.
 
-All take about 5 core-minutes. Pin it to one core, as with `taskset -c 0`. Needs `cc`.
+All take about 3 core-minutes. Pin it to one core, as with `taskset -c 0`. Needs `cc`.
 """
 
 import functools
@@ -18,12 +18,11 @@ import uccrl_jax as uj
 from tests.adaptive_reference import Reference
 from uccrl_jax.analysis.statistics import mean_interval
 
-EPISODES, HORIZON, SEEDS = 2000, 5, 64
+EPISODES, HORIZON, SEEDS, PLAIN_SEEDS = 2000, 5, 64, 16
 QUADRATIC = uj.envs.Oil(survey="quadratic")
-AUTHORS_SCALES = {  # of AdaQL, AdaMB and OptQL
-    "Laplace oil, λ = 10": (uj.envs.Oil(sharpness=10), (1, 0.5, 0.01)),
-    "Quadratic oil, λ = 1": (QUADRATIC, (0.1, 0.1, 0.01)),
-    "Ambulance": (uj.envs.Ambulance(), (0.5, 0.5, 0.1)),
+AUTHORS_SCALES = {  # the same for AdaQL and AdaMB
+    "Quadratic oil, λ = 1": (QUADRATIC, 0.1),
+    "Ambulance": (uj.envs.Ambulance(), 0.5),
 }
 
 
@@ -71,8 +70,8 @@ def speed() -> None:
 def returns() -> None:
     print("| Problem | Learner | c | `as_published` | Its median | Default, same c | Default |")
     print("|---" * 7 + "|")
-    for name, (env, scales) in AUTHORS_SCALES.items():
-        for kind, scale in zip((uj.AdaQL, uj.AdaMB, uj.OptQL), scales, strict=True):
+    for name, (env, scale) in AUTHORS_SCALES.items():
+        for kind in (uj.AdaQL, uj.AdaMB):
             agents = {"published": kind(scale=scale, as_published=True)}
             agents |= {"same": kind(scale=scale), "default": kind()}
             data = uj.sweep(agents, env, SEEDS, episodes=EPISODES, record=1, progress=False)
@@ -83,8 +82,8 @@ def returns() -> None:
 
 def plain() -> None:
     """AdaMB's returns on the quadratic oil have two modes. So have those of a plain Python tree."""
-    totals = np.zeros(SEEDS)
-    for seed in range(SEEDS):
+    totals = np.zeros(PLAIN_SEEDS)
+    for seed in range(PLAIN_SEEDS):
         learner, rng = Reference(HORIZON, 0.1, "one-step", True), np.random.default_rng(seed)
         for t in range(HORIZON * EPISODES):
             if t % HORIZON == 0:
@@ -94,7 +93,7 @@ def plain() -> None:
             reward = max(1 - (state - 0.75) ** 2 - abs(state - action), 0)
             learner.update(t % HORIZON, (state,), (action,), reward, (action,))
             state, totals[seed] = action, totals[seed] + reward / EPISODES
-    print(f"Plain AdaMB, c = 0.1: {summary(totals)}; {(totals > 4.6).sum()} of {SEEDS} over 4.6.")
+    print(f"Plain AdaMB, c = 0.1: {summary(totals)}. By seed: {np.sort(totals).round(2)}")
 
 
 if __name__ == "__main__":
