@@ -14,7 +14,7 @@ SCALES = 0.01, 0.1, 0.5, 1.0, 2.0
 
 def against_grids(job: Job) -> Chart:
     """AdaQL, AdaMB and the ε-nets on oil and the ambulance, each at its best scale."""
-    tuning, reported, episodes = job.size((16, 32, 2000), (2, 4, 500))
+    tuning, reported, episodes = job.size((16, 32, 2000), (2, 4, 400))
     kinds = (AdaQL, AdaMB, OptQL, UCBVI)[: job.size(4, 1)]
     agents = {kind.__name__: kind(as_published=True) for kind in kinds}
     problems: dict[str, tuple[str, Oil | Ambulance]] = {
