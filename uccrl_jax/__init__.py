@@ -9,12 +9,15 @@ with _imports.without_collecting():
         UCBVI,
         UCCRL,
         UCCRLKD,
+        AdaMB,
+        AdaQL,
         FixedPolicy,
         KernelUCBVI,
         KernelUCRL,
         KeRNS,
         LocalUCRL,
         OptimisticQ,
+        OptQL,
         Sarsa,
         SCCALPlus,
         Uniform,
@@ -25,6 +28,7 @@ with _imports.without_collecting():
     from uccrl_jax.agents.offline import fit_kbrl, fit_kbsf
     from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
     from uccrl_jax.analysis.inspection import plot_density, plot_policy
+    from uccrl_jax.analysis.partitions import plot_partition
     from uccrl_jax.analysis.plots import plot
     from uccrl_jax.analysis.ranking import rank
     from uccrl_jax.analysis.reports import compare, exponents, report
@@ -68,6 +72,8 @@ __all__ = [
     "UCBVI",
     "UCCRL",
     "UCCRLKD",
+    "AdaMB",
+    "AdaQL",
     "Agent",
     "BinnedKDE",
     "CellAgent",
@@ -79,6 +85,7 @@ __all__ = [
     "KernelUCBVI",
     "KernelUCRL",
     "LocalUCRL",
+    "OptQL",
     "OptimisticQ",
     "PlanSummary",
     "PlanningAgent",
@@ -121,6 +128,7 @@ __all__ = [
     "number",
     "plot",
     "plot_density",
+    "plot_partition",
     "plot_policy",
     "policy",
     "rank",
