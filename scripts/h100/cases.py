@@ -89,6 +89,7 @@ CASES |= {
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
     ),
+    "KernelUCRL, hoop": Case(uj.KernelUCRL, uj.envs.Hoop, {"launches": 1}),
     "Kernel-UCBVI, twin rooms": Case(
         uj.KernelUCBVI,
         uj.envs.TwinRooms,

@@ -10,11 +10,12 @@ import numpy as np
 from uccrl_jax.agents.base import Agent, Memory
 from uccrl_jax.core import checks
 from uccrl_jax.core.pytree import static
-from uccrl_jax.envs.actions import ActionGrid, BoxActions
+from uccrl_jax.envs.actions import ActionGrid, BoxActions, FiniteActions
 from uccrl_jax.envs.spec import Spec
 
 MAX_AXES = 4
 MAX_ACTIONS = 1024
+_MOST_BY_DEFAULT = 256
 
 
 class GridAgent(Agent[Memory], kw_only=True):
@@ -42,19 +43,14 @@ class GridAgent(Agent[Memory], kw_only=True):
         return max(3, round(steps_per_state(spec, steps) ** (1 / (2 * dim + 2))) | 1)
 
     def _needs_total_steps_on(self, spec: Spec) -> str | None:
-        if isinstance(spec.actions, BoxActions) and self.action_cells is None:
-            return "action_cells"
-        return None
+        return unset_with_box(self, spec, "action_cells")
 
     def _resolved(self, spec: Spec, total_steps: int) -> Self:
         agent = self
         if isinstance(spec.actions, BoxActions):
             agent = self._replace(action_cells=self._grid_shape(spec, spec.actions, total_steps))
-        elif self.action_cells is not None:
-            raise ValueError(
-                f"action_cells is for a box of actions, but the problem has {spec.num_actions} "
-                "of its own: leave it unset"
-            )
+        else:
+            check_unset_without_box("action_cells", self.action_cells, spec)
         return agent.resolve(agent._view(spec), total_steps)
 
     def _view(self, spec: Spec) -> Spec:
@@ -71,7 +67,7 @@ class GridAgent(Agent[Memory], kw_only=True):
                 f"most {MAX_AXES}: list some with actions=[...]"
             )
         if wanted is None:
-            most = (int(MAX_ACTIONS ** (1 / axes) + 1e-6) - 1) | 1
+            most = (int(_MOST_BY_DEFAULT ** (1 / axes) + 1e-6) - 1) | 1
             wanted = min(self.action_cells_for(spec, steps, axes), most)
         shape = checks.for_each_axis("action_cells", wanted, axes, of="actions")
         if math.prod(shape) > MAX_ACTIONS:
@@ -80,6 +76,20 @@ class GridAgent(Agent[Memory], kw_only=True):
                 f"{MAX_ACTIONS:,}"
             )
         return shape
+
+
+def unset_with_box(agent: Agent, spec: Spec, *names: str) -> str | None:
+    """Those of the settings that are unset, if the actions are a box."""
+    unset = [name for name in names if getattr(agent, name) is None]
+    return " and ".join(unset) if unset and isinstance(spec.actions, BoxActions) else None
+
+
+def check_unset_without_box(name: str, value: object, spec: Spec) -> None:
+    if value is not None and type(spec.actions) is FiniteActions:
+        raise ValueError(
+            f"{name} is for a box of actions, but the problem has a list of {spec.num_actions}: "
+            "leave it unset"
+        )
 
 
 def steps_per_state(spec: Spec, steps: int) -> int:

@@ -17,6 +17,7 @@ from uccrl_jax.engine.learned import learned
 from uccrl_jax.engine.learner import Learner
 from uccrl_jax.engine.state import LearnerState
 from uccrl_jax.envs import exact_model
+from uccrl_jax.envs.actions import ActionGrid, FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
@@ -31,18 +32,26 @@ def plot_density(
     state: LearnerState,
     env: Env | None,
     obs: ArrayLike,
-    action: int,
+    action: ArrayLike,
     *,
     axis: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the learned density of the next state along one axis, and the truth if `env` has it."""
+    """Draw the learned density of the next state along one axis, and the truth if `env` has it.
+
+    An action in a box is given in the environment's units, and the nearest on the grid is drawn.
+    """
     learning.check_state(state)
     if env is not None:
         checks.instance("env", env, Env, "make_env(...), or None")
-    spec, grid = state.spec, Learner(state.agent, state.spec).partition()
+    learner = Learner(state.agent, state.spec)
+    spec, grid = learner.view, learner.partition()
     point = stepwise.checked_state("obs", obs, spec)
+    if isinstance(spec.actions, ActionGrid):
+        wanted = stepwise.checked_action(action, state.spec)
+        action = int(spec.actions.nearest(wanted))
     action = checks.integer("action", action, 0, spec.num_actions - 1)
+    played = learner.action(jnp.int32(action))
     axis = checks.integer("axis", axis, 0, spec.dim - 1)
     ax = new_figure((6, 4)).add_subplot() if ax is None else ax
 
@@ -57,13 +66,11 @@ def plot_density(
         label += f", L1 radius {radius:.2g}"
     draw(sets.masses[cell, action], grid.cells, color=COLOURS[0], fill=True, alpha=0.5, label=label)
     fine = spec.cells([512 if i == axis else 1 for i in range(spec.dim)])
-    exact = env and exact_model.masses_at(
-        env, spec, Grid(fine, fine), jnp.asarray(point), jnp.int32(action)
-    )
+    exact = env and exact_model.masses_at(env, spec, Grid(fine, fine), jnp.asarray(point), played)
     if exact is not None:
         draw(np.asarray(exact), fine, color=COLOURS[1], linewidth=1.5, baseline=None, label="truth")
     ax.set(
-        xlabel=f"Next state[{axis}]", ylabel="Density", title=f"From {point} under action {action}"
+        xlabel=f"Next state[{axis}]", ylabel="Density", title=f"From {point} under action {played}"
     )
     ax.margins(x=0, y=0.25)
     ax.legend(frameon=False, loc="upper center", ncols=2, fontsize="small")
@@ -74,7 +81,8 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
     """Draw `policy(state)` in 1-D or 2-D, with the learner's `panels`.
 
     A learner on cells also shows its last plan's bias, and each cell's visits. With a horizon the
-    policy is that of one `stage`. A stochastic policy is shown by one draw at each point.
+    policy is that of one `stage`. A stochastic policy is shown by one draw at each point. A box
+    of actions has a panel for each axis, in the environment's units.
     """
     from matplotlib.ticker import MaxNLocator
 
@@ -82,12 +90,14 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
     spec, agent = state.spec, state.agent
     if spec.dim > 2:
         raise ValueError(f"plot_policy draws one or two dimensions, but states have {spec.dim}")
-    actions, learner = spec.num_actions, Learner.of(agent, spec)
+    learner, is_finite = Learner.of(agent, spec), isinstance(spec.actions, FiniteActions)
     grid = (
         agent.partition(spec) if isinstance(agent, CellAgent) else spec.grid(2 ** (10 // spec.dim))
     )
     centres = exact_model.points(spec, grid, [0.5] * spec.dim)
-    panels = {"Action": policies.policy(state)(centres, stage, fixed_key()).reshape(grid.cells)}
+    chosen = policies.policy(state)(centres, stage, fixed_key()).reshape(*grid.cells, -1)
+    ranges = _action_ranges(spec)
+    panels = {name: chosen[..., axis] for axis, name in enumerate(ranges)}
     if isinstance(agent, CellAgent):
         height = spec.rewards.high - spec.rewards.low
         panels["Optimistic bias"] = (state.stats.bias * height).reshape(grid.cells)
@@ -99,14 +109,12 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
     for name, values in panels.items():
         with checks.returned(f"panels must have {spec.dim} axes, as states do", values):
             chex.assert_rank(values, spec.dim)
-        scale = _draw(axes[name], spec, name, np.asarray(values))
-        if name == "Action":
+        scale = _draw(axes[name], spec, name, np.asarray(values), ranges.get(name))
+        if name in ranges and is_finite:
             scale.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if spec.dim == 1:
-        axes["Action"].set_ylim(-0.5, actions - 0.5)
-    if spec.dim == 1 and isinstance(agent, CellAgent):
+    if spec.dim == 1 and isinstance(agent, CellAgent) and is_finite:
         ax, edges = axes["Visits"], np.asarray(exact_model.edges(spec, grid.cells)[0])
-        for action, colour in zip(range(actions), COLOURS[:-1], strict=False):
+        for action, colour in zip(range(spec.num_actions), COLOURS[:-1], strict=False):
             visits = np.asarray(state.stats.visits[:, action])
             ax.stairs(visits, edges, color=colour, baseline=None, label=f"action {action}")
         ax.set_yscale("symlog", linthresh=1)
@@ -114,8 +122,18 @@ def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
     return figure
 
 
-def _draw(ax: "Axes", spec: Spec, name: str, values: np.ndarray) -> "Axis":
-    """Draw values on equal cells. Returns the axis on which they are read."""
+def _action_ranges(spec: Spec) -> dict[str, tuple[float, float]]:
+    """By title, the scale of each panel that shows the policy."""
+    if isinstance(spec.actions, FiniteActions):
+        return {"Action": (-0.5, spec.num_actions - 0.5)}
+    ends = list(zip(spec.actions.box.low, spec.actions.box.high, strict=True))
+    return {"Action" + f"[{axis}]" * (len(ends) > 1): pair for axis, pair in enumerate(ends)}
+
+
+def _draw(
+    ax: "Axes", spec: Spec, name: str, values: np.ndarray, actions: tuple[float, float] | None
+) -> "Axis":
+    """Draw values on equal cells, or `actions` in their range. Returns the axis to read them on."""
     from matplotlib import colormaps
 
     edges = [np.asarray(cuts) for cuts in exact_model.edges(spec, values.shape)]
@@ -123,13 +141,18 @@ def _draw(ax: "Axes", spec: Spec, name: str, values: np.ndarray) -> "Axis":
         ax.stairs(values, edges[0], color="black", baseline=None, label="all")
         ax.set_xlabel("State")
         ax.set_ylabel(name, parse_math=False)
+        if actions is not None:
+            # An action at an end of a box would be hidden by the frame.
+            margin = 0 if isinstance(spec.actions, FiniteActions) else np.ptp(actions) / 25
+            ax.set_ylim(actions[0] - margin, actions[1] + margin)
         return ax.yaxis
     mesh = ax.pcolormesh(
         *edges, values.T, norm="log" if name == "Visits" and values.any() else None
     )
-    if name == "Action":
-        mesh.set_cmap(colormaps["viridis"].resampled(spec.num_actions))
-        mesh.set_clim(-0.5, spec.num_actions - 0.5)
+    if actions is not None:
+        mesh.set_clim(*actions)
+        if isinstance(spec.actions, FiniteActions):
+            mesh.set_cmap(colormaps["viridis"].resampled(spec.num_actions))
     bar = ax.figure.colorbar(mesh)
     bar.set_label(name, parse_math=False)
     ax.set(xlabel="State[0]", ylabel="State[1]")

@@ -32,9 +32,10 @@ from uccrl_jax.envs.spec import Spec
 class Policy(Pytree):
     """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts.
 
+    With a box of actions they are vectors [..., k], in the environment's units.
     With a horizon it also takes the stage, which is the number of steps taken in the episode.
     A stochastic one needs a `key`. A state of NaN or a bad stage is an error, or under `jit`
-    gives the action -1.
+    gives the action -1, or NaN.
     """
 
     agent: Agent
@@ -141,12 +142,21 @@ def player(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
         raise ValueError(f"policy is for horizon={policy.spec.horizon}, but env has {spec.horizon}")
     elif (ours := _listed(policy.spec)) and (theirs := _listed(spec)) and ours != theirs:
         raise ValueError(f"policy chooses among actions={list(ours)}, but env has {list(theirs)}")
+    elif _kind(policy.spec) != _kind(spec):
+        raise ValueError(f"policy has {_kind(policy.spec)}, but env has {_kind(spec)}")
     return FixedPolicy(policy)
 
 
 def check_played(status: jax.Array, failed_at: jax.Array) -> None:
     if not checks.is_traced(status) and (cause := Status(int(status) & FATAL)):
         raise ValueError(f"at step {int(failed_at)}, {cause.describe(', or ')}")
+
+
+def _kind(spec: Spec) -> str:
+    """An index would pass for a force, and a whole force for an index."""
+    if isinstance(spec.actions, FiniteActions):
+        return "numbered actions"
+    return f"a box of actions of shape [{len(spec.actions.box.low)}]"
 
 
 def _listed(spec: Spec) -> tuple[object, ...] | None:

@@ -93,7 +93,7 @@ def update(
     state = _alone(state)
     if isinstance(reward, list | tuple) or np.ndim(reward):
         return _update_batch(state, obs, action, reward, next_obs, terminated, truncated)
-    spec, action = state.spec, _checked_action(action, state.spec)
+    spec, action = state.spec, checked_action(action, state.spec)
     return update_unchecked(
         state,
         checked_state("obs", obs, spec),
@@ -133,9 +133,11 @@ def _checked(name: str, value: ArrayLike, box: Box) -> jax.Array:
     return x
 
 
-def _checked_action(action: ArrayLike, spec: Spec) -> jax.Array:
+def checked_action(action: ArrayLike, spec: Spec) -> jax.Array:
     if not isinstance(spec.actions, FiniteActions):
-        return _checked("action", action, spec.actions.box)
+        given = checks.array("action", action)
+        is_bare = len(spec.actions.box.low) == 1 and not given.ndim
+        return _checked("action", given[None] if is_bare else given, spec.actions.box)
     if checks.is_traced(action) and (
         jnp.shape(action) or not jnp.issubdtype(jnp.result_type(action), jnp.integer)
     ):

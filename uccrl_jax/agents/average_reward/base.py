@@ -145,7 +145,8 @@ class CellAgent(
             priority=uniform_table(key, stats.visits.shape),
             leaps=self._leaps,
         )
-        played = jnp.take_along_axis(stats.visits, plan.policy[:, None], axis=1, mode="clip")
+        evidence = self._evidence(spec, stats)
+        played = jnp.take_along_axis(evidence, plan.policy[:, None], axis=1, mode="clip")
         return (
             CellMemory(plan.policy, budget=jnp.maximum(self.allowance(played[:, 0]), 1)),
             stats._replace(bias=plan.bias),
@@ -180,7 +181,7 @@ class CellAgent(
         A cell seen once may look like a trap. So a cell with N visits also leads, with
         probability 1/(N + 1), to where the learner has spent its time.
         """
-        sets = self.confidence_set(spec, stats, t)
+        sets = self._estimate(spec, stats, t)
         in_cell = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
         leak = 1 / (in_cell.astype(jnp.float32)[..., None] + 1)
         masses = (1 - leak) * sets.masses + leak * stats.occupancy[None, None]
@@ -192,6 +193,14 @@ class CellAgent(
     def _learned(self, spec: Spec, memory: CellMemory, stats: object, t: jax.Array) -> Learned:
         bias = cast(Stats[Model], stats).bias * (spec.rewards.high - spec.rewards.low)
         return super()._learned(spec, memory, stats, t)._replace(values=bias)
+
+    def _estimate(self, spec: Spec, stats: Stats[Model], t: jax.Array) -> ConfidenceSet:
+        """The model that `exploit` plans on."""
+        return self.confidence_set(spec, stats, t)
+
+    def _evidence(self, spec: Spec, stats: Stats[Model]) -> jax.Array:
+        """[S, A] int32: the visits that a pair's `allowance` goes by."""
+        return stats.visits
 
     def _with_cells(self, spec: Spec, default: int) -> Self:
         cells = resolve_cells(self.cells, spec, default)

@@ -2,19 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import Self
+from typing import Self, TypeAlias
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import scale_note
 from uccrl_jax.agents.cells import default_cells
-from uccrl_jax.core import fields, theory
+from uccrl_jax.agents.grid_agent import check_unset_without_box, steps_per_state
+from uccrl_jax.agents.planning_agent import ConfidenceSet
+from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import kernels
+from uccrl_jax.estimation.action_pooling import ActionPool
 from uccrl_jax.estimation.counts import Stats
 from uccrl_jax.estimation.partitions import Grid, describe_cells
 from uccrl_jax.estimation.smoothing import smooth, smoother
@@ -22,6 +27,8 @@ from uccrl_jax.planning.value_iteration import RESOLUTION, Backup
 
 BONUSES = ("bernstein", "hoeffding")
 _product = functools.partial(jnp.matmul, precision="highest")
+_Average: TypeAlias = Callable[[jax.Array], jax.Array]
+"""From the pairs' own means [K, S, A] to pooled ones."""
 
 
 class KernelUCRL(CellAgent[None], kw_only=True):
@@ -34,6 +41,11 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         scale: multiplies the bonuses.
         bandwidth: a pair with N visits borrows from the cells within
             `bandwidth`·(nN)^(-1/(d+2)) of it. 0 turns pooling off.
+        action_cells: with a box of k axes of actions, the points along each. By default
+            T^(1/(d+2k+1)), made odd.
+        action_bandwidth: with a box, scaled to the unit box, a pair also borrows from the actions
+            within `action_bandwidth`/√C of its own, if those have C visits. By default 1, and 0
+            turns that off.
         smoothing: whether to smooth over next states too, while a pair has few visits.
         bonus: "bernstein" uses the variance that was seen, and "hoeffding" the most it can be.
         max_span: how much better than the average visited state any state may be thought, with
@@ -46,6 +58,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
 
     scale: Scalar = fields.number(default=1.0, within="[0, inf)")
     bandwidth: Scalar = fields.number(default=2.0, within="[0, inf)")
+    action_bandwidth: Scalar | None = fields.number(default=None, within="[0, inf)")
     smoothing: bool = fields.flag()
     bonus: str = fields.choice(default="bernstein", among=BONUSES)
 
@@ -56,14 +69,27 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def cells_for(self, spec: Spec, steps: int, dim: int) -> int:
         return theory.uccrl_cells(steps, alpha=1.0, dim=dim)
 
+    def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
+        """Finer than other learners', since pooling makes an action cheap."""
+        dim = spec.dim - sum(spec.discrete) + 2 * axes
+        return max(3, round(steps_per_state(spec, steps) ** (1 / (dim + 1))) | 1)
+
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         agent = self._with_cells(spec, default_cells(self.cells_for, spec, total_steps))
+        check_unset_without_box("action_bandwidth", self.action_bandwidth, spec)
+        if isinstance(spec.actions, ActionGrid):
+            size = agent.partition(spec).size * spec.num_actions**2
+            what = f"pooling across {spec.num_actions:,} actions in cells={agent.cells}"
+            checks.memory(4 * 3 * size, what, "lower action_cells or cells")
+            if self.action_bandwidth is None:
+                agent = agent._replace(action_bandwidth=np.float32(1))
         if spec.num_states:  # numbered states have no neighbours
             return agent._replace(bandwidth=0 * self.bandwidth, smoothing=False)
         return agent
 
     def notes(self) -> list[str]:
         found = ["no pooling"] * bool(self.bandwidth == 0) + ["smoothed"] * self.smoothing
+        found += ["no pooling across actions"] * bool(self.action_bandwidth == 0)
         found += ["Hoeffding bonus"] * (self.bonus == "hoeffding")
         return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
@@ -75,21 +101,26 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         """
         grid = self.partition(spec)
         by_next_state = self._masses(grid, stats).reshape(-1, grid.size).T
-        pool, pooled_visits = self._pooling(grid, stats)
+        across, visits, samples = self._across_actions(spec, stats)
+        pool, pooled_visits = self._pooling(grid, visits, samples)
         in_cell = stats.visits.sum(1, jnp.int32, keepdims=True).astype(jnp.float32)
-        own_rate = jnp.sqrt(in_cell / stats.samples) / 4 / stats.samples
+        own_rate = jnp.sqrt(in_cell / samples) / 4 / samples
         pooled_rate = jnp.log1p(t.astype(jnp.float32) / pooled_visits) / pooled_visits
 
         def expected(x: jax.Array) -> jax.Array:
             """[K, S, A]: the means of x [K, S] over each pair's next states."""
-            return _product(x, by_next_state).reshape(-1, *stats.visits.shape)
+            return across(_product(x, by_next_state).reshape(-1, *stats.visits.shape))
 
         last = stats.bias - (stats.occupancy * stats.bias).sum()  # centred, to keep its digits
         worth = jnp.broadcast_to(last[:, None], stats.visits.shape)
         ahead = expected(jnp.stack([last, last**2]))
         moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, worth])
+        if isinstance(spec.actions, ActionGrid):
+            moments = moments.at[:2].set(across(moments[:2]))
         nearby = pool(moments)
-        lift = jnp.maximum(worth - nearby[4], 0)  # or poorer neighbours would drag a cell down
+        lift = worth - nearby[4]  # or poorer neighbours would drag a cell down
+        # On a grid, richer ones must not raise it either, or each of many actions is played more.
+        lift = lift if isinstance(spec.actions, ActionGrid) else jnp.maximum(lift, 0)
         own = self._bound(moments[:2], moments[2:4], stats.bias.max(), own_rate)
         pooled = self._bound(nearby[:2], nearby[2:4], stats.bias.max(), pooled_rate)
 
@@ -97,7 +128,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
             top = values.max()
             shortfall = expected(top - values[None])
             higher = jnp.maximum(own(shortfall[0]), pooled(pool(shortfall)[0]) + lift)
-            return top + jnp.where(stats.visits > 0, jnp.minimum(higher, 1), 1)
+            return top + jnp.where(visits > 0, jnp.minimum(higher, 1), 1)
 
         return backup
 
@@ -125,21 +156,53 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         paid, discount = reward[0] + bonus, 1 - self.scale * rate / 20
         return lambda shortfall: paid - discount * shortfall
 
+    def _evidence(self, spec: Spec, stats: Stats[None]) -> jax.Array:
+        return self._across_actions(spec, stats)[1].astype(jnp.int32)
+
+    def _estimate(self, spec: Spec, stats: Stats[None], t: jax.Array) -> ConfidenceSet:
+        """Among many actions, one that was seldom tried would win by luck.
+
+        So on a grid each loses as much as its standard error exceeds the least in its cell.
+        """
+        sets = super()._estimate(spec, stats, t)
+        if not isinstance(spec.actions, ActionGrid):
+            return sets
+        across, _, samples = self._across_actions(spec, stats)
+        last = stats.bias - (stats.occupancy * stats.bias).sum()
+        variance = _variance(jnp.stack([stats.mean_rewards, stats.mean_squares]))
+        variance += _variance(jnp.stack([_product(sets.masses, x) for x in (last, last**2)]))
+        typical = (variance * stats.samples).sum(axis=1) / stats.samples.sum(axis=1)
+        error = jnp.sqrt(typical[:, None] / samples)
+        return sets._replace(
+            rewards=across(sets.rewards[None])[0] - (error - error.min(axis=1, keepdims=True)),
+            masses=across(sets.masses.transpose(2, 0, 1)).transpose(1, 2, 0),
+        )
+
+    def _across_actions(
+        self, spec: Spec, stats: Stats[None]
+    ) -> tuple[_Average, jax.Array, jax.Array]:
+        """Average over nearby actions; the visits [S, A] that this uses; and those, at least 1."""
+        if not isinstance(spec.actions, ActionGrid):
+            return lambda x: x, stats.visits, stats.samples
+        assert self.action_bandwidth is not None, "the learner has been resolved"
+        pool = ActionPool.of(stats.visits, spec.actions.unit_points, self.action_bandwidth)
+        return pool.mean, jnp.where(pool.visits >= 1, pool.visits, 0), jnp.maximum(pool.visits, 1)
+
     def _pooling(
-        self, grid: Grid, stats: Stats[None]
-    ) -> tuple[Callable[[jax.Array], jax.Array], jax.Array]:
-        """A function that averages [K, S, A] over nearby cells, and the samples [S, A] it uses."""
-        own = stats.samples.T[:, None, :]
+        self, grid: Grid, visits: jax.Array, samples: jax.Array
+    ) -> tuple[_Average, jax.Array]:
+        """Average over nearby cells, and the samples [S, A] that this uses."""
+        own = samples.T[:, None, :]
         reach = self.bandwidth * (grid.size * own) ** (-1 / (len(grid.continuous) + 2))
         kernel = 1 - grid.squared_distances()[None] * (1 / jnp.maximum(reach**2, 1e-20))
         # [A, lender, borrower]. No cell lends more samples than the borrower has itself.
-        lent = jnp.minimum(stats.visits.T[:, :, None].astype(jnp.float32), own)
+        lent = jnp.minimum(visits.T[:, :, None].astype(jnp.float32), own)
         weights = jnp.maximum(kernel, 0) * lent
 
         def add_up(x: jax.Array) -> jax.Array:
             return _product(x.transpose(2, 0, 1), weights).transpose(1, 2, 0)
 
-        total = jnp.maximum(add_up(jnp.ones((1, *stats.visits.shape), jnp.float32)), 1)
+        total = jnp.maximum(add_up(jnp.ones((1, *visits.shape), jnp.float32)), 1)
         return lambda x: add_up(x) / total, total[0]
 
     def _masses(self, grid: Grid, stats: Stats[None]) -> jax.Array:

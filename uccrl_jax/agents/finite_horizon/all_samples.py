@@ -1,7 +1,8 @@
 """Kernel-UCBVI as it is analysed: a model for each stage, on every sample, with interpolation.
 
 At each sample, Q̃ = r̂ + P̂V + bonus. Elsewhere Q(x, a) = min_i [Q̃_i + L_h·dist(x, x_i)] over the
-samples of action a: the highest L_h-Lipschitz function under them.
+samples of action a: the highest L_h-Lipschitz function under them. On a grid of actions, the
+distance is between pairs of a state and an action, and every sample counts.
 """
 
 import math
@@ -58,6 +59,7 @@ class AllSamples(PlanningAgent[Memory, None], GridAgent[Memory], kw_only=True):
 
     episodes: int = static()
     similarity: Similarity
+    actions_apart: jax.Array | None  # [A, A] on a grid, in bandwidths
     scale: Scalar
     beta: Scalar
     forgetting: Scalar | None
@@ -137,8 +139,10 @@ class AllSamples(PlanningAgent[Memory, None], GridAgent[Memory], kw_only=True):
             ahead = self._interpolate(
                 spec, memory, later, jnp.minimum(stage + 1, horizon - 1), following
             ).max(axis=-1)
-            weights = self.similarity.weights(self.similarity.distances(x, x)) * counts_for[None]
-            weights = jnp.where(action[:, None] == action[None], weights, 0)
+            distances = self._with_actions(self.similarity.distances(x, x), action, action)
+            weights = self.similarity.weights(distances) * counts_for[None]
+            if self.actions_apart is None:
+                weights = jnp.where(action[:, None] == action[None], weights, 0)
             c = self.beta + weights.sum(axis=1)
             targets = reward + jnp.where(stage + 1 < horizon, ahead, 0)
             bonus = (
@@ -159,19 +163,37 @@ class AllSamples(PlanningAgent[Memory, None], GridAgent[Memory], kw_only=True):
 
         Without optimism it is the lowest Lipschitz function over the samples, and at least 0.
         """
-        slack = self._slope(spec, stage) * self.similarity.distances(x, memory.samples.seen[stage])
+        slope = self._slope(spec, stage)
+        distances = self.similarity.distances(x, memory.samples.seen[stage])
+        slack = slope * distances
         q, most = jnp.broadcast_to(q, slack.shape), (horizon_of(spec) - stage).astype(jnp.float32)
 
         def of(action: int) -> jax.Array:
             own = jnp.broadcast_to(memory.samples.action[stage] == action, q.shape) & (
                 q != math.inf
             )
+            return bound(own, slack)
+
+        def on_grid(action: jax.Array) -> jax.Array:
+            apart = self._with_actions(distances, action, memory.samples.action[stage])
+            return bound(q != math.inf, slope * apart)
+
+        def bound(own: jax.Array, slack: jax.Array) -> jax.Array:
             upper = jnp.minimum(jnp.where(own, q + slack, math.inf).min(axis=-1), most)
             return jnp.where(
                 memory.optimism > 0, upper, jnp.where(own, q - slack, 0).max(axis=-1, initial=0)
             )
 
-        return jnp.stack([of(action) for action in range(spec.num_actions)], axis=-1)
+        if self.actions_apart is None:
+            return jnp.stack([of(action) for action in range(spec.num_actions)], axis=-1)
+        return jnp.moveaxis(lax.map(on_grid, jnp.arange(spec.num_actions, dtype=jnp.int32)), 0, -1)
+
+    def _with_actions(self, distances: jax.Array, ours: jax.Array, theirs: jax.Array) -> jax.Array:
+        """Distances [..., K] between states, and on a grid between those with their actions."""
+        if self.actions_apart is None:
+            return distances
+        apart = self.actions_apart[ours][..., theirs] * self.similarity.bandwidth
+        return jnp.hypot(distances, jnp.broadcast_to(apart, distances.shape))
 
     def _slope(self, spec: Spec, stage: int | jax.Array) -> jax.Array:
         """L_h = λ_r·(1 + λ_p + … + λ_p^(H−h))."""

@@ -107,6 +107,10 @@ class EpisodicAgent(
         """Return [H, M]: what samples from these places [H] weigh at every place."""
         raise NotImplementedError
 
+    def pooled(self, spec: Spec, sums: jax.Array) -> jax.Array:
+        """Return sums [A, ...] over each action's own samples, with what other actions lend it."""
+        return sums
+
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
         """Return r̂ + P̂V, from the weights and the weighted totals of r + V."""
         raise NotImplementedError
@@ -231,7 +235,8 @@ class EpisodicAgent(
     def _learned(self, spec: Spec, memory: Memory[Places], stats: object, t: jax.Array) -> Learned:
         memory, stages = self._fold(spec, memory), jnp.arange(horizon_of(spec))[:, None]
         model, left = memory.model, (horizon_of(spec) - stages).astype(jnp.float32)
-        weight = model.weight.value.T
+        weight, paid = (self.pooled(spec, x.value).T for x in (model.weight, model.reward))
+        arrivals = self.pooled(spec, model.arrivals.dense().swapaxes(0, 1)).swapaxes(0, 1)
         divisor = jnp.where(weight > 0, weight, 1)
         in_use = jnp.arange(len(weight), dtype=jnp.int32)[None] < self.count(spec, memory.places)
         values, q = memory.table[:-1], None
@@ -241,8 +246,8 @@ class EpisodicAgent(
             q = jnp.where(in_use[..., None], in_reward_units(spec, q, left[..., None]), math.nan)
         return self._where(spec, memory.places)._replace(
             visits=weight,
-            rewards=in_reward_units(spec, model.reward.value.T / divisor, steps=1),
-            masses=model.arrivals.dense() / divisor[..., None],
+            rewards=in_reward_units(spec, paid / divisor, steps=1),
+            masses=arrivals / divisor[..., None],
             values=jnp.where(in_use, in_reward_units(spec, values, left), math.nan),
             q=q,
         )
@@ -314,6 +319,7 @@ class EpisodicAgent(
         values: jax.Array,
         stage: jax.Array,
     ) -> jax.Array:
+        weight, total = self.pooled(spec, weight), self.pooled(spec, total)
         bonus = self.bonus(weight, self._most(spec, stage))
         return self.estimate(weight, total, values) + memory.optimism * bonus
 

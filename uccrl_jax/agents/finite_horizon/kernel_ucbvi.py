@@ -11,12 +11,15 @@ from jax.typing import ArrayLike
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
-from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, Memory, check_model_size
+from uccrl_jax.agents.finite_horizon.base import NEGLIGIBLE, EpisodicAgent, Memory, check_model_size
+from uccrl_jax.agents.grid_agent import check_unset_without_box, net_points, unset_with_box
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.compiler import tuned
 from uccrl_jax.core.pytree import Scalar
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.action_pooling import squared_distances
 from uccrl_jax.estimation.similarity import Similarity
 
 FORMS = ("representatives", "greedy", "theory")
@@ -40,6 +43,11 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
             scaling the box to the unit box.
         profile: g in the weights g(dist/σ); exp(−z²/2) by default.
         bandwidth: σ. By default half of `min_dist`, or in theory K^(-1/(2d+1)) for K episodes.
+        action_bandwidth: σ for a box of actions, scaled to the unit box. A sample also counts for
+            other actions, by the same profile. By default T^(-1/(d+k+2))/2 for k axes, or in
+            theory the default of `bandwidth`. 0 turns that off.
+        action_cells: the points along each of those axes. By default they are twice as fine as
+            `UCBVI`'s on one axis, and the same on more.
         min_dist: a state further than this from every representative becomes one. By default
             0.05 of the box's longest side, or 0.05^(2/d) above two dimensions.
         max_representatives: running out of them sets `Status.OUT_OF_ROOM`.
@@ -58,6 +66,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     metric: Callable[[jax.Array, jax.Array], ArrayLike] | None = fields.function()
     profile: Callable[[jax.Array], ArrayLike] | None = fields.function()
     bandwidth: Scalar | None = fields.number(default=None, within="(0, inf)")
+    action_bandwidth: Scalar | None = fields.number(default=None, within="[0, inf)")
     min_dist: Scalar | None = fields.number(default=None, within="(0, inf)")
     max_representatives: int = fields.integer(default=500)
     beta: Scalar = fields.number(default=0.01, within="(0, inf)")
@@ -88,18 +97,31 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def needs_total_steps(self) -> bool:
         return self.form == "theory" and self.max_episodes is None
 
+    def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
+        points = net_points(spec, steps, axes)
+        return 2 * points - 1 if axes == 1 else points
+
+    def _needs_total_steps_on(self, spec: Spec) -> str | None:
+        return unset_with_box(self, spec, "action_cells", "action_bandwidth")
+
     def resolve(self, spec: Spec, total_steps: int) -> Self:
+        check_unset_without_box("action_bandwidth", self.action_bandwidth, spec)
+        axes = len(spec.actions.shape) if isinstance(spec.actions, ActionGrid) else 0
         if self.form == "theory":
             episodes = self.max_episodes or math.ceil(total_steps / (spec.horizon or 1))
             all_samples.check_size(episodes, spec)
             agent = self._replace(max_episodes=episodes)
-            bandwidth = episodes ** (-1 / (2 * spec.dim + 1)) * self._box_size(spec)
+            across = episodes ** (-1 / (2 * (spec.dim + axes) + 1))
+            bandwidth = across * self._box_size(spec)
         else:
             check_model_size(self.max_representatives, spec, "max_representatives")
             apart = self.min_dist
             if apart is None:
                 apart = 0.05 ** (2 / max(spec.dim, 2)) * self._box_size(spec)
             agent, bandwidth = self._replace(min_dist=apart), apart / 2
+            across = 0.5 / (net_points(spec, total_steps, axes) - 1)
+        if axes and self.action_bandwidth is None:
+            agent = agent._replace(action_bandwidth=np.float32(across))
         agent = agent._replace(growth=self.growth_per_plan)
         return agent._replace(bandwidth=bandwidth) if self.bandwidth is None else agent
 
@@ -120,6 +142,14 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         bandwidth = 1.0 if self.bandwidth is None else self.bandwidth  # distances need none
         return Similarity(bandwidth, self.metric and in_own_units, self.profile)
 
+    def _actions_apart(self, spec: Spec) -> jax.Array | None:
+        """[A, A]: the distances within a grid of actions, in units of `action_bandwidth`."""
+        if not isinstance(spec.actions, ActionGrid):
+            return None
+        assert self.action_bandwidth is not None, "the learner has been resolved"
+        distances = jnp.sqrt(squared_distances(spec.actions.unit_points))
+        return distances / jnp.maximum(self.action_bandwidth, 1e-12)
+
     def prepare(self, spec: Spec) -> Agent:
         """The theory's form shares only its settings with the others."""
         if self.form != "theory":
@@ -128,6 +158,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
             episodes=self.max_episodes or 1,
             action_cells=self.action_cells,
             similarity=self._similarity(spec),
+            actions_apart=self._actions_apart(spec),
             scale=self.scale,
             beta=self.beta,
             forgetting=self.forgetting,
@@ -154,6 +185,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def notes(self) -> list[str]:
         found = [f"σ = {self.bandwidth:.3g}"]
         found += [self.form] * (self.form != "representatives") + ["own metric"] * bool(self.metric)
+        found += ["no pooling across actions"] * bool(self.action_bandwidth == 0)
         found += [] if self.forgetting is None else [f"η = {self.forgetting!s}"]
         if self._may_skip_plans and self.growth_per_plan != GROWTH:
             found.append(f"growth {self.growth:g}")
@@ -192,6 +224,15 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def similarities(self, spec: Spec, places: Representatives, sources: jax.Array) -> jax.Array:
         similarity = self._similarity(spec)
         return similarity.weights(similarity.distances(places.states[sources], places.states))
+
+    def pooled(self, spec: Spec, sums: jax.Array) -> jax.Array:
+        """The kernel is a product, so the model keeps each action's own sums, and stays sparse."""
+        if (apart := self._actions_apart(spec)) is None:
+            return sums
+        weights = Similarity(1.0, profile=self.profile).weights(apart)
+        weights = weights / weights[0, 0]  # the states' factor already has g(0)
+        weights = jnp.where(weights < NEGLIGIBLE, 0, weights)
+        return jnp.tensordot(weights, sums, 1, precision="highest")
 
     def estimate(self, weight: jax.Array, total: jax.Array, values: jax.Array) -> jax.Array:
         return total / (self.beta + weight)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, check_model_size
-from uccrl_jax.agents.grid_agent import net_points
+from uccrl_jax.agents.grid_agent import net_points, unset_with_box
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
-from uccrl_jax.envs.actions import ActionGrid, BoxActions
+from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -46,10 +46,7 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
         return False
 
     def _needs_total_steps_on(self, spec: Spec) -> str | None:
-        is_unset = self.cells is None or self.action_cells is None
-        return (
-            "cells and action_cells" if is_unset and isinstance(spec.actions, BoxActions) else None
-        )
+        return unset_with_box(self, spec, "cells", "action_cells")
 
     @property
     def is_greedy(self) -> bool:
