@@ -162,7 +162,7 @@ def test_a_box_of_actions():
     with pytest.raises(ValueError, match="not one of the problem's"):
         uj.evaluate(lambda obs: 3.5, env, KEY, 30)
     with pytest.raises(ValueError, match="needs a finite number of actions"):
-        uj.run(uj.UCCRL(), env, KEY, 10)
+        _ = env.spec.num_actions
 
 
 def test_the_manuals_learners_are_short_and_public():

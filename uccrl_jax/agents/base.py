@@ -23,7 +23,8 @@ class Transition(NamedTuple):
 
     Attributes:
         obs: [d] float32, the state in which the action was taken.
-        action: [] int32, its index. With a box of actions, the float32 vector itself.
+        action: [] int32, its index. With a box of actions, the float32 vector itself, except
+            for a `GridAgent`.
         reward: [] float32.
         next_obs: [d] float32, the state to which the step led.
         t: [] int32, the number of steps before this one.
