@@ -1,6 +1,6 @@
 """The tables of docs/continuous-actions.md: `.venv/bin/python -m scripts.continuous_actions`.
 
-It takes any of the parts hoop, pooling, rivals, inventory and ambulance. All take about 8 minutes
+It takes any of the parts hoop, pooling, inventory and ambulance. All take about 5 minutes
 on one core.
 """
 
@@ -58,12 +58,6 @@ def hoop() -> None:
     print("Plans that did not converge:", sum(int(one.state.unconverged) for one in results))
 
 
-def rivals() -> None:
-    hoop_heading("Learner")
-    for agent in uj.PSRL(), uj.UCCRL(), uj.OptimisticQ():
-        hoop_row(type(agent).__name__, runs(agent, HOOP, 8, gap_regret=True))
-
-
 def listed_hoop(count: int) -> uj.Env:
     """The hoop, cut up by hand."""
     return uj.make_env(
@@ -83,9 +77,7 @@ def pooling() -> None:
     hoop_row("32, listed", runs(uj.KernelUCRL(), listed_hoop(32), 8, gap_regret=True))
     unpooled = uj.KernelUCRL(action_cells=32, action_bandwidth=0)
     hoop_row("32, not pooled", runs(unpooled, HOOP, 8, gap_regret=True))
-    for count, seeds in (32, 32), (8, 8), (64, 8):
-        results = runs(uj.KernelUCRL(action_cells=count), HOOP, seeds, gap_regret=True)
-        hoop_row(f"{count}, pooled", results)
+    hoop_row("32, pooled", runs(uj.KernelUCRL(action_cells=32), HOOP, 8, gap_regret=True))
 
 
 # The manual's shop, in NumPy. Demand is triangular on [0, 10].
@@ -162,6 +154,6 @@ def ambulance() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (hoop, pooling, rivals, inventory, ambulance)}
+    parts = {part.__name__: part for part in (hoop, pooling, inventory, ambulance)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -71,11 +71,13 @@ def test_a_pools_reach_is_its_bandwidth_over_the_root_of_its_samples():
         return n @ np.maximum(1 - (np.float64(points[:, 0]) - a) ** 2 / h**2, 0)
 
     def wanted(n, a):
-        return total(optimize.brentq(lambda h: total(h, n, a) * h * h - 1.5**2, 1e-4, 9), n, a)
+        reach = optimize.brentq(lambda h: total(h, n, a) * h * h - 1.5**2, 1e-4, 9)
+        return total(min(reach, 1.5 / 8), n, a)
 
     expected = [[wanted(n, a) for a in points[:, 0]] for n in visits]
-    np.testing.assert_allclose(pool(visits, 1.5).visits, expected, rtol=0.01)
-    np.testing.assert_allclose(np.sum(pool(visits, 1.5).shares, axis=1), 1, rtol=1e-5)
+    np.testing.assert_allclose(pool(visits, 1.5).visits, expected, rtol=0.01, atol=1e-5)
+    shares = np.sum(pool(visits, 1.5).shares, axis=1)
+    np.testing.assert_allclose(shares, np.greater(expected, 0), rtol=1e-5)
     np.testing.assert_array_equal(pool(visits, 0.0).visits, visits)
 
 
@@ -84,7 +86,7 @@ def test_kernel_ucrl_escapes_the_hoops_trap_on_a_fine_grid():
     env = uj.envs.Hoop()
     result = uj.run(uj.KernelUCRL(action_cells=32), env, KEY, 200_000, record=1)
     assert result.pseudo_regret[-1] < 3000  # the myopic policy's is 40,000
-    assert result.episodes[-1] < 21 * 32  # fewer plans than pairs
+    assert result.episodes[-1] < 1000  # without pooling there are over 2,000
     states = np.linspace(0.25, 0.5, 20, dtype="f4")[:, None]  # where the optimal policy stays
     errors = uj.policy(result.state)(states) - jax.jit(env.optimal_action)(states)
     assert np.sqrt(np.mean(np.square(errors))) < 0.15

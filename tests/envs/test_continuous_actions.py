@@ -23,7 +23,9 @@ def tables(env, states, actions):
     def one(s, a):
         return env.mean_reward(s[None], a[None]), env.action_gap(s[None], a[None])
 
-    found = jax.jit(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))(*map(np.float32, (states, actions)))
+    found = jax.jit(jax.vmap(jax.vmap(one, (None, 0)), (0, None)))(
+        *map(np.float32, (states, actions))
+    )
     return np.float64(found)
 
 
@@ -40,8 +42,10 @@ def test_the_hoops_gain_gaps_and_trap():
         policy = q.argmax(axis=1)
     assert gain == pytest.approx(env.optimal_gain, abs=1e-4)
     np.testing.assert_allclose(gaps, q.max(axis=1, keepdims=True) - q, atol=5e-4)
-    best = jax.jit(env.optimal_action)(np.float32(states))
-    np.testing.assert_allclose(best, actions[policy], atol=0.014)
+    best = jax.jit(jax.vmap(lambda s: (a := env.optimal_action(s), env.action_gap(s, a))))
+    forces, losses = jax.device_get(best(np.float32(states)[:, None]))
+    assert losses.max() < 2e-6
+    assert 0.9 < abs(forces).max() < 0.91
     assert 0 < rewards.min() < rewards.max() < 1
 
 

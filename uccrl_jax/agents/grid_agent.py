@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from uccrl_jax.agents.base import Agent, Memory
-from uccrl_jax.core import checks
+from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.actions import ActionGrid, BoxActions, FiniteActions
 from uccrl_jax.envs.spec import Spec
@@ -29,8 +29,8 @@ class GridAgent(Agent[Memory], kw_only=True):
             one count, or one for each. By default it follows from the length of the run.
     """
 
-    action_cells: int | Sequence[int] | None = static(
-        default=None, check=functools.partial(checks.per_axis, high=MAX_ACTIONS)
+    action_cells: int | Sequence[int] | None = fields.for_boxes(
+        static(default=None, check=functools.partial(checks.per_axis, high=MAX_ACTIONS))
     )
 
     def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:

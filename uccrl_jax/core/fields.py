@@ -7,6 +7,7 @@ A field whose default is None may be left unset.
 import dataclasses
 import functools
 from collections.abc import Collection
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,12 @@ def choice(*, default: str | None, among: Collection[str]) -> Any:
 def flag(*, default: bool | None = False) -> Any:
     """Declare True or False, which is compiled in."""
     return static(default=default, check=checks.flag)
+
+
+def for_boxes(declared: Any) -> Any:
+    """Mark a setting that only a box of actions uses. Without one, nothing stored shows it."""
+    declared.metadata = MappingProxyType({**declared.metadata, "is_for_boxes": True})
+    return declared
 
 
 def derived() -> Any:

@@ -83,7 +83,12 @@ class Pytree:
     def __repr__(self) -> str:
         if not _is_in_full.get() and (summary := self._summary()):
             return summary
-        shown = (one.name for one in dataclasses.fields(self) if one.repr)
+        shown = (
+            one.name
+            for one in dataclasses.fields(self)
+            if one.repr
+            and not (one.metadata.get("is_for_boxes") and getattr(self, one.name) is None)
+        )
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__qualname__}({fields})"
 

@@ -10,6 +10,7 @@ from jax import lax
 from uccrl_jax.core.pytree import Scalar
 
 _NEWTON_STEPS = 8
+_LEAST_COUNTED = 64
 _TINY = 1e-20
 
 
@@ -22,10 +23,11 @@ class ActionPool(NamedTuple):
     """Each pair's samples, with those of the actions within h of it, weighted by 1 − d²/h².
 
     h is as wide as the noise of the C samples that it takes in: h = `bandwidth`/√C. So it narrows
-    where an action has been played often, and does not depend on how fine the grid is.
+    where an action has been played often, and does not depend on how fine the grid is. It is at
+    most `bandwidth`/8: a cell whose few samples were all averaged could look too poor to revisit.
     """
 
-    shares: jax.Array  # [S, lender, borrower], which add up to 1 or, in an empty cell, to 0
+    shares: jax.Array  # [S, lender, borrower], which add up to 1 or, with no sample near, to 0
     visits: jax.Array  # [S, A] float32, C
 
     @classmethod
@@ -41,7 +43,7 @@ class ActionPool(NamedTuple):
         # Any one lender alone would need a wider reach than all do together.
         first = (apart + wanted / lent).min(axis=1)
         reach = lax.fori_loop(0, _NEWTON_STEPS, narrow, first)
-        reach = jnp.where(bandwidth == 0, _TINY, reach)  # or rounding might let a neighbour in
+        reach = jnp.clip(reach, _TINY, wanted / _LEAST_COUNTED + _TINY)
         weights = jnp.maximum(1 - apart / reach[:, None], 0) * lent
         total = weights.sum(axis=1)
         return cls(weights / jnp.maximum(total, _TINY)[:, None], total)

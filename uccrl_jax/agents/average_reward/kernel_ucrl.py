@@ -44,8 +44,8 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         action_cells: with a box of k axes of actions, the points along each. By default
             T^(1/(d+2k+1)), made odd.
         action_bandwidth: with a box, scaled to the unit box, a pair also borrows from the actions
-            within `action_bandwidth`/√C of its own, if those have C visits. By default 1, and 0
-            turns that off.
+            within `action_bandwidth`/√C of its own, if those have C visits, and C is taken to be
+            at least 64. By default 1, and 0 turns that off.
         smoothing: whether to smooth over next states too, while a pair has few visits.
         bonus: "bernstein" uses the variance that was seen, and "hoeffding" the most it can be.
         max_span: how much better than the average visited state any state may be thought, with
@@ -58,7 +58,9 @@ class KernelUCRL(CellAgent[None], kw_only=True):
 
     scale: Scalar = fields.number(default=1.0, within="[0, inf)")
     bandwidth: Scalar = fields.number(default=2.0, within="[0, inf)")
-    action_bandwidth: Scalar | None = fields.number(default=None, within="[0, inf)")
+    action_bandwidth: Scalar | None = fields.for_boxes(
+        fields.number(default=None, within="[0, inf)")
+    )
     smoothing: bool = fields.flag()
     bonus: str = fields.choice(default="bernstein", among=BONUSES)
 

@@ -66,7 +66,9 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     metric: Callable[[jax.Array, jax.Array], ArrayLike] | None = fields.function()
     profile: Callable[[jax.Array], ArrayLike] | None = fields.function()
     bandwidth: Scalar | None = fields.number(default=None, within="(0, inf)")
-    action_bandwidth: Scalar | None = fields.number(default=None, within="[0, inf)")
+    action_bandwidth: Scalar | None = fields.for_boxes(
+        fields.number(default=None, within="[0, inf)")
+    )
     min_dist: Scalar | None = fields.number(default=None, within="(0, inf)")
     max_representatives: int = fields.integer(default=500)
     beta: Scalar = fields.number(default=0.01, within="(0, inf)")

@@ -3,14 +3,18 @@
 import inspect
 import math
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
+from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.grid_agent import action_note
 from uccrl_jax.agents.reference import Uniform
+from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.gain import rounding_error
+from uccrl_jax.envs.spec import Spec
 from uccrl_jax.sweeps.points import Label, Point, Points, plain, settings_of
 from uccrl_jax.sweeps.store import layout
 from uccrl_jax.sweeps.store.identity import counted_by_program, fingerprint, stock_code
@@ -28,7 +32,7 @@ def describe(
 ) -> PointEntry:
     (agent, env, record_steps, _, log), spec = point, point.env.spec
     resolved = agent._resolved(spec, point.total_steps)
-    settings = {field.name: plain(getattr(resolved, field.name)) for field in resolved.settings()}
+    settings = _plain_settings(resolved, spec)
     if "learner" in settings:  # of the user's
         settings["setting_learner"] = settings.pop("learner")
     notes = [*resolved.notes(), *action_note(resolved)]
@@ -48,7 +52,7 @@ def describe(
     own = counted_by_program(point)
     variant = planned.variants[str(labels["agent"])]
     varied = [x.rpartition(".")[2] for x in (*labels, *variant.chosen) if x.startswith("agent.")]
-    given = {field.name: plain(getattr(agent, field.name)) for field in agent.settings()}
+    given = _plain_settings(agent, spec)
     env_dims = [f"env.{name}" for name in settings_of(planned.envs[str(labels.get("env", ""))])]
     entry: PointEntry = {
         "key": key,
@@ -70,6 +74,12 @@ def describe(
         "lacks": [dim for dim in planned.axes if dim.startswith("env.") and dim not in env_dims],
     }
     return {**entry, "data": log.name} if log else entry
+
+
+def _plain_settings(agent: Agent, spec: Spec) -> dict[str, Any]:
+    has_box = isinstance(spec.actions, BoxActions)
+    shown = (one for one in agent.settings() if has_box or not one.metadata.get("is_for_boxes"))
+    return {one.name: plain(getattr(agent, one.name)) for one in shown}
 
 
 def add_identities(
