@@ -74,9 +74,9 @@ def listed_hoop(count: int) -> uj.Env:
 
 def pooling() -> None:
     hoop_heading("KernelUCRL's actions")
-    hoop_row("32, listed", runs(uj.KernelUCRL(), listed_hoop(32), 8, gap_regret=True))
+    hoop_row("32, listed", runs(uj.KernelUCRL(), listed_hoop(32), 4, gap_regret=True))
     unpooled = uj.KernelUCRL(action_cells=32, action_bandwidth=0)
-    hoop_row("32, not pooled", runs(unpooled, HOOP, 8, gap_regret=True))
+    hoop_row("32, not pooled", runs(unpooled, HOOP, 4, gap_regret=True))
     hoop_row("32, pooled", runs(uj.KernelUCRL(action_cells=32), HOOP, 8, gap_regret=True))
 
 
