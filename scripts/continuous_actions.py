@@ -1,6 +1,6 @@
 """The tables of docs/continuous-actions.md: `.venv/bin/python -m scripts.continuous_actions`.
 
-It takes any of the parts hoop, pooling, inventory and ambulance. All take about 5 minutes
+It takes any of the parts hoop, pooling, inventory and ambulance. All take about 8 minutes
 on one core.
 """
 
@@ -17,15 +17,15 @@ from scripts.manual import from_manual
 from uccrl_jax.analysis.statistics import mean_interval
 
 STEPS, LAST = 10**6, 10**5
+FIRST_SEED = 10_000  # the constants were chosen on lower ones
 HOOP = uj.envs.Hoop()
 
 
 def runs(agent: uj.Agent, env: uj.Env, seeds: int, steps: int = STEPS, **options: Any) -> Any:
     """A result for each seed, recorded before the last tenth and at the end."""
     record = [steps - steps // 10]
-    found = [
-        uj.run(agent, env, jax.random.key(s), steps, record=record, **options) for s in range(seeds)
-    ]
+    keys = (jax.random.key(FIRST_SEED + s) for s in range(seeds))
+    found = [uj.run(agent, env, key, steps, record=record, **options) for key in keys]
     assert all(one.ok for one in found)
     return found
 
@@ -74,10 +74,10 @@ def listed_hoop(count: int) -> uj.Env:
 
 def pooling() -> None:
     hoop_heading("KernelUCRL's actions")
-    hoop_row("32, listed", runs(uj.KernelUCRL(), listed_hoop(32), 4, gap_regret=True))
+    hoop_row("32, listed", runs(uj.KernelUCRL(), listed_hoop(32), 16, gap_regret=True))
     unpooled = uj.KernelUCRL(action_cells=32, action_bandwidth=0)
-    hoop_row("32, not pooled", runs(unpooled, HOOP, 4, gap_regret=True))
-    hoop_row("32, pooled", runs(uj.KernelUCRL(action_cells=32), HOOP, 8, gap_regret=True))
+    hoop_row("32, not pooled", runs(unpooled, HOOP, 16, gap_regret=True))
+    hoop_row("32, pooled", runs(uj.KernelUCRL(action_cells=32), HOOP, 16, gap_regret=True))
 
 
 # The manual's shop, in NumPy. Demand is triangular on [0, 10].
@@ -124,21 +124,8 @@ def inventory() -> None:
 
 
 def ambulance() -> None:
-    """One ambulance, with Beta(5, 2) calls and α = ¼, for 2,000 episodes of 5 steps."""
-
-    def step(call: jax.Array, place: jax.Array, move: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return call, (1 - abs(place - move) / 4 - 3 * abs(move - call) / 4)[0]
-
-    env = uj.make_env(
-        reset=lambda key: jnp.array([0.5]),
-        noise=lambda key: jnp.sort(jax.random.uniform(key, (6,)))[4:5],
-        step=step,
-        low=0,
-        high=1,
-        action_low=0,
-        action_high=1,
-        horizon=5,
-    )
+    """For 2,000 episodes of 5 steps."""
+    env = uj.envs.Ambulance()
     heading("Learner", "Actions", "Pooled", "Not pooled")
 
     def returns(agent: uj.Agent) -> str:

@@ -89,7 +89,7 @@ def test_a_full_table_forgets_the_crowded_samples_however_the_steps_are_cut():
     assert set(at_once.steps.obs[:, 0].tolist()) == set(range(39, 59))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_swings_a_pendulum_up_in_odd_units_past_its_room_for_samples():
     """The angle wraps, one axis never varies, one is noise, and the rewards' range is loose."""
     units = np.float32([1e-3, 500, 1, 40])
@@ -114,8 +114,8 @@ def test_it_swings_a_pendulum_up_in_odd_units_past_its_room_for_samples():
     )
     agent = uj.LocalUCRL(max_representatives=512, max_samples=4096)
     result = uj.run(agent, env, jax.random.key(0), 12_000, record=1)
-    # From the bottom the best return is about −340, and hanging still earns −1,900.
-    assert result.recent_return[-1] > -500
+    # A swing from the bottom costs about 350, and hanging still about 1,900.
+    assert uj.episode_returns(uj.policy(result.state), env, jax.random.key(1), 3).mean() > -450
     scales = np.exp(result.state.memory.log_scales)
     assert scales[3] < scales[:2].min() / 3
 

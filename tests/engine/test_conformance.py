@@ -14,8 +14,9 @@ CASES = {name: (kind, {}, "blocks") for name, kind in BY_NAME.items()} | {
     "greedy": (uj.KernelUCBVI, {"form": "greedy"}, "blocks"),
     "theory": (uj.KernelUCBVI, {"form": "theory", "max_episodes": 40}, "blocks"),
 }
-# XLA's default compiler takes over twice as long, so it gets one learner of each kind.
-AS_COMPILED_FOR_USERS = "uccrl-kd", "uccrl-kd, lanes", "kernel-ucbvi", "optimistic-q"
+# XLA's default compiler takes over twice as long, so it gets one learner of each kind. The quicker
+# one rounds LocalUCRL's regression differently from one program to the next.
+AS_COMPILED_FOR_USERS = "uccrl-kd", "uccrl-kd, lanes", "kernel-ucbvi", "optimistic-q", "local-ucrl"
 
 
 def marked(name):
