@@ -114,6 +114,7 @@ def test_other_learners_trace_on_their_default_grids(agent, cells):
         (uj.UCCRL(), {"action_low": [0, 1], "action_high": 1}, "action_high is empty"),
         (uj.UCCRL(), {"action_low": [], "action_high": []}, "empty: it has no axes"),
         (uj.UCCRL(), {"action_low": 0, "action_high": np.inf}, "bounded: clip the actions"),
+        (uj.UCCRL(), {"action_low": -3e38, "action_high": 3e38}, "as good as unbounded"),
         (uj.UCCRL(), {"action_low": [0, 0], "action_high": [1] * 3}, r"actions have shape \[3\]"),
         (uj.Sarsa(), {"action_low": [0] * 5, "action_high": 1}, "has 5 axes, but Sarsa .* most 4"),
         (uj.PSRL(action_cells=33), BOX, "makes 1,089 actions"),

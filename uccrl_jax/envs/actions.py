@@ -14,7 +14,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.pytree import namespace
 from uccrl_jax.core.types import SameArray
-from uccrl_jax.envs.box import Bound, Box, Vectors, axes_of, corner
+from uccrl_jax.envs.box import UNBOUNDED, Bound, Box, Vectors, axes_of, corner
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +150,11 @@ def action_space(
     size = axes_of(action_low=low, action_high=high)
     bounds = ("action_low", low), ("action_high", high)
     box: Vectors = Box(*(corner(*bound, size, of="actions") for bound in bounds))
+    if max(map(abs, box.low + box.high)) > UNBOUNDED:
+        raise ValueError(
+            f"the box of actions from {box.low} to {box.high} is as good as unbounded: give "
+            "action_low and action_high that hold only the actions worth trying"
+        )
     box.check("the box from action_low to action_high")
     return BoxActions(box)
 

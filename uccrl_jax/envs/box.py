@@ -16,6 +16,9 @@ Bound: TypeAlias = float | Sequence[float]
 
 Corner = TypeVar("Corner", float, tuple[float, ...])
 
+UNBOUNDED = 1e30
+"""Gymnasium and gymnax also write "no bound" as the largest float32."""
+
 _EDGE_ULPS = 4
 _FEWEST_ULPS = 256
 

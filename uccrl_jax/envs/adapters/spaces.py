@@ -13,12 +13,9 @@ from uccrl_jax.core.pytree import Pytree, Scalar, namespace, static
 from uccrl_jax.core.types import Array, SameArray, Truth
 from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters.classic import TASKS, Task
-from uccrl_jax.envs.box import Bound
+from uccrl_jax.envs.box import UNBOUNDED, Bound
 from uccrl_jax.envs.gain import Gain, check_gain
 from uccrl_jax.envs.spec import Spec, make_spec
-
-_UNBOUNDED = 1e30
-"""Both libraries also write "no bound" as the largest float32."""
 
 Tables: TypeAlias = "Array | tuple[Tables, ...] | dict[str | int, Tables]"
 """[A, ...], what each action stands for. A Tuple or Dict space has a table for each part.
@@ -213,7 +210,7 @@ def _bound(
             "high=[...] that suit them all"
         )
     declared = np.broadcast_to(getattr(space, name), space.shape).ravel()
-    unbounded = np.flatnonzero(abs(declared.astype(float)) > _UNBOUNDED)
+    unbounded = np.flatnonzero(abs(declared.astype(float)) > UNBOUNDED)
     if reach is not None and len(reach) == len(unbounded):
         # Nothing is clipped to these, so parameters under which they fail also fail the run.
         declared = declared.copy()
@@ -270,7 +267,7 @@ def _corners(space: Any, low: Bound | None, high: Bound | None) -> np.ndarray:
                 "action_high= that suit them all"
             )
         corners.append(np.broadcast_to(own, space.shape).astype(space.dtype))
-    is_unbounded = abs(np.array(corners, float)) > _UNBOUNDED
+    is_unbounded = abs(np.array(corners, float)) > UNBOUNDED
     if (unbounded := np.flatnonzero(is_unbounded.any(axis=0))).size:
         raise ValueError(
             f"the box of actions is unbounded along axes {unbounded.tolist()}: pass action_low= "
