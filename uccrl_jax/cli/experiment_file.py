@@ -11,6 +11,7 @@ from uccrl_jax import agents, envs
 from uccrl_jax.cli import arguments, user_code
 from uccrl_jax.core.checks import MAX_SEED
 from uccrl_jax.engine.advance import SCHEDULES
+from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters import classic, gymnax
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
@@ -112,11 +113,17 @@ def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     if has_length and settings["agents"]:
         return settings
     first = first_env(settings["env"], settings["grid"])
-    names = ("uccrl-kd", "uccrl")
-    is_episodic = isinstance(first, Env) and spec_outline(first).horizon is not None
+    spec = spec_outline(first) if isinstance(first, Env) else None
+    is_episodic = spec is not None and spec.horizon is not None
     is_control = isinstance(first, Env) and first.has_endings and not is_episodic
-    if is_episodic or is_control:
-        names = ("kernel-ucbvi", "ucbvi") if is_episodic else ("local-ucrl", "sarsa")
+    if is_episodic:
+        names = "kernel-ucbvi", "ucbvi"
+    elif is_control:
+        names = "local-ucrl", "sarsa"
+    elif spec is not None and isinstance(spec.actions, BoxActions):
+        names = "kernel-ucrl", "uccrl"
+    else:
+        names = "uccrl-kd", "uccrl"
     learners = settings["agents"] or {name: agents.BY_NAME[name]() for name in names}
     is_short = is_control and all(getattr(x, "understands_endings", 0) for x in learners.values())
     steps = {"steps": 30_000 if is_short else 10**6}
