@@ -130,3 +130,25 @@ def test_it_swings_a_pendulum_up_in_odd_units_past_its_room_for_samples():
 def test_what_is_too_large_is_refused(agent, dim, message):
     with pytest.raises(ValueError, match=message):
         uj.init(agent, uj.make_spec(low=[0] * dim, high=1, num_actions=2), jax.random.key(0))
+
+
+def test_a_horizon_is_refused_with_a_pointer_to_time_limits():
+    spec = uj.make_spec(low=0, high=1, num_actions=2, horizon=5)
+    with pytest.raises(ValueError, match=r"has a horizon.*give time_limit in its place"):
+        uj.init(uj.LocalUCRL(), spec, jax.random.key(0))
+
+
+@pytest.mark.slow
+def test_an_action_whose_few_tries_never_terminated_is_tried_again():
+    """Each step costs 1. One action ends the task once in 20 steps, and the other had 15 tries."""
+    spec = uj.make_spec(low=0, high=1, num_actions=2, reward_range=(-1, 0))
+    agent, index = uj.LocalUCRL(max_representatives=2, max_samples=2015), np.arange(2015)
+    obs = np.full((2015, 1), 0.5)
+    log = all_of(steps(obs, index >= 2000, 0, obs, (index % 20 == 0) & (index < 2000)))
+
+    @jax.jit
+    def choice(scale):
+        learner, key = agent._replace(scale=scale), jax.random.key(0)
+        return learner.plan(spec, learner.init(spec, key), log, log.size, key)[0].q[0].argmax()
+
+    assert (choice(0.0), choice(1.0)) == (0, 1)

@@ -53,7 +53,7 @@ def resolve(agent: Agent, spec: Spec, total_steps: int) -> Agent:
     if agent.is_episodic is False and spec.horizon is not None:
         raise ValueError(
             f"{name} is for continuing problems, but the environment has a horizon: use a learner "
-            "such as KernelUCBVI"
+            "such as KernelUCBVI" + ", or give time_limit in its place" * agent.understands_endings
         )
     fields.check_unbatched(agent)
     resolved = agent._resolved(spec, total_steps)

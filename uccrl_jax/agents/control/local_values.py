@@ -34,7 +34,8 @@ def optimistic_backup(
     reward = pairs.reward + pairs.ends * (pairs.last_reward - pairs.reward)
     best = pairs.reward.max(where=used, initial=0)
     highest = pairs.last_reward.max(where=used & (pairs.ends > 0.01), initial=0).clip(best)
-    spread = highest.clip(zero) - reward.min(where=used, initial=1).clip(max=zero)
+    lowest, may_end = reward.min(where=used, initial=1), (pairs.ends > 0).any()
+    spread = jnp.where(may_end, highest.clip(zero) - lowest.clip(max=zero), highest - lowest)
     # How much more than any known pair an unknown one may pay. A declared range can be very loose,
     # so as samples come in, the rewards that were seen set the scale.
     believed = spread * (0.25 + (8000 / samples.clip(1)) ** 2)
@@ -54,11 +55,17 @@ def optimistic_backup(
     # Where samples are few, so were the chances to see a termination. Without room for a better
     # reward nothing is gained there, and the edge of the data would pass for a safe wall.
     caution = jnp.maximum(1 - scale * room / (spread + 1e-9), 0)
-    hazard = jnp.where((pairs.ends > 0).any(), caution * 0.03 / (1 + pairs.close), 0)
+    hazard = jnp.where(may_end, caution * 0.03 / (1 + pairs.close), 0)
+
+    # If the typical pair may terminate, then chance decides that, and not a boundary.
+    chance = model.median(pairs.ends)
+    doubt = scale * jnp.sqrt(chance * (chance > 0.01)) * (lax.rsqrt(pairs.close + 1) + neglect / 5)
+    fewest, most = (pairs.ends - doubt).clip(0), (pairs.ends + doubt).clip(max=1)
+    reward += pairs.ends * jnp.minimum(doubt * spread, 1 - pairs.last_reward)
 
     def backup(values: jax.Array, end: jax.Array) -> jax.Array:
         ahead = model.expected(values)
-        ahead += pairs.ends * (end - ahead)
+        ahead += jnp.where(end > ahead, most, fewest) * (end - ahead)
         ahead -= hazard * jnp.maximum(ahead - end, 0)
         return reward + discount * (1 - leap) * ahead
 
