@@ -147,8 +147,8 @@ def test_an_action_whose_few_tries_never_terminated_is_tried_again():
     log = all_of(steps(obs, index >= 2000, 0, obs, (index % 20 == 0) & (index < 2000)))
 
     @jax.jit
-    def choice(scale):
+    def choice(scale, log):
         learner, key = agent._replace(scale=scale), jax.random.key(0)
         return learner.plan(spec, learner.init(spec, key), log, log.size, key)[0].q[0].argmax()
 
-    assert (choice(0.0), choice(1.0)) == (0, 1)
+    assert (choice(0.0, log), choice(1.0, log)) == (0, 1)
