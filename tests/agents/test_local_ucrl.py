@@ -152,3 +152,7 @@ def test_an_action_whose_few_tries_never_terminated_is_tried_again():
         return learner.plan(spec, learner.init(spec, key), log, log.size, key)[0].q[0].argmax()
 
     assert (choice(0.0, log), choice(1.0, log)) == (0, 1)
+
+    # Going on costs 1/50 of what stopping does, which only many sweeps show to be the worse.
+    log = all_of(steps(obs, index % 2, 0.98 * (1 - index % 2), obs, index % 2 == 1))
+    assert choice(0.0, log) == 1

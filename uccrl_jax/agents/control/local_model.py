@@ -50,6 +50,10 @@ class Model(NamedTuple):
     arrivals: jax.Array  # [N] int32, the cell of its next state
     crowding: jax.Array  # [N], how many samples have its cell and action
 
+    @property
+    def may_end(self) -> jax.Array:
+        return (self.pairs.ends > 0).any()
+
     def expected(self, values: jax.Array) -> jax.Array:
         """[M, A]: the mean of values [M] over the next states, if the task goes on."""
         pairs = self.pairs

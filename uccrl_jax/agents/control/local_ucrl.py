@@ -149,7 +149,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         count, zero = samples.size.astype(jnp.float32), spec.zero_reward
         backup = optimistic_backup(model, count, zero, self.discount, scale)
         first = Values(q, last.end, jnp.float32(0), jnp.array(False), jnp.int32(0))
-        return model, iterate(backup, first, reps.in_use, zero, self.discount, most)
+        return model, iterate(backup, first, model, zero, self.discount, most)
 
     def _representatives(self, last: Plan, samples: Samples, key: chex.PRNGKey) -> Representatives:
         """States that cover the samples, more densely where those are dense."""

@@ -34,7 +34,7 @@ def optimistic_backup(
     reward = pairs.reward + pairs.ends * (pairs.last_reward - pairs.reward)
     best = pairs.reward.max(where=used, initial=0)
     highest = pairs.last_reward.max(where=used & (pairs.ends > 0.01), initial=0).clip(best)
-    lowest, may_end = reward.min(where=used, initial=1), (pairs.ends > 0).any()
+    lowest, may_end = reward.min(where=used, initial=1), model.may_end
     spread = jnp.where(may_end, highest.clip(zero) - lowest.clip(max=zero), highest - lowest)
     # How much more than any known pair an unknown one may pay. A declared range can be very loose,
     # so as samples come in, the rewards that were seen set the scale.
@@ -59,7 +59,11 @@ def optimistic_backup(
 
     # If the typical pair may terminate, then chance decides that, and not a boundary.
     chance = model.median(pairs.ends)
-    doubt = scale * jnp.sqrt(chance * (chance > 0.01)) * (lax.rsqrt(pairs.close + 1) + neglect / 5)
+    doubt = (
+        scale
+        * jnp.sqrt(jnp.where(chance > 0.01, chance, 0))
+        * (lax.rsqrt(pairs.close + 1) + neglect / 5)
+    )
     fewest, most = (pairs.ends - doubt).clip(0), (pairs.ends + doubt).clip(max=1)
     reward += pairs.ends * jnp.minimum(doubt * spread, 1 - pairs.last_reward)
 
@@ -73,16 +77,18 @@ def optimistic_backup(
 
 
 def iterate(
-    backup: Backup, first: Values, in_use: jax.Array, zero: float, discount: Scalar, most: int
+    backup: Backup, first: Values, model: Model, zero: float, discount: Scalar, most: int
 ) -> Values:
     """Value iteration, until the values settle or for so many sweeps."""
 
     def sweep(last: Values) -> Values:
         values = last.q.max(1)
         q = backup(values, last.end)
-        q = jnp.where(in_use[:, None], q, q[:1])
-        new, top = q.max(1), q.max()
-        is_settled = jnp.ptp(new - values) <= TOLERANCE * jnp.ptp(new)
-        return Values(q - top, zero + discount * last.end - top, top, is_settled, last.sweeps + 1)
+        q = jnp.where(model.reps.in_use[:, None], q, q[:1])
+        new, top, end = q.max(1), q.max(), zero + discount * last.end
+        changes = new - values
+        changes = jnp.append(changes, jnp.where(model.may_end, end - last.end, changes[0]))
+        is_settled = jnp.ptp(changes) <= TOLERANCE * jnp.ptp(new)
+        return Values(q - top, end - top, top, is_settled, last.sweeps + 1)
 
     return lax.while_loop(lambda x: ~x.is_settled & (x.sweeps < most), sweep, first)
