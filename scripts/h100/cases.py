@@ -90,6 +90,7 @@ CASES |= {
         {"bytes": 1024},  # half of its table
     ),
     "LocalUCRL, puddle world": Case(uj.LocalUCRL, uj.envs.PuddleWorld, {}),
+    "Sarsa, puddle world": Case(uj.Sarsa, uj.envs.PuddleWorld, {}),
     "KernelUCRL, hoop": Case(uj.KernelUCRL, uj.envs.Hoop, {"launches": 1}),
     "Kernel-UCBVI, twin rooms": Case(
         uj.KernelUCBVI,
