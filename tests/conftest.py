@@ -56,6 +56,13 @@ def close_figures():
 
 
 @pytest.fixture
+def standard_promotion():
+    """JAX's defaults, which other libraries' code relies on."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.fixture
 def quick_collections():
     """Keep `gc.collect` from searching all that the earlier tests have left."""
     gc.freeze()

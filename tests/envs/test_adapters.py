@@ -14,12 +14,7 @@ from tests.helpers import compilations
 gymnasium = pytest.importorskip("gymnasium")
 gymnax = pytest.importorskip("gymnax")
 KEY = jax.random.key(0)
-
-
-@pytest.fixture(autouse=True)
-def standard_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("standard_promotion")
 
 
 def test_gymnax_time_limits_are_hidden_and_terminations_are_not():

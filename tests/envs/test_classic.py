@@ -15,12 +15,7 @@ from uccrl_jax.envs.adapters.gymnasium import Host
 gymnasium = pytest.importorskip("gymnasium")
 gymnax = pytest.importorskip("gymnax")
 KEY = jax.random.key(0)
-
-
-@pytest.fixture(autouse=True)
-def standard_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("standard_promotion")
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -14,12 +14,31 @@ _RESET = 0x9E3779B9
 """Folded into a step's key for `reset`. The user's own draws count up from 0, and never meet it."""
 
 
-class _State(NamedTuple):
-    now: jax.Array  # [d], the user's state
+class EpisodeState(NamedTuple):
+    """The state of a task that restarts by itself."""
+
+    now: jax.Array  # [d], the task's own state
     arrival: jax.Array  # [d], the last step's `next_obs`
     age: jax.Array  # [] int32, the steps of this episode so far
     terminated: jax.Array
     truncated: jax.Array
+
+    @classmethod
+    def at(cls, start: jax.Array) -> "EpisodeState":
+        no = jnp.array(False)
+        return cls(start, start, jnp.int32(0), no, no)
+
+    def after(
+        self, led: jax.Array, start: jax.Array, terminated: jax.Array, spec: Spec
+    ) -> "EpisodeState":
+        """The state after a step that `led` somewhere. If that ends the episode, it is `start`."""
+        truncated = jnp.array(False) if spec.time_limit is None else self.age + 1 >= spec.time_limit
+        ends = terminated | truncated
+        # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
+        is_astray = ~spec.contains(start.astype(jnp.float32))
+        arrival = jnp.where(terminated | (truncated & is_astray), start, led)
+        now, age = jnp.where(ends, start, led), jnp.where(ends, 0, self.age + 1)
+        return EpisodeState(now, arrival, age, terminated, truncated)
 
 
 class _Noise(NamedTuple):
@@ -27,41 +46,36 @@ class _Noise(NamedTuple):
     start: jax.Array  # [d], where the next episode begins, should this step end one
 
 
-class Restarting(FromFunctions[_State, _Noise]):
+class Restarting(FromFunctions[EpisodeState, _Noise]):
     """A task whose episodes end when `step` says so, or at the time limit."""
 
-    def reset(self, key: jax.Array) -> _State:
-        start, no = self.functions.reset(key), jnp.array(False)
-        return _State(start, start, jnp.int32(0), no, no)
+    def reset(self, key: jax.Array) -> EpisodeState:
+        return EpisodeState.at(self.functions.reset(key))
 
     def noise(self, key: jax.Array) -> _Noise:
         start = self.functions.reset(jax.random.fold_in(key, jnp.uint32(_RESET)))
         return _Noise(self.functions.noise(key), start)
 
     def step(
-        self, noise: _Noise, state: _State, action: jax.Array, t: Scalar = 0
-    ) -> tuple[_State, jax.Array]:
-        spec, no = self.spec, jnp.array(False)
+        self, noise: _Noise, state: EpisodeState, action: jax.Array, t: Scalar = 0
+    ) -> tuple[EpisodeState, jax.Array]:
+        spec = self.spec
         led, reward, *said = self.functions.step(noise.drawn, state.now, spec.actions.value(action))
-        terminated = said[0] if said else no
-        truncated = no if spec.time_limit is None else state.age + 1 >= spec.time_limit
-        ends = terminated | truncated
-        # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
-        is_astray = ~spec.contains(noise.start.astype(jnp.float32))
-        arrival = jnp.where(terminated | (truncated & is_astray), noise.start, led)
-        now, age = jnp.where(ends, noise.start, led), jnp.where(ends, 0, state.age + 1)
-        return _State(now, arrival, age, terminated, truncated), reward
+        terminated = said[0] if said else jnp.array(False)
+        return state.after(led, noise.start, terminated, spec), reward
 
-    def observe(self, state: _State) -> jax.Array:
+    def observe(self, state: EpisodeState) -> jax.Array:
         return state.now.astype(jnp.float32)
 
-    def arrival(self, state: _State) -> jax.Array:
+    def arrival(self, state: EpisodeState) -> jax.Array:
         return state.arrival.astype(jnp.float32)
 
-    def ended(self, state: _State) -> tuple[jax.Array, jax.Array]:
+    def ended(self, state: EpisodeState) -> tuple[jax.Array, jax.Array]:
         return state.terminated, state.truncated
 
-    def mean_reward(self, state: _State, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
+    def mean_reward(
+        self, state: EpisodeState, action: jax.Array, t: Scalar = 0
+    ) -> jax.Array | None:
         mean = self.functions.mean_reward
         return None if mean is None else mean(state.now, self.spec.actions.value(action))
 

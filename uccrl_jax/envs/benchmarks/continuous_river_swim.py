@@ -12,6 +12,7 @@ from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.types import SameArray
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.benchmarks.shapes import clipped_normal_weights
 from uccrl_jax.envs.spec import Spec, make_spec
 
 LENGTH = 6.0
@@ -90,12 +91,8 @@ def _solution() -> tuple[float, np.ndarray, np.ndarray]:
 
     It takes h to be linear between the nodes, and integrates that exactly.
     """
-    nodes, index = np.linspace(0, LENGTH, _INTERVALS + 1), np.arange(_INTERVALS + 1)
-    z = (np.linspace(-LENGTH, LENGTH, 2 * _INTERVALS + 1) + STROKE) / SPREAD
-    tail = np.array([math.erfc(-x / math.sqrt(2)) / 2 for x in z])
-    excess = SPREAD * (z * tail + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
-    beyond = excess[index[:, None] - index[None] + _INTERVALS]  # E (s_i + D − s_j)₊
-    up = -np.diff(-np.diff(beyond) / nodes[1], prepend=1, append=0)
+    nodes = np.linspace(0, LENGTH, _INTERVALS + 1)
+    up = clipped_normal_weights(nodes[:, None] + STROKE, SPREAD, nodes)
     moves = 0.2 * np.eye(len(nodes)) + 0.8 * up
     bias = np.linalg.solve(np.eye(len(nodes)) - moves + 1 / len(nodes), _reward(nodes, np.ones(1)))
     return float(bias.mean()), bias, (up - up[::-1, ::-1]) @ bias

@@ -9,7 +9,7 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
 from uccrl_jax.envs.spec import Spec, make_spec
 
 GAIN, HEIGHT, GOAL = 0.87, 1.35, 0.42
@@ -69,7 +69,7 @@ class Hoop(Env):
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
-        return _wrap(_rest(state) + STRIDE * action + shock), reward
+        return wrap(_rest(state) + STRIDE * action + shock), reward
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         s, a = state[0], action[0]
@@ -102,8 +102,4 @@ def _best(s: jax.Array) -> jax.Array:
 
 
 def _cos(turns: jax.Array) -> jax.Array:
-    return cos_turn(_wrap(turns))
-
-
-def _wrap(s: jax.Array) -> jax.Array:
-    return s - jnp.floor(s)
+    return cos_turn(wrap(turns))

@@ -65,7 +65,7 @@ class Oil(Env[jax.Array, jax.Array], kw_only=True):
         survey: f. "laplace" is exp(−λ·|s − peak|), and "quadratic" 1 − λ·(s − peak)². "noisy" is
             exp(−λ·|s·a − peak|), and adds normal noise of variance 0.1·(s + a)² to s′, clipped.
         sharpness: λ.
-        peak: by default the authors' 0.75, or 0.7 if noisy. A dyadic one flatters a dyadic tree.
+        peak: by default the authors' 0.75, or 0.7 if noisy.
         start: the first state of every episode.
         horizon: H.
     """

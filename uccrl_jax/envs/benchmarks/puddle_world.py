@@ -10,6 +10,7 @@ from jax.scipy.special import ndtri
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.endings import EpisodeState
 from uccrl_jax.envs.spec import Spec, make_spec
 
 STRIDE, DEVIATION, TIME_LIMIT = 0.05, 0.01, 1000
@@ -20,20 +21,12 @@ _MOVES = STRIDE * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]], np.float32)
 _PUDDLES = np.array([[[0.1, 0.75], [0.45, 0.75]], [[0.45, 0.4], [0.45, 0.8]]], np.float32)
 
 
-class _State(NamedTuple):
-    now: jax.Array
-    arrival: jax.Array
-    age: jax.Array  # the steps of this episode so far
-    terminated: jax.Array
-    truncated: jax.Array
-
-
 class _Noise(NamedTuple):
     shock: jax.Array
     start: jax.Array  # of the next episode, should this step end one
 
 
-class PuddleWorld(Env[_State, _Noise]):
+class PuddleWorld(Env[EpisodeState, _Noise]):
     """Walk to a corner of the unit square, around two puddles. Episodes end there.
 
         s' = clip(s + 0.05·e_a + 0.01·Z, 0, 1),    Z standard normal
@@ -53,31 +46,28 @@ class PuddleWorld(Env[_State, _Noise]):
             time_limit=TIME_LIMIT,
         )
 
-    def reset(self, key: jax.Array) -> _State:
-        start, no = _start(*uniforms(key, 2)), jnp.array(False)
-        return _State(start, start, jnp.int32(0), no, no)
+    def reset(self, key: jax.Array) -> EpisodeState:
+        return EpisodeState.at(_start(*uniforms(key, 2)))
 
     def noise(self, key: jax.Array) -> _Noise:
         draws = uniforms(key, 4)
         return _Noise(DEVIATION * ndtri(jnp.stack(draws[:2])), _start(*draws[2:]))
 
     def step(
-        self, noise: _Noise, state: _State, action: jax.Array, t: Scalar = 0
-    ) -> tuple[_State, jax.Array]:
+        self, noise: _Noise, state: EpisodeState, action: jax.Array, t: Scalar = 0
+    ) -> tuple[EpisodeState, jax.Array]:
         led = jnp.clip(state.now + jnp.asarray(_MOVES)[action] + noise.shock, 0, 1)
-        terminated, truncated = led.sum() > 2 - CORNER, state.age + 1 >= TIME_LIMIT
-        ends = terminated | truncated
-        now, age = jnp.where(ends, noise.start, led), jnp.where(ends, 0, state.age + 1)
-        state = _State(now, jnp.where(terminated, now, led), age, terminated, truncated)
+        terminated = led.sum() > 2 - CORNER
+        state = state.after(led, noise.start, terminated, self.spec)
         return state, jnp.where(terminated, 0, -1 - COST_OF_DEPTH * _depth(led))
 
-    def observe(self, state: _State) -> jax.Array:
+    def observe(self, state: EpisodeState) -> jax.Array:
         return state.now
 
-    def arrival(self, state: _State) -> jax.Array:
+    def arrival(self, state: EpisodeState) -> jax.Array:
         return state.arrival
 
-    def ended(self, state: _State) -> tuple[jax.Array, jax.Array]:
+    def ended(self, state: EpisodeState) -> tuple[jax.Array, jax.Array]:
         return state.terminated, state.truncated
 
 

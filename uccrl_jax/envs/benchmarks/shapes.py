@@ -19,6 +19,11 @@ def cos_turn(x: jax.Array) -> jax.Array:
     return angle * series
 
 
+def wrap(x: jax.Array) -> jax.Array:
+    """x mod 1."""
+    return x - jnp.floor(x)
+
+
 def triangle_cdf(z: jax.Array) -> jax.Array:
     """The distribution function of the difference of two uniform draws from (0, 1)."""
     z = jnp.clip(z, -1, 1)

@@ -11,7 +11,7 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import shortfall
 from uccrl_jax.envs.spec import Spec
@@ -53,7 +53,7 @@ class Vortex(Env):
         return GAIN
 
     def reset(self, key: jax.Array) -> jax.Array:
-        return _wrap(jnp.asarray(GOAL + 0.5))
+        return wrap(jnp.asarray(GOAL + 0.5))
 
     def noise(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         coin, *draws = uniforms(key, 5)
@@ -64,7 +64,7 @@ class Vortex(Env):
     ) -> tuple[jax.Array, jax.Array]:
         coin, shock = noise
         reward = (coin < self.mean_reward(state, action)).astype(jnp.float32)
-        return _wrap(_aim(state, action) + shock), reward
+        return wrap(_aim(state, action) + shock), reward
 
     def mean_reward(self, state: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array:
         ahead = _heights_ahead(state)
@@ -82,7 +82,7 @@ class Vortex(Env):
 
 def _height(s: jax.Array) -> jax.Array:
     """h − 1."""
-    return SPAN / 4 * cos_turn(_wrap(s - GOAL)).sum()
+    return SPAN / 4 * cos_turn(wrap(s - GOAL)).sum()
 
 
 def _heights_ahead(s: jax.Array) -> jax.Array:
@@ -90,11 +90,7 @@ def _heights_ahead(s: jax.Array) -> jax.Array:
 
 
 def _aim(s: jax.Array, action: jax.Array) -> jax.Array:
-    current = cos_turn(_wrap(s[::-1] - np.array([0.25, 0.75], np.float32)))
+    current = cos_turn(wrap(s[::-1] - np.array([0.25, 0.75], np.float32)))
     stroke = STRIDE * (1 - 2 * (action & 1)).astype(jnp.float32)
     axis = (action >> 1 == jnp.arange(2, dtype=jnp.int32)).astype(jnp.float32)
     return s + CURRENT * current + stroke * axis
-
-
-def _wrap(s: jax.Array) -> jax.Array:
-    return s - jnp.floor(s)
