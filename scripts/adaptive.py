@@ -1,4 +1,4 @@
-"""The tables of docs/adaptive.md: `.venv/bin/python -m scripts.adaptive [speed] [returns] [plain]`.
+"""The adaptive learners' tables: `python -m scripts.adaptive [speed] [returns] [plain]`.
 
 All take about 3 core-minutes. Pin it to one core, as with `taskset -c 0`. Needs `cc`.
 """

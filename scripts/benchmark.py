@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md on speed: `.venv/bin/python scripts/benchmark.py [PART...]`.
+"""The manual's figures on speed: `python -m scripts.benchmark [PART...]`.
 
 The parts are engine, growth, cores and chunks; all take about 15 minutes. A yardstick
 is timed beside every repeat, so that a noisy machine moves both. Needs Linux, `cc` and two cores.
@@ -7,7 +7,6 @@ is timed beside every repeat, so that a noisy machine moves both. Needs Linux, `
 import json
 import multiprocessing
 import os
-import re
 import resource
 import statistics
 import subprocess
@@ -25,6 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
+from scripts.manual import from_manual
 
 ROOT = Path(__file__).parents[1]
 TOOLS, RIVER = ROOT / "runs" / "benchmark", ROOT / "tests" / "data" / "riverswim6.json"
@@ -77,9 +77,7 @@ def riverswim() -> uj.envs.Env:
 
 def q_learning() -> uj.Agent:
     """The learner in the manual, as it stands there."""
-    page, names = (ROOT / "docs" / "own-learners.md").read_text(encoding="utf-8"), {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]), names)
-    return names["QLearning"]()
+    return from_manual("how-to/own-learner.md", "QLearning")()
 
 
 def floor() -> float:

@@ -1,4 +1,4 @@
-"""The tables of docs/continuous-actions.md: `.venv/bin/python -m scripts.continuous_actions`.
+"""The tables of docs/explanation/action-pooling.md: `python -m scripts.continuous_actions`.
 
 It takes any of the parts hoop, pooling, inventory and ambulance. All take about 8 minutes
 on one core.
@@ -108,7 +108,7 @@ def policy_cost(policy: Any) -> float:
 
 def inventory() -> None:
     level = 10 - np.sqrt(50 * HOLDING / (PENALTY - PRICE + HOLDING))  # the newsvendor's quantile
-    best, shop = float(day_cost(level)), from_manual("continuous-actions.md", "shop", 0)
+    best, shop = float(day_cost(level)), from_manual("how-to/continuous-actions.md", "shop")
     key = jax.random.key(0)
     played = -uj.evaluate(lambda stock: jnp.maximum(level - stock, 0), shop, key, 10**7)
     print(f"\nBase stock {level:.4f} costs {best:.4f} a day, and {played:.4f} when simulated.")

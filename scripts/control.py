@@ -1,4 +1,4 @@
-"""The figures in docs/local-ucrl.md. `python -m scripts.control [PART]...` takes about 20 minutes.
+"""LocalUCRL's figures. `python -m scripts.control [PART]...` takes about 20 minutes.
 
 The parts are classic, held_out, boxes, noisy and cost. `classic` draws docs/figures/control.png.
 """

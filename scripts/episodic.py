@@ -1,4 +1,4 @@
-"""The tables of docs/episodic.md: `.venv/bin/python scripts/episodic.py`, 11 core-minutes."""
+"""The tables of docs/explanation/episodic.md: `.venv/bin/python scripts/episodic.py`, 11 core-minutes."""
 
 import numpy as np
 

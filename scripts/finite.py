@@ -1,4 +1,4 @@
-"""Regret on the standard finite benchmarks, for docs/kernel-ucrl.md: `python scripts/finite.py`."""
+"""Regret on the standard finite benchmarks, for docs/explanation/kernel-ucrl.md: `python scripts/finite.py`."""
 
 import math
 

@@ -1,7 +1,7 @@
 """How far gaps from a grid are from the exact ones: `python scripts/gaps.py`.
 
 Each benchmark is wrapped in `make_env`, which hides its own gaps. Both kinds are then read along
-one run of KernelUCRL. It prints the table in docs/environments.md.
+one run of KernelUCRL. It prints the table in docs/how-to/true-regret.md.
 """
 
 import math

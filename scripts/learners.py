@@ -1,7 +1,6 @@
 """The tables of regret in the manual: `.venv/bin/python -m scripts.learners [PART...]`.
 
-The parts are defaults, tuned, targets and ablation, for docs/kernel-ucrl.md, and smoothing, for
-docs/algorithms.md. All take about 30 minutes on one core. Results are kept in runs/learners, and
+The parts are defaults, tuned, targets, ablation and smoothing.
 it resumes. Needs Linux.
 """
 

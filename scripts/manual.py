@@ -1,14 +1,20 @@
 """The manual's examples, for scripts that measure them."""
 
+import ast
 import re
 from pathlib import Path
 from typing import Any
 
+_DEFINITIONS = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
 
-def from_manual(page: str, name: str, *blocks: int) -> Any:
-    """Something that the numbered examples of a page define."""
+
+def from_manual(page: str, name: str) -> Any:
+    """What a page calls `name`. Of the code before it, only imports and definitions are run."""
     text, names = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8"), {}
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    for block in blocks:
-        exec(examples[block].partition("uj.check_env")[0], names)
-    return names[name]
+    for statement in ast.parse("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))).body:
+        source = ast.unparse(statement)
+        if isinstance(statement, _DEFINITIONS) or source.startswith(f"{name} ="):
+            exec(source, names)
+        if name in names:
+            return names[name]
+    raise LookupError(f"{page} does not define {name}")

@@ -1,6 +1,6 @@
 """Kill, shard and scale up real sweeps: `.venv/bin/python scripts/stress.py`, about 35 minutes.
 
-It prints the figures of docs/performance.md on sweeps, and stops at any result that differs.
+It prints the manual's figures on sweeps, and stops at any result that differs.
 """
 
 import os

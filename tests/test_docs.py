@@ -9,8 +9,8 @@ import pytest
 import uccrl_jax
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_LONG_RUNS = ["tutorial.md"]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WITH_LONG_RUNS = ["idea-to-figure.md"]
 
 
 def examples(page):
@@ -32,7 +32,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_has_every_public_name():
-    words = set(re.findall(r"`(\w+)", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
+    words = set(
+        re.findall(r"`(\w+)", (ROOT / "docs" / "reference/index.md").read_text(encoding="utf-8"))
+    )
     assert set(uccrl_jax.__all__) <= words
 
 

@@ -69,7 +69,7 @@ PROBLEMS = {
     "2-D tilt": (functools.partial(uj.envs.CosineTilt, dim=2), 1),
     "2-D river": (functools.partial(uj.envs.SmoothRiver, dim=2), 1),
     "vortex": (uj.envs.Vortex, 1),
-    "tank": (functools.partial(from_manual, "environments.md", "tank", 0), 1),
+    "tank": (functools.partial(from_manual, "how-to/own-environment.md", "tank"), 1),
 }
 CASES = {
     f"{learner}, {problem}": Case(agent, env, {"launches": most})
@@ -85,7 +85,7 @@ CASES |= {
         {"launches": 1},
     ),
     "Q-learning with 256 cells, tilt": Case(
-        lambda: from_manual("own-learners.md", "QLearning", 0, 1)(cells=256),
+        lambda: from_manual("how-to/own-learner.md", "QLearning")(cells=256),
         uj.envs.CosineTilt,
         {"bytes": 1024},  # half of its table
     ),

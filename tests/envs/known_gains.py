@@ -1,6 +1,6 @@
 """Problems whose gains are known by other means, to measure `estimated_gain` against.
 
-`python -m tests.envs.known_gains` prints the table in docs/algorithms.md.
+`python -m tests.envs.known_gains` prints the table in docs/explanation/optimal-gain.md.
 """
 
 import math

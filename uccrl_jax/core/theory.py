@@ -1,4 +1,4 @@
-"""The formulas of the regret analyses. docs/algorithms.md lists the corrections to the paper.
+"""The formulas of the regret analyses. docs/explanation/uccrl-kd.md lists the corrections.
 
 Regret grows as T to the power of an exponent, up to logarithms. The papers leave the constant
 factors of their bounds open; here they are 1, so a bound shows a shape and guarantees nothing.

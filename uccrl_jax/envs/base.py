@@ -54,7 +54,7 @@ class Env(Extensible, Generic[State, Noise]):
     _open_properties = "optimal_gain", "gain_error"
 
     has_settings: ClassVar[bool] = True  # whether a sweep's grid may vary its fields
-    revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/code.md
+    revision: ClassVar[int] = 1  # raised whenever its numbers change: see docs/explanation/code.md
 
     @property
     def spec(self) -> Spec:

@@ -2,7 +2,7 @@
 
 A comb is a set of m evenly spaced points, and its shifts cover an axis. If one sample's weights
 on a comb add up to at most C in absolute value, the smoothed masses are as sure as a histogram of
-m cells, up to the factor C. docs/radius.md has the proof.
+m cells, up to the factor C. docs/explanation/radius.md has the proof.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The confidence sets of UCRL2B, UCRL3 and KL-UCRL. docs/kernel-ucrl.md has their formulas.
+"""The confidence sets of UCRL2B, UCRL3 and KL-UCRL. docs/explanation/baselines.md defines them.
 
 Each function returns the optimistic rewards first. `scale` multiplies the width of every set.
 Of a pair that was never played, anything is plausible.

@@ -2,7 +2,7 @@
 
 "paper" has the published constants. "certified" holds for all states at all times with
 probability 1 − δ. "tight" is "certified" without the terms that do not shrink with N.
-docs/algorithms.md has the formulas, and docs/radius.md the proof.
+docs/explanation/uccrl-kd.md has the formulas, and docs/explanation/radius.md the proof.
 """
 
 import math

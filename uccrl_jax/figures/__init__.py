@@ -1,4 +1,4 @@
-"""The figures of docs/figures.md. A new one is one function, and its name in the table below."""
+"""The manual's figures. A new one is one function, and its name in the table below."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""KernelUCRL, this project's own learner. docs/kernel-ucrl.md has the formulas, and why."""
+"""KernelUCRL, this project's own learner. docs/explanation/kernel-ucrl.md has the formulas."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""LocalUCRL, this project's learner for control. docs/local-ucrl.md has the formulas, and why."""
+"""LocalUCRL, the learner for control. docs/explanation/local-ucrl.md has the formulas."""
 
 from typing import NamedTuple, Self
 

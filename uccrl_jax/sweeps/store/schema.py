@@ -1,4 +1,4 @@
-"""The contents of `experiment.json`. docs/sweeps.md describes the format."""
+"""The contents of `experiment.json`. docs/reference/folders.md describes the format."""
 
 from typing import NotRequired, TypedDict
 

@@ -1,4 +1,4 @@
-"""A sweep's folder. docs/sweeps.md describes the format."""
+"""A sweep's folder. docs/reference/folders.md describes the format."""
 
 import contextlib
 import errno
