@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 import uccrl_jax as uj
+from scripts.manual import heading, row
 from tests.adaptive_reference import Reference
 from uccrl_jax.analysis.statistics import mean_interval
 
@@ -36,8 +37,7 @@ def summary(returns: np.ndarray) -> str:
 
 def speed() -> None:
     """By CPU time. The floors are timed beside every repeat."""
-    print("| Learner | Episodes | Million steps a second | Of `floor.c` | Of `floor_oil.c` |")
-    print("|---" * 5 + "|")
+    heading("Learner", "Episodes", "Million steps a second", "Of `floor.c`", "Of `floor_oil.c`")
     with tempfile.TemporaryDirectory() as folder:
         floors = [Path(folder, name) for name in ("floor", "floor_oil")]
         for floor in floors:
@@ -60,24 +60,18 @@ def speed() -> None:
                 rows.append([ours / 1e6, *(ours / x for x in theirs)])
             millions, *ratios = zip(*rows, strict=True)
             shares = (f"{statistics.median(x):.2%} ({min(x):.2%} to {max(x):.2%})" for x in ratios)
-            print(
-                f"| `{agent}` | {episodes:,} | {statistics.median(millions):.2f} "
-                f"| {' | '.join(shares)} |",
-                flush=True,
-            )
+            row(f"`{agent}`", f"{episodes:,}", f"{statistics.median(millions):.2f}", *shares)
 
 
 def returns() -> None:
-    print("| Problem | Learner | c | `as_published` | Its median | Default, same c | Default |")
-    print("|---" * 7 + "|")
+    heading("Problem", "Learner", "c", "`as_published`", "Its median", "Default, same c")
     for name, (env, scale) in AUTHORS_SCALES.items():
         for kind in (uj.AdaQL, uj.AdaMB):
-            agents = {"published": kind(scale=scale, as_published=True)}
-            agents |= {"same": kind(scale=scale), "default": kind()}
+            agents = {"published": kind(scale=scale, as_published=True), "same": kind(scale=scale)}
             data = uj.sweep(agents, env, SEEDS, episodes=EPISODES, record=1, progress=False)
-            published, *others = data.reward.values[..., -1] / EPISODES
-            cells = summary(published), f"{np.median(published):.2f}", *map(summary, others)
-            print(f"| {name} | `{kind.__name__}` | {scale} | {' | '.join(cells)} |", flush=True)
+            published, same = data.reward.values[..., -1] / EPISODES
+            cells = summary(published), f"{np.median(published):.2f}", summary(same)
+            row(name, f"`{kind.__name__}`", str(scale), *cells)
 
 
 def plain() -> None:

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
-from scripts.learners import heading, row
-from scripts.manual import from_manual
+from scripts.manual import from_manual, heading, row
 from uccrl_jax.analysis.statistics import mean_interval
 
 STEPS, LAST = 10**6, 10**5

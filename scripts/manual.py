@@ -1,4 +1,4 @@
-"""The manual's examples, for scripts that measure them."""
+"""For scripts that measure the manual's examples, and print its tables."""
 
 import ast
 import re
@@ -18,3 +18,13 @@ def from_manual(page: str, name: str) -> Any:
         if name in names:
             return names[name]
     raise LookupError(f"{page} does not define {name}")
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")

@@ -17,7 +17,7 @@ import typer
 
 from uccrl_jax import agents, envs
 from uccrl_jax.analysis import datasets, device_check, plots, reports, tables, tuning
-from uccrl_jax.analysis.outputs import check_outputs, write_outputs
+from uccrl_jax.analysis.outputs import write_outputs
 from uccrl_jax.cli import (
     arguments,
     cache,
@@ -27,11 +27,12 @@ from uccrl_jax.cli import (
     reporting,
     user_code,
 )
+from uccrl_jax.cli import figures as making
 from uccrl_jax.core import imports
 from uccrl_jax.envs.adapters import classic
 from uccrl_jax.figures import BY_NAME as FIGURES
-from uccrl_jax.figures import chart
-from uccrl_jax.figures.job import Job
+from uccrl_jax.figures import leaderboard
+from uccrl_jax.figures.leaderboard.classes import CLASSES
 from uccrl_jax.sweeps import clusters, points
 from uccrl_jax.sweeps.store import merging, shards, storage
 from uccrl_jax.sweeps.store.manifest import check_named, check_size
@@ -231,22 +232,24 @@ def plot(
 @app.command()
 def figures(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="See `uccrl list`; all if none.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...", help="See `uccrl list`. By default, all but the leaderboard."
+        ),
     ] = None,
     out: Annotated[Path, _option("DIR", "The folder for the figures.")] = Path("figures"),
     quick: Annotated[bool, typer.Option(help="Make small versions, in a few minutes.")] = False,
+    agent: Annotated[
+        list[str] | None,
+        _option("NAME", "Enter another learner in the leaderboard: module:Name, or a stock one."),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        _option("CLASS", f"Run only this class of the leaderboard: {', '.join(CLASSES)}."),
+    ] = None,
 ) -> None:
-    """Rebuild the manual's figures as PNG, PDF and CSV, or go on with those that stopped."""
-    chosen = [arguments.match("figure", name, FIGURES) for name in names or FIGURES]
-    folder = out.expanduser()
-    stems = (Job(folder, quick).path(name) for name in chosen)
-    check_outputs(*(path for stem in stems for path in chart.paths_of(stem)))
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in dict.fromkeys(chosen):
-        with output.resumable_work(folder) as progress:
-            job = Job(folder, quick, progress)
-            picture, *_ = chart.save(FIGURES[name](job), job.path(name), quick)
-        typer.echo(f"Wrote {picture}, with its PDF and CSV")
+    """Rebuild the manual's figures or its leaderboard, or resume work that was stopped."""
+    making.make(names or [], only or [], agent or [], out.expanduser(), quick)
 
 
 @app.command()
@@ -267,12 +270,12 @@ def list_names() -> None:
     lists: dict[str, Mapping[str, object]] = {
         "Environments": envs.BY_NAME,
         "Learners": agents.BY_NAME,
-        "Figures": FIGURES,
+        "Figures": {**FIGURES, making.LEADERBOARD: leaderboard},
     }
     for heading, table in lists.items():
         typer.echo(f"{heading}:")
         for name, kind in table.items():
-            typer.echo(f"  {name:14}{(inspect.getdoc(kind) or '').splitlines()[0]}")
+            typer.echo(f"  {name:23}{(inspect.getdoc(kind) or '').splitlines()[0]}")
     typer.echo("Classic tasks, for --env, with gymnax installed:")
     for name, task in classic.TASKS.items():
         typer.echo(f"  gymnax:{name:26}{task.description}")

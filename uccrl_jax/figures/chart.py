@@ -27,7 +27,7 @@ WIDTH = 3.5
 
 QUICK_NOTICE = "Small version (--quick). Do not cite its numbers."
 _MARKERS = "osD^vPX"
-_STYLE: "dict[RcKeyType, object]" = {
+STYLE: "dict[RcKeyType, object]" = {
     "font.size": 7,
     "axes.titlesize": 7.5,
     "axes.spines.top": False,
@@ -115,7 +115,7 @@ def draw(
     legend_rows = sum(len(panel.series) for panel in chart.panels) / 2
     height = 2.1 * len(chart.panels) + 0.12 * (len(caption) + legend_rows)
     figure = new((WIDTH, height)) if new else Figure((WIDTH, height), layout="constrained")
-    with rc_context(_STYLE):
+    with rc_context(STYLE):
         for ax, panel in zip(
             figure.subplots(len(chart.panels), squeeze=False)[:, 0], chart.panels, strict=True
         ):

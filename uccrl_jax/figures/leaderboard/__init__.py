@@ -1,0 +1,1 @@
+"""Every learner on every benchmark that it suits, with defaults and tuned."""
