@@ -54,6 +54,12 @@ def seeds() -> None:
         earned = data.reward.diff("step") / (STEPS // 10) / data.optimal_gain
         row(name, entry(data), f"{float(earned.min()):.1%}")
 
+    coarse = uj.sweep(
+        uj.KernelUCRL(cells=8), BENCHMARKS["Tilt"], 64, 10**7, record=1, gap_regret=True
+    )
+    finals = np.sort(coarse.gap_regret.values.ravel())
+    print(f"\nWith 8 cells, the median is {np.median(finals):,.0f} and the worst two {finals[-2:]}")
+
 
 def switches() -> None:
     problems = {"Tilt": None, "Tilt, 128 cells": 128, "River": None}

@@ -1,6 +1,6 @@
-"""Problems whose gains are known by other means, to measure `estimated_gain` against.
+"""Problems whose gains are known by other means, to measure the computed gains against.
 
-`python -m tests.envs.known_gains` prints the table in docs/explanation/optimal-gain.md.
+`python -m tests.envs.known_gains` prints the tables in docs/explanation/optimal-gain.md.
 """
 
 import math
@@ -15,7 +15,6 @@ from scipy import sparse, stats
 import uccrl_jax as uj
 from tests.problems import QUICK, SLOW
 from uccrl_jax.core.pytree import outer
-from uccrl_jax.envs.gains.estimated import estimated_gain
 
 
 def normal_masses(edges, mean, deviation):
@@ -214,15 +213,20 @@ PROBLEMS = {
     "Halving, 2-D, H = 12": lambda: halving(2, horizon=12),
 }
 
-if __name__ == "__main__":
-    print("| Problem | True error | Estimated error | Seconds |\n|---|---|---|---|")
-    for name, make in PROBLEMS.items():
+CERTIFIED = "`CosineTilt()`", "`Vortex()`, 2-D", "`CosineTilt(dim=3)`", "`SmoothRiver(dim=3)`"
+
+
+def print_table(method, names):
+    print("\n| Problem | True error | Stated error | Seconds |\n|---|---|---|---|")
+    for name in names:
         if all(word in name for word in sys.argv[1:]):
-            (env, known), began = make(), time.perf_counter()
-            gain, error = map(float, estimated_gain(env))
-            height, seconds = (
-                env.spec.rewards.high - env.spec.rewards.low,
-                time.perf_counter() - began,
-            )
+            (env, known), began = PROBLEMS[name](), time.process_time()
+            gain, error = map(float, method(env))
+            height = env.spec.rewards.high - env.spec.rewards.low
             errors = f"{abs(gain - known) / height:.1e} | {error / height:.1e}"
-            print(f"| {name} | {errors} | {seconds:.0f} |", flush=True)
+            print(f"| {name} | {errors} | {time.process_time() - began:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    print_table(uj.certified_gain, CERTIFIED)
+    print_table(uj.estimated_gain, PROBLEMS)
