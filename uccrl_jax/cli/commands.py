@@ -58,10 +58,15 @@ def _option(metavar: str, text: str) -> typer.models.OptionInfo:
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")]
 Out = Annotated[Path | None, _option("DIR", "The folder for the results.")]
-Schedule = Annotated[str | None, _option("NAME", "auto, blocks or lanes.  [default: auto]")]
+Schedule = Annotated[
+    str | None, _option("NAME", "blocks suits a CPU, and lanes an accelerator.  [default: auto]")
+]
 Measure = Annotated[
     str | None,
-    _option("NAME", "regret, pseudo-regret, gap-regret, reward, recent-return or best-return."),
+    _option(
+        "NAME",
+        "The measure: regret, pseudo-regret, gap-regret, reward, recent-return or best-return.",
+    ),
 ]
 Tune = Annotated[
     str | None,
@@ -71,29 +76,40 @@ TuningSeeds = Annotated[
     str | None, _option("COUNT", "The seeds that --tune chooses on.  [default: half]")
 ]
 Math = Annotated[bool, typer.Option(help="Set $...$ in labels as mathematics.")]
-GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Add up the actions' gaps too.")]
+GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Record gap regret too.")]
 
 
 @app.command()
 def run(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE.toml]", help="Flags override it.")
+        Path | None,
+        typer.Argument(metavar="[FILE.toml]", help="An experiment file. The options override it."),
     ] = None,
     out: Out = None,
     env: Annotated[
-        list[str] | None, _option("NAME", "See `uccrl list`, or module:function.")
+        list[str] | None,
+        _option(
+            "NAME", "From `uccrl list`, or module:name. Repeat it for more.  [default: cosine-tilt]"
+        ),
     ] = None,
-    agent: Annotated[list[str] | None, _option("NAME", "Repeat it to compare learners.")] = None,
-    steps: Annotated[str | None, _option("COUNT", "Of each run.  [default: 1e6]")] = None,
+    agent: Annotated[
+        list[str] | None,
+        _option("NAME", "From `uccrl list`, or module:Name. Repeat it to compare learners."),
+    ] = None,
+    steps: Annotated[
+        str | None, _option("COUNT", "The length of each run.  [default: 1e6, or 3e4 for control]")
+    ] = None,
     episodes: Annotated[
-        str | None, _option("COUNT", "In place of --steps.  [default: 1000]")
+        str | None, _option("COUNT", "In place of --steps, if there is a horizon.  [default: 1000]")
     ] = None,
-    seeds: Annotated[str | None, _option("COUNT", "Seeds 0, 1, ...  [default: 16]")] = None,
+    seeds: Annotated[
+        str | None, _option("COUNT", "How many seeds to run, from 0.  [default: 16]")
+    ] = None,
     shard: Annotated[str | None, _option("I/N", "Run one share of the seeds, for `merge`.")] = None,
     schedule: Schedule = None,
     gap_regret: GapRegret = False,
 ) -> None:
-    """Run learners over many seeds, or go on with a sweep that stopped."""
+    """Run learners over many seeds, or resume a sweep that was stopped."""
     counts = {"steps": steps, "episodes": episodes, "seeds": seeds}
     flags = {k: arguments.count(f"--{k}", v) for k, v in counts.items() if v is not None}
     part = None if shard is None else arguments.shard(shard)
@@ -109,8 +125,8 @@ def run(
 
 @app.command()
 def submit(
-    file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
-    jobs: Annotated[str, _option("COUNT", "Shards, each one job of an array.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="An experiment file.")],
+    jobs: Annotated[str, _option("COUNT", "How many shards to make, each one job of an array.")],
     out: Out = None,
     cluster: Annotated[str, _option("NAME", "slurm, or local to try it here.")] = "slurm",
     option: Annotated[
@@ -120,7 +136,15 @@ def submit(
     schedule: Schedule = None,
     gap_regret: GapRegret = False,
 ) -> None:
-    """Run a sweep as a Slurm job array."""
+    """Run a sweep as a Slurm job array.
+
+    The options timeout_min and slurm_time take minutes, or any of Slurm's forms, such as 02:00:00
+    or 1-12. max_num_timeout is how often a job may time out: 100 by default. More than one node or
+    task for a job is rejected, since each would run the same shard.
+
+    With --cluster local, the jobs run on this machine with no time limit, and share out its GPUs.
+    Jobs on one GPU divide its memory.
+    """
     name = arguments.match("cluster", cluster, clusters.CLUSTERS)
     if name == "local":  # this process and the jobs may share a GPU, and JAX would take most of it
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -157,7 +181,8 @@ def submit(
 
 @app.command()
 def merge(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")], out: Out = None
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The sweeps' folders.")],
+    out: Out = None,
 ) -> None:
     """Join the shards of a sweep, or whole sweeps."""
     _finish(merging.merge(folders, out), (out or folders[0]).expanduser())
@@ -175,7 +200,10 @@ def report(
     rank: Annotated[bool, typer.Option(help="Rank the learners across environments.")] = False,
     reference: Annotated[
         list[str] | None,
-        _option("LABEL", "For --rank, the learner that scores 0; again, the one that scores 1."),
+        _option(
+            "LABEL",
+            "For --rank, the learner that scores 0. Give it again for the one that scores 1.",
+        ),
     ] = None,
     reach: Annotated[
         float | None, _option("RETURN", "Add the steps until 20 episodes average this return.")
@@ -214,7 +242,9 @@ def plot(
     folder: Folder,
     of: Measure = None,
     log: Annotated[bool, typer.Option(help="Use logarithmic axes.")] = False,
-    width: Annotated[float | None, _option("INCHES", "3.25 is one column of a paper.")] = None,
+    width: Annotated[
+        float | None, _option("INCHES", "The picture's width: 3.25 is one column of a paper.")
+    ] = None,
     notes: Annotated[bool, typer.Option(help="Show notes on the learners and seeds.")] = True,
     math: Math = False,
     tune: Tune = None,
@@ -255,10 +285,10 @@ def figures(
 @app.command()
 def check_device(
     every: Annotated[
-        bool, typer.Option("--all", help="Every learner, and not one of each family.")
+        bool, typer.Option("--all", help="Check every learner, and not only one of each family.")
     ] = False,
 ) -> None:
-    """Check a GPU or TPU against the CPU and time it, in about five minutes."""
+    """Check a GPU or TPU against the CPU and time it. A mismatch gives the exit status 1."""
     learners = device_check.EVERY_LEARNER if every else device_check.FAMILIES
     if not device_report.check(learners, device_check.TIMED[: None if every else 1]):
         raise typer.Exit(1)
