@@ -282,7 +282,7 @@ def test_a_horizon_restarts_the_problem():
         ),
         (
             lambda: uj.run(uj.UCBVI(), ROOMS, KEY, 20, diagnostics=True),
-            "UCBVI has no method confidence_set",
+            "UCBVI has no method confidence_set.*which `plot_density` or a run with diagnostics",
         ),
         (lambda: uj.run(uj.KernelUCBVI(metric=jnp.subtract), ROOMS, KEY, 20), "one number"),
         (lambda: uj.KeRNS(form="greedy"), "cannot go with forgetting"),

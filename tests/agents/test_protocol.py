@@ -19,8 +19,23 @@ from uccrl_jax.engine import conformance
 from uccrl_jax.sweeps.sweep import prepare
 
 KEY, STEPS = jax.random.key(0), 40
-PAGE = (Path(__file__).parents[2] / "docs" / "own-learners.md").read_text(encoding="utf-8")
-IMPORTS, Q_LEARNING, COUNT_BONUS, *_ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (Path(__file__).parents[2] / "docs/how-to/own-learner.md").read_text(encoding="utf-8")
+IMPORTS = "import jax\nimport jax.numpy as jnp\nimport uccrl_jax as uj\n"
+Q_LEARNING, COUNT_BONUS = (
+    re.search(rf"(class {name}\(.*?)```", PAGE, re.DOTALL)[1]
+    for name in ("QLearning", "CountBonus")
+)
+EXPERIMENT = """
+seeds = 8
+steps = 2e4
+out = "runs/mine"
+agent = ["mine:QLearning", "mine:CountBonus"]
+
+[grid]
+agent.epsilon = [0.05, 0.2]
+agent.weight = [0.3, 1]
+agent.cells = [4, 16]
+"""
 
 
 def defined(code, name):
@@ -191,9 +206,9 @@ def test_the_manuals_q_learning_is_q_learning():
 
 
 @pytest.mark.slow
-def test_the_manuals_file_runs_both_with_grids_over_leaves_and_static_fields(tmp_path):
+def test_a_file_runs_the_manuals_learners_with_grids_over_leaves_and_static_fields(tmp_path):
     (tmp_path / "mine.py").write_text(IMPORTS + Q_LEARNING + COUNT_BONUS, encoding="utf-8")
-    (tmp_path / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])
+    (tmp_path / "mine.toml").write_text(EXPERIMENT)
     with pytest.raises(SystemExit, match="0"):
         main(["run", str(tmp_path / "mine.toml")])
     regret = uj.load(tmp_path / "runs" / "mine").pseudo_regret.isel(step=-1).mean("seed")
@@ -339,6 +354,7 @@ def test_what_needs_a_missing_method_names_it():
         (lambda: uj.plot_density(state, None, [0], 0), "Constant has no confidence_set"),
         (lambda: uj.run(Constant(), ladder(), KEY, 1, diagnostics=True), "no confidence_set"),
         (lambda: uj.plot_density(planner, None, [0], 0), "no method confidence_set"),
+        (lambda: uj.learned(planner), "no method confidence_set.*which `learned` needs"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -116,5 +116,7 @@ def test_defaults_follow_the_problem_and_limits_are_refused():
     assert start(uj.Sarsa(discount=1), reward_range=(-1, 0)) == 0
     with pytest.raises(ValueError, match="give initial_value"):
         start(uj.Sarsa(discount=1))
+    with pytest.raises(ValueError, match="tiles has 3 entries"):
+        start(uj.Sarsa(tiles=(2, 2, 2)))
     with pytest.raises(ValueError, match="lower max_tiles"):
         uj.Sarsa(tiles=10**4, max_tiles=10**9).resolve(SPEC, 1)

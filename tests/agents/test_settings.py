@@ -24,6 +24,13 @@ def test_defaults_for_a_problem_that_declares_nothing():
     assert agent.max_span is None
 
 
+def test_a_policy_can_be_planned_under_the_largest_max_sweeps():
+    agent = uj.UCCRL(cells=2, max_sweeps=2**31 - 1).resolve(TILT.spec, 1)
+    memory, stats = agent.init(TILT.spec, None), agent.init_stats(TILT.spec)
+    greedy = jax.eval_shape(agent.exploit, TILT.spec, memory, stats, np.int32(0))
+    assert greedy.policy.shape == (2,)
+
+
 def test_numbers_are_cast_so_that_they_trace_alike():
     agents = [uj.UCCRL(scale=x) for x in (1, 1.0, np.float64(1), jax.numpy.float32(1))]
     assert {jax.typeof(agent.scale) for agent in agents} == {jax.typeof(np.float32(1))}

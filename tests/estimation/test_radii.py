@@ -9,7 +9,7 @@ import uccrl_jax as uj
 from tests import numpy_reference as plain
 from uccrl_jax.estimation import radii
 from uccrl_jax.estimation.partitions import Grid
-from uccrl_jax.estimation.smoothing import smoother
+from uccrl_jax.estimation.smoothing_matrices import smoother
 
 VISITS = np.int32([1, 2, 10, 11, 12, 999, 10**4, 10**5, 10**6, 10**8, 2**31 - 2, 2**31 - 1])
 T, L_R, L_S, L_KAPPA = 2.0**31, 2.0, 3.0, 200.0

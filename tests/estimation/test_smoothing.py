@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests import numpy_reference as plain
 from uccrl_jax import kernels
 from uccrl_jax.estimation.partitions import Grid
-from uccrl_jax.estimation.smoothing import Smoother, smooth, smoother
+from uccrl_jax.estimation.smoothing import Smoother, smooth
+from uccrl_jax.estimation.smoothing_matrices import smoother
 
 KERNEL, LADDER = kernels.epanechnikov(4), (0.0, 0.02, 0.1, 0.5, 1.0)
 

@@ -7,15 +7,25 @@ import numpy as np
 
 from uccrl_jax.core import checks
 from uccrl_jax.envs.spec import Spec
-from uccrl_jax.estimation.partitions import Grid
+from uccrl_jax.estimation.partitions import Grid, describe_shape
 
 MAX_AXES = 12
 
 
+def continuous_axes(spec: Spec) -> int:
+    """The number of a state's axes that are not discrete."""
+    return spec.dim - sum(spec.discrete)
+
+
+def steps_per_state(spec: Spec, steps: int) -> int:
+    """The steps divided by the number of discrete states. Default grids are sized for so many."""
+    return max(1, steps // spec.grid(1).size)
+
+
 def default_cells(rule: Callable[[Spec, int, int], int], spec: Spec, steps: int) -> int:
     """Apply `rule(spec, steps, dim)` to the continuous axes, with each discrete state's steps."""
-    dim = spec.dim - sum(spec.discrete)
-    return rule(spec, max(1, steps // spec.grid(1).size), dim) if dim else 1
+    dim = continuous_axes(spec)
+    return rule(spec, steps_per_state(spec, steps), dim) if dim else 1
 
 
 def resolve_cells(given: int | Sequence[int] | None, spec: Spec, default: int) -> tuple[int, ...]:
@@ -28,7 +38,7 @@ def resolve_cells(given: int | Sequence[int] | None, spec: Spec, default: int) -
     # One count, beside continuous axes, is for those alone.
     is_for_all = given is not None and (np.ndim(given) or spec.num_states)
     if is_for_all and cells != checks.for_each_axis("cells", given, spec.dim):
-        states = "×".join(map(str, np.compress(spec.discrete, cells)))
+        states = describe_shape(np.compress(spec.discrete, cells))
         raise ValueError(
             f"cells={given}, but this environment's {states} states are its cells: "
             + ("leave cells unset" if spec.num_states else "give one count, for the other axes")

@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-
 from uccrl_jax.agents.base import Agent, Memory
+from uccrl_jax.agents.cells import continuous_axes, steps_per_state
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.actions import ActionGrid, BoxActions, FiniteActions
 from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.partitions import describe_shape
 
 MAX_AXES = 4
 MAX_ACTIONS = 1024
@@ -39,7 +39,7 @@ class GridAgent(Agent[Memory], kw_only=True):
         They are as far apart as UCCRL's cells would be on states and actions together. Their
         number is odd, so that the box's centre, which often means doing nothing, is among them.
         """
-        dim = spec.dim - sum(spec.discrete) + axes
+        dim = continuous_axes(spec) + axes
         return max(3, round(steps_per_state(spec, steps) ** (1 / (2 * dim + 2))) | 1)
 
     def _needs_total_steps_on(self, spec: Spec) -> str | None:
@@ -92,9 +92,9 @@ def check_unset_without_box(name: str, value: object, spec: Spec) -> None:
         )
 
 
-def steps_per_state(spec: Spec, steps: int) -> int:
-    """The steps that fall to each combination of the discrete axes."""
-    return max(1, steps // spec.grid(1).size)
+def action_axes(spec: Spec) -> int:
+    """The number of axes of a grid of actions, or 0 if the actions are a list."""
+    return len(spec.actions.shape) if isinstance(spec.actions, ActionGrid) else 0
 
 
 def net_points(spec: Spec, steps: int, axes: int) -> int:
@@ -102,7 +102,7 @@ def net_points(spec: Spec, steps: int, axes: int) -> int:
 
     d counts the continuous axes of the states, and so many of the actions.
     """
-    dim = spec.dim - sum(spec.discrete) + axes
+    dim = continuous_axes(spec) + axes
     return 1 + max(2, round(steps_per_state(spec, steps) ** (1 / (dim + 2))))
 
 
@@ -110,4 +110,4 @@ def action_note(agent: Agent) -> list[str]:
     """A note of a resolved learner's grid of actions, if it has one."""
     if not isinstance(agent, GridAgent) or agent.action_cells is None:
         return []
-    return ["×".join(map(str, np.atleast_1d(agent.action_cells))) + " actions"]
+    return [f"{describe_shape(agent.action_cells)} actions"]

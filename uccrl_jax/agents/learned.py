@@ -59,7 +59,7 @@ class Learned(Pytree, kw_only=True):
 
     @classmethod
     def on_grid(cls, spec: Spec, grid: Grid, **tables: jax.Array) -> Self:
-        centres = exact_model.points(spec, grid, [0.5] * spec.dim)
+        centres = cell_centres(spec, grid)
         edges = tuple(exact_model.edges(spec, grid.cells))
         return cls(centres=centres, edges=edges)._replace(**tables)
 
@@ -67,6 +67,16 @@ class Learned(Pytree, kw_only=True):
         return reprs.call("Learned", **reprs.changed_settings(self))
 
 
+def cell_centres(spec: Spec, grid: Grid) -> jax.Array:
+    """[S, d], in the environment's units."""
+    return exact_model.points(spec, grid, [0.5] * spec.dim)
+
+
+def reward_width(spec: Spec) -> float:
+    """The width of the rewards' range, which a learner sees as 1."""
+    return spec.rewards.high - spec.rewards.low
+
+
 def in_reward_units(spec: Spec, total: jax.Array, steps: Scalar) -> jax.Array:
     """A sum of so many rewards that were scaled to [0, 1], back in the environment's units."""
-    return (spec.rewards.high - spec.rewards.low) * total + spec.rewards.low * steps
+    return reward_width(spec) * total + spec.rewards.low * steps

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from uccrl_jax.agents.base import Agent, Memory, Seen, Transition
-from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.learned import Learned, reward_width
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import Grid
 
 Statistics = TypeVar("Statistics")
 
-_INSPECTION = "`learned`, `plot_density` or a run with diagnostics"
+_INSPECTION = "`plot_density` or a run with diagnostics"
 
 
 class PlanSummary(NamedTuple):
@@ -151,17 +151,19 @@ class PlanningAgent(Agent[Memory], Generic[Memory, Statistics]):
         raise self._missing("confidence_set(spec, stats, t)", _INSPECTION)
 
     def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
+        if not self._overrides(PlanningAgent, "confidence_set"):
+            raise self._missing("confidence_set(spec, stats, t)", "`learned`")
         grid, sets = self.partition(spec), self.confidence_set(spec, cast(Statistics, stats), t)
-        low, height = spec.rewards.low, spec.rewards.high - spec.rewards.low
+        low, width = spec.rewards.low, reward_width(spec)
         most = jnp.where(sets.rewards <= 1, spec.rewards.high, jnp.inf)  # rounding may pass it
         sizes = jnp.zeros(grid.size, jnp.float32).at[sets.stands_for].add(1)
         return Learned.on_grid(
             spec,
             grid,
             visits=sets.visits,
-            rewards=jnp.minimum(low + height * sets.rewards, most),
+            rewards=jnp.minimum(low + width * sets.rewards, most),
             masses=(sets.masses / sizes[None, None])[..., sets.stands_for],
-            reward_radius=height * sets.reward_radius,
+            reward_radius=width * sets.reward_radius,
             transition_radius=sets.transition_radius,
             stands_for=sets.stands_for,
         )

@@ -37,8 +37,13 @@ def along_axis(
     # Each atom is one more tooth. At worst every cell is one.
     teeth = comb.teeth + 2 * atoms
     is_coarser = teeth < cells
-    norm = jnp.where(is_coarser, comb.norm, jnp.abs(weights).sum(axis=2).max(axis=1))
+    norm = jnp.where(is_coarser, comb.norm, l1_norm(weights))
     return Comb(jnp.where(is_coarser, teeth, cells), jnp.maximum(norm, 1) if atoms else norm)
+
+
+def l1_norm(weights: jax.Array) -> jax.Array:
+    """[L]: C0, the greatest L1 norm of one sample's masses, from matrices [L, bins, cells]."""
+    return jnp.abs(weights).sum(axis=2).max(axis=1)
 
 
 def product(axes: list[Comb]) -> Comb:

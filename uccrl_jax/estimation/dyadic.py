@@ -12,6 +12,7 @@ from jax import lax
 from uccrl_jax.core.compiler.arrays import VECTOR, at, largest
 from uccrl_jax.core.compiler.batching import computed_once
 from uccrl_jax.core.pytree import Pytree, Tree, static
+from uccrl_jax.core.sums import Compensated
 
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
 
@@ -27,8 +28,8 @@ def most_leaves(visits: int, axes: int, roots: int = 1) -> int:
     175
     """
     splits, cubes, cost, count = 0, roots, 1, 1
-    while bought := min(cubes, visits // cost):
-        splits, visits = splits + bought, visits - bought * cost
+    while made := min(cubes, visits // cost):
+        splits, visits = splits + made, visits - made * cost
         cubes, cost, count = cubes << axes, 3 * count, 4 * count
     return roots + (2**axes - 1) * splits
 
@@ -60,9 +61,8 @@ class Leaves(NamedTuple):
 
     def moved(self, target: jax.Array, rate: jax.Array) -> "Leaves":
         """With the mean moved that share of the way to a target."""
-        step = rate * (target - self.mean) + self.lost
-        mean = self.mean + step
-        return self._replace(mean=mean, lost=step - (mean - self.mean))
+        mean, lost = Compensated(self.mean, self.lost).add(rate * (target - self.mean))
+        return self._replace(mean=mean, lost=lost)
 
     @property
     def centre(self) -> jax.Array:
@@ -70,7 +70,7 @@ class Leaves(NamedTuple):
         return jnp.stack([low + self.width / 2 for low in self.corner])
 
     @property
-    def is_ripe(self) -> jax.Array:
+    def is_due_to_split(self) -> jax.Array:
         """Whether the count has reached 4^ℓ."""
         return self.visits * self.width**2 >= 1
 
@@ -99,7 +99,7 @@ class Trees(Pytree):
     capacity: int = static()
 
     @classmethod
-    def planted(cls, q: jax.Array, corners: np.ndarray, axes: int, capacity: int) -> Self:
+    def of_roots(cls, q: jax.Array, corners: np.ndarray, axes: int, capacity: int) -> Self:
         """Roots of width 1 at `corners` [R, D], with `q` [H] for their Q and their mean."""
         roots, slots = len(corners), VECTOR * -(-(capacity + 2**axes - 1) // VECTOR)
 
@@ -142,10 +142,8 @@ class Trees(Pytree):
         Nothing branches, so that a batch selects between no tables.
         """
         halves = np.array(list(itertools.product((0, 1), repeat=self.axes))[1:], np.float32)
-        leaf, count = (
-            leaf._replace(width=jnp.where(splits, leaf.width / 2, leaf.width)),
-            len(halves),
-        )
+        count = len(halves)
+        leaf = leaf._replace(width=jnp.where(splits, leaf.width / 2, leaf.width))
         child = jax.tree.map(lambda x: jnp.full(count, x), leaf)
         moved = (x + child.width * half for x, half in zip(child.corner, halves.T, strict=False))
         child = child._replace(

@@ -88,7 +88,7 @@ def spread_out(
     columns, is_candidate = candidates.T, priority > 0
     enough = close_enough * is_candidate.sum(dtype=jnp.float32)
 
-    def goes_on(loop: _Choice) -> jax.Array:
+    def continues(loop: _Choice) -> jax.Array:
         return (loop.size < most) & (loop.squares.sum() > jnp.where(loop.size < least, 0, enough))
 
     def add(loop: _Choice) -> _Choice:
@@ -99,7 +99,7 @@ def spread_out(
 
     blank = jnp.zeros((room, candidates.shape[1]), jnp.float32)
     first = _Choice(blank, jnp.int32(0), jnp.where(is_candidate, jnp.float32(1e20), 0))
-    return lax.while_loop(goes_on, add, first)[:2]
+    return lax.while_loop(continues, add, first)[:2]
 
 
 class _Choice(NamedTuple):

@@ -76,9 +76,14 @@ class Grid(NamedTuple):
         return _flatten(indices, self.slots)
 
 
+def describe_shape(counts: int | Sequence[int] | np.ndarray) -> str:
+    """A count for each axis, as in "4×8"."""
+    return "×".join(map(str, np.atleast_1d(counts)))
+
+
 def describe_cells(cells: int | Sequence[int] | None) -> str:
     assert isinstance(cells, tuple), "the learner has been resolved"
-    return "×".join(map(str, cells)) + (" cell" if math.prod(cells) == 1 else " cells")
+    return describe_shape(cells) + (" cell" if math.prod(cells) == 1 else " cells")
 
 
 def default_bins(grid: Grid) -> tuple[int, ...]:

@@ -55,12 +55,12 @@ def tangents(problem: Problem, solution: Solution, change: Problem) -> tuple[jax
     is_capped = best > best.min() + problem.max_span
     follows = jnp.where(is_capped, best.argmin(), states)
     chain = chain[follows]
-    paid = solution.rewards[played][follows] + jnp.where(is_capped, problem.max_span, 0)
+    rewards = solution.rewards[played][follows] + jnp.where(is_capped, problem.max_span, 0)
 
     top = values.argmax()
     inverse, is_regular = _inverse(chain, top)
     # Iteration leaves an error in the values that grows with the mixing time. One solve removes it.
-    left = paid + (chain * (values[None] - values[:, None])).sum(axis=1)
+    left = rewards + (chain * (values[None] - values[:, None])).sum(axis=1)
     values += jnp.matmul(inverse, left - left[top], precision="highest").at[top].set(0)
 
     # NaN goes in first, so that it reaches every entry of a gradient.

@@ -67,7 +67,7 @@ def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray)
     weights = law[law > 0]
     starts = np.arange(is_bad.size)[:, None] * size + np.flatnonzero(law)  # [models, starts]
     reached, moves = _reachable(transitions.reshape(-1, actions, size), starts.ravel())
-    paid, model = rewards.reshape(-1, actions)[reached].astype(np.float64), reached // size
+    means, model = rewards.reshape(-1, actions)[reached].astype(np.float64), reached // size
     starts, firsts = np.searchsorted(reached, starts), np.searchsorted(model, np.unique(model))
 
     anchors = starts[:, weights.argmax()]
@@ -75,20 +75,20 @@ def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray)
     def spread(x: np.ndarray) -> np.ndarray:
         return np.maximum.reduceat(x, firsts) - np.minimum.reduceat(x, firsts)
 
-    best = _iterate(paid.argmax(axis=1), paid, moves, model, anchors)
-    if spread(best.gains).max() > _SAME_GAIN * np.ptp(paid):
-        policy = _iterate(best.policy, _shaped(paid, best, moves), moves, model, anchors).policy
+    best = _iterate(means.argmax(axis=1), means, moves, model, anchors)
+    if spread(best.gains).max() > _SAME_GAIN * np.ptp(means):
+        policy = _iterate(best.policy, _shaped(means, best, moves), moves, model, anchors).policy
         if (policy != best.policy).any():
-            best = _iterate(policy, paid, moves, model, anchors)
+            best = _iterate(policy, means, moves, model, anchors)
     policy, level, values, gains, error = best
-    played = paid[np.arange(len(paid)), policy]
+    played = means[np.arange(len(means)), policy]
     slack = _SAME_GAIN * spread(played) + 2 * np.maximum.reduceat(error, firsts)
     span = np.where(spread(gains) <= slack, spread(values), np.nan)
     mean = gains[starts] @ weights
     deviation = np.sqrt((gains[starts] - mean[:, None]) ** 2 @ weights)
     deviation = np.where(np.ptp(gains[starts], axis=1) <= slack, 0, deviation)
     found = level + mean, error[starts] @ weights, span, deviation
-    q = paid - level[model, None] + moves.drift(values).reshape(paid.shape)
+    q = means - level[model, None] + moves.drift(values).reshape(means.shape)
     gaps = np.full(rewards.shape, np.nan)
     gaps.reshape(-1, actions)[reached] = q.max(axis=1, keepdims=True) - q
     gaps[is_bad | np.isnan(span).reshape(batch)] = np.nan
@@ -97,33 +97,33 @@ def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray)
 
 
 def _iterate(
-    policy: np.ndarray, paid: np.ndarray, moves: _Moves, model: np.ndarray, anchors: np.ndarray
+    policy: np.ndarray, means: np.ndarray, moves: _Moves, model: np.ndarray, anchors: np.ndarray
 ) -> _Solution:
     """Improve a policy until it is optimal. `model` gives each state's, and `anchors` a start."""
-    states, actions, level = np.arange(len(paid)), paid.shape[1], paid[anchors].max(axis=1)
+    states, actions, level = np.arange(len(means)), means.shape[1], means[anchors].max(axis=1)
     tried = set()
     while policy.tobytes() not in tried:  # rounding could make equally good policies take turns
         tried.add(policy.tobytes())
         is_played = moves.row % actions == policy[moves.source]
         discounted = _resolvent(_Moves(*(x[is_played] for x in (moves.source, *moves[1:]))))
         # Values are counted from a start's gain, so that they stay of the size of the bias.
-        level += EPSILON * discounted(paid[states, policy] - level[model])[anchors]
-        values = discounted(paid[states, policy] - level[model])
-        policy = _improved(policy, paid - level[model, None], values, moves)
+        level += EPSILON * discounted(means[states, policy] - level[model])[anchors]
+        values = discounted(means[states, policy] - level[model])
+        policy = _improved(policy, means - level[model, None], values, moves)
     near = EPSILON * discounted(EPSILON * values)
     gains = EPSILON * discounted(near)
     return _Solution(policy, level, values, gains, abs(gains - near))
 
 
-def _shaped(paid: np.ndarray, found: _Solution, moves: _Moves) -> np.ndarray:
+def _shaped(means: np.ndarray, found: _Solution, moves: _Moves) -> np.ndarray:
     """Rewards with the same optimal policies, under which all states have about the same gain.
 
     Where a state's gain is not the start's, its value is of the size of 1/ε, and rounding hides
     a slightly better action. Shaping by the potential gain/ε takes that part out.
     """
-    drift = moves.drift(found.gains).reshape(paid.shape)
+    drift = moves.drift(found.gains).reshape(means.shape)
     drift[abs(drift) <= _TIE * abs(found.gains).max()] = 0
-    return paid - found.gains[:, None] + drift / EPSILON
+    return means - found.gains[:, None] + drift / EPSILON
 
 
 def _reachable(transitions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, _Moves]:

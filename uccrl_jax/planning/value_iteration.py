@@ -86,26 +86,26 @@ def value_iteration(
         return _Iteration(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
 
     def sweep(state: _Iteration, until: Scalar) -> _Iteration:
-        return lax.while_loop(lambda s: _goes_on(s, until), iterate, state)
+        return lax.while_loop(lambda s: _continues(s, until), iterate, state)
 
     q = jnp.zeros_like(jax.eval_shape(backup, start))
     first = _Iteration(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
     last = _leap(sweep, first, max_iter) if leaps else sweep(first, max_iter)
     if by_state:
         low, high = bracket(last.change, last.values + last.change)
-        gain, bias = (low + high) / 2, last.values
+        gain = (low + high) / 2
     else:
-        gain, bias = (last.change.max() + last.change.min()) / 2, last.values
+        gain = (last.change.max() + last.change.min()) / 2
     return Plan(
         gain=gain,
-        bias=bias,
+        bias=last.values,
         policy=greedy(last.q, priority),
         converged=last.error <= 0,
         iterations=last.number,
     )
 
 
-def _goes_on(state: _Iteration, until: Scalar) -> jax.Array:
+def _continues(state: _Iteration, until: Scalar) -> jax.Array:
     return (state.error > 0) & (state.number < until)
 
 
@@ -131,7 +131,7 @@ def _leap(
         return new, jnp.where(old.number > 0, new.values - old.values, 0)
 
     carry = first, jnp.zeros_like(first.values)
-    return lax.while_loop(lambda c: _goes_on(c[0], max_iter), one_round, carry)[0]
+    return lax.while_loop(lambda c: _continues(c[0], max_iter), one_round, carry)[0]
 
 
 def greedy(q: jax.Array, priority: jax.Array | None = None) -> jax.Array:

@@ -13,7 +13,7 @@ from uccrl_jax.agents.average_reward.budgets import CellMemory
 from uccrl_jax.agents.base import Transition
 from uccrl_jax.agents.cells import check_memory, default_cells, resolve_cells
 from uccrl_jax.agents.grid_agent import GridAgent
-from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.learned import Learned, reward_width
 from uccrl_jax.agents.planning_agent import ConfidenceSet, PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.compiler.arrays import at
@@ -134,7 +134,7 @@ class CellAgent(
     ) -> tuple[CellMemory, Stats[Model], PlanSummary]:
         stats = stats._replace(model=self.fit(spec, stats, t))
         backup = _checked(self.backup(spec, stats, t, key), stats.visits.shape)
-        tolerance = lax.rsqrt(t.astype(jnp.float32) + 1)
+        tolerance = planning_tolerance(t)
         plan = value_iteration(
             backup,
             stats.bias,
@@ -187,11 +187,12 @@ class CellAgent(
         masses = (1 - leak) * sets.masses + leak * stats.occupancy[None, None]
         rewards = jnp.where((sets.visits > 0) | (in_cell == 0), sets.rewards, -math.inf)
         backup = tables.backup(masses, rewards)
-        plan = value_iteration(backup, stats.bias, tol=1e-5, max_iter=10 * self.max_sweeps)
+        most = min(10 * self.max_sweeps, checks.MAX_STEPS)  # the planner counts in int32
+        plan = value_iteration(backup, stats.bias, tol=1e-5, max_iter=most)
         return memory._replace(policy=plan.policy)
 
     def _learned(self, spec: Spec, memory: CellMemory, stats: object, t: jax.Array) -> Learned:
-        bias = cast(Stats[Model], stats).bias * (spec.rewards.high - spec.rewards.low)
+        bias = cast(Stats[Model], stats).bias * reward_width(spec)
         return super()._learned(spec, memory, stats, t)._replace(values=bias)
 
     def _estimate(self, spec: Spec, stats: Stats[Model], t: jax.Array) -> ConfidenceSet:
@@ -212,6 +213,11 @@ class CellAgent(
         if self.max_span is not None or spec.span is None:
             return self
         return self._replace(max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))
+
+
+def planning_tolerance(t: jax.Array) -> jax.Array:
+    """The accuracy of the gain that a plan after t steps aims for."""
+    return lax.rsqrt(t.astype(jnp.float32) + 1)
 
 
 def _checked(backup: Backup, pairs: tuple[int, ...]) -> Backup:

@@ -20,19 +20,19 @@ class CellMemory(NamedTuple):
     last_step: jax.Array | None = None  # [] int32, with doubling: t at the phase's last step
 
     def is_spent(self, cell: jax.Array, t: jax.Array) -> jax.Array:
-        is_spent = at(self.budget, self._payer(cell)) <= 0  # line 10
+        is_spent = at(self.budget, self._owner(cell)) <= 0  # line 10 of Algorithm 1
         return is_spent if self.last_step is None else is_spent | (t > self.last_step)
 
     def spend(self, cell: jax.Array) -> Self:
-        cell = self._payer(cell)
+        cell = self._owner(cell)
         left = at(self.budget, cell) - 1
         return self._replace(budget=lax.dynamic_update_index_in_dim(self.budget, left, cell, 0))
 
     def spend_all(self, cells: jax.Array, valid: jax.Array) -> Self:
         """`spend` on each of the `valid` [B] cells, whether or not anything is left."""
         size = len(self.budget)
-        payers = jnp.where(valid, jax.vmap(self._payer)(cells).astype(jnp.int32), size)
-        return self._replace(budget=self.budget - _histogram(payers, size))
+        owners = jnp.where(valid, jax.vmap(self._owner)(cells).astype(jnp.int32), size)
+        return self._replace(budget=self.budget - _histogram(owners, size))
 
     def spend_while_possible(
         self, cells: jax.Array, t: jax.Array, most: jax.Array
@@ -45,9 +45,9 @@ class CellMemory(NamedTuple):
         size, place = len(self.budget), jnp.arange(_GROUP, dtype=jnp.int32)
         if self.last_step is not None:
             most = jnp.minimum(most, jnp.maximum(self.last_step - t + 1, 0))
-        payers = jax.vmap(self._payer)(cells).astype(jnp.int32)
-        payers = jnp.where(jnp.arange(len(cells), dtype=jnp.int32) < most, payers, size)
-        groups = jnp.pad(payers, (0, -len(cells) % _GROUP), constant_values=size).reshape(
+        owners = jax.vmap(self._owner)(cells).astype(jnp.int32)
+        owners = jnp.where(jnp.arange(len(cells), dtype=jnp.int32) < most, owners, size)
+        groups = jnp.pad(owners, (0, -len(cells) % _GROUP), constant_values=size).reshape(
             -1, _GROUP
         )
 
@@ -66,7 +66,8 @@ class CellMemory(NamedTuple):
         left -= _histogram(jnp.where(place < more, group, size), size)
         return self._replace(budget=left), whole * _GROUP + more
 
-    def _payer(self, cell: jax.Array) -> jax.Array:
+    def _owner(self, cell: jax.Array) -> jax.Array:
+        """The cell that holds this one's budget. With doubling, several share one."""
         return cell if self.stands_for is None else at(self.stands_for, cell).astype(jnp.uint32)
 
 

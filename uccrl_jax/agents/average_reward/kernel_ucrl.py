@@ -11,8 +11,8 @@ import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import scale_note
-from uccrl_jax.agents.cells import default_cells
-from uccrl_jax.agents.grid_agent import check_unset_without_box, steps_per_state
+from uccrl_jax.agents.cells import continuous_axes, default_cells, steps_per_state
+from uccrl_jax.agents.grid_agent import check_unset_without_box
 from uccrl_jax.agents.planning_agent import ConfidenceSet
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.pytree import Scalar
@@ -22,7 +22,8 @@ from uccrl_jax.estimation import kernels
 from uccrl_jax.estimation.action_pooling import ActionPool
 from uccrl_jax.estimation.counts import Stats
 from uccrl_jax.estimation.partitions import Grid, describe_cells
-from uccrl_jax.estimation.smoothing import smooth, smoother
+from uccrl_jax.estimation.smoothing import smooth
+from uccrl_jax.estimation.smoothing_matrices import smoother
 from uccrl_jax.planning.value_iteration import RESOLUTION, Backup
 
 BONUSES = ("bernstein", "hoeffding")
@@ -73,7 +74,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
 
     def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
         """Finer than other learners', since pooling makes an action cheap."""
-        dim = spec.dim - sum(spec.discrete) + 2 * axes
+        dim = continuous_axes(spec) + 2 * axes
         return max(3, round(steps_per_state(spec, steps) ** (1 / (dim + 1))) | 1)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
@@ -113,14 +114,14 @@ class KernelUCRL(CellAgent[None], kw_only=True):
             """[K, S, A]: the means of x [K, S] over each pair's next states."""
             return across(_product(x, by_next_state).reshape(-1, *stats.visits.shape))
 
-        last = stats.bias - (stats.occupancy * stats.bias).sum()  # centred, to keep its digits
-        worth = jnp.broadcast_to(last[:, None], stats.visits.shape)
+        last = _centred_bias(stats)
+        own_bias = jnp.broadcast_to(last[:, None], stats.visits.shape)
         ahead = expected(jnp.stack([last, last**2]))
-        moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, worth])
+        moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, own_bias])
         if isinstance(spec.actions, ActionGrid):
             moments = moments.at[:2].set(across(moments[:2]))
         nearby = pool(moments)
-        lift = worth - nearby[4]  # or poorer neighbours would drag a cell down
+        lift = own_bias - nearby[4]  # or poorer neighbours would drag a cell down
         # On a grid, richer ones must not raise it either, or each of many actions is played more.
         lift = lift if isinstance(spec.actions, ActionGrid) else jnp.maximum(lift, 0)
         own = self._bound(moments[:2], moments[2:4], stats.bias.max(), own_rate)
@@ -135,8 +136,8 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return backup
 
     def span_bound(self, t: jax.Array) -> Scalar:
-        told = self.max_span
-        return 2 * jnp.log(t.astype(jnp.float32) + 2) if told is None else told
+        given = self.max_span
+        return 2 * jnp.log(t.astype(jnp.float32) + 2) if given is None else given
 
     def anchor(self, stats: Stats[None]) -> jax.Array:
         return stats.occupancy
@@ -155,8 +156,8 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         if self.bonus == "hoeffding":
             variance = jnp.full_like(variance, (1 + span**2) / 4)
         bonus = self.scale * (jnp.sqrt(variance * rate) + (1 - reward[0]) * rate) / 2
-        paid, discount = reward[0] + bonus, 1 - self.scale * rate / 20
-        return lambda shortfall: paid - discount * shortfall
+        optimistic, discount = reward[0] + bonus, 1 - self.scale * rate / 20
+        return lambda shortfall: optimistic - discount * shortfall
 
     def _evidence(self, spec: Spec, stats: Stats[None]) -> jax.Array:
         return self._across_actions(spec, stats)[1].astype(jnp.int32)
@@ -170,7 +171,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         if not isinstance(spec.actions, ActionGrid):
             return sets
         across, _, samples = self._across_actions(spec, stats)
-        last = stats.bias - (stats.occupancy * stats.bias).sum()
+        last = _centred_bias(stats)
         variance = _variance(jnp.stack([stats.mean_rewards, stats.mean_squares]))
         variance += _variance(jnp.stack([_product(sets.masses, x) for x in (last, last**2)]))
         typical = (variance * stats.samples).sum(axis=1) / stats.samples.sum(axis=1)
@@ -216,6 +217,11 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         blurred = smooth(stats.counts.reshape(-1, *grid.slots), blur.matrices(0))
         blurred = blurred.reshape(masses.shape) / stats.samples[..., None]
         return masses + (blurred - masses) * (2 / (2 + stats.samples))[..., None]
+
+
+def _centred_bias(stats: Stats[None]) -> jax.Array:
+    """The last plan's bias less its mean over past visits, so that its square keeps its digits."""
+    return stats.bias - (stats.occupancy * stats.bias).sum()
 
 
 def _variance(moments: jax.Array) -> jax.Array:

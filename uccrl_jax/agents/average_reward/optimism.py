@@ -108,12 +108,14 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         return [*(scale_note(sets, self.scale) or [sets]), cells]
 
     def _check_guarantee(self, spec: Spec) -> None:
-        if self.confidence in ("certified", "paper") and isinstance(spec.actions, ActionGrid):
+        if self.confidence not in ("certified", "paper"):
+            return
+        if isinstance(spec.actions, ActionGrid):
             raise ValueError(
                 f"confidence={self.confidence!r} has a guarantee that does not cover a box of "
                 'actions: list some with actions=[...], or use "tight"'
             )
-        if self.confidence in ("certified", "paper") and spec.smoothness is None:
+        if spec.smoothness is None:
             raise ValueError(
                 f"confidence={self.confidence!r} needs the environment's smoothness: pass "
                 'smoothness=(alpha, kappa, L_r, L_s, L_kappa) to make_env, or use "tight"'

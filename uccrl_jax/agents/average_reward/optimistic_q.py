@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uccrl_jax.agents import q_tables
 from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.cells import default_cells, resolve_cells
 from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields, theory
+from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -27,18 +30,8 @@ class Entry(NamedTuple):
     visits: jax.Array  # int32
 
 
-def _unpacked(words: jax.Array) -> Entry:
-    """From [..., 4] int32. With one table for all four, a CPU takes a step many times faster."""
-    q, lost, least = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(3))
-    return Entry(q, lost, least, words[..., 3])
-
-
-def _row(table: jax.Array, cell: jax.Array) -> Entry:
-    return _unpacked(lax.dynamic_index_in_dim(table, cell, keepdims=False))
-
-
-def _packed(entry: Entry) -> jax.Array:
-    return jnp.stack([lax.bitcast_convert_type(x, jnp.int32) for x in entry])
+def _entries(words: jax.Array) -> Entry:
+    return Entry(*q_tables.unpacked(words))
 
 
 class OptimisticQ(GridAgent[jax.Array], kw_only=True):
@@ -70,30 +63,28 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
     def act(
         self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
-        return _row(memory, obs).least.argmax()
+        return _entries(at(memory, obs)).least.argmax()
 
     def update(self, spec: Spec, memory: jax.Array, transition: Transition) -> jax.Array:
         pair = transition.seen, transition.action.astype(jnp.uint32), jnp.uint32(0)
-        old, horizon = _unpacked(lax.dynamic_slice(memory, pair, (1, 1, 4))[0, 0]), self._horizon
+        old, horizon = _entries(lax.dynamic_slice(memory, pair, (1, 1, 4))[0, 0]), self._horizon
         n = (old.visits + 1).astype(jnp.float32)
-        ahead = _row(memory, self._cell(spec, transition.next_obs)).least.max()
+        ahead = _entries(at(memory, self._cell(spec, transition.next_obs))).least.max()
         target = transition.reward + self.discount * (ahead - 1) + self._bonus(n)  # γH − H = −γ
-        step = (horizon + 1) / (horizon + n) * (target - old.q) + old.lost
-        q = old.q + step
-        new = Entry(q, step - (q - old.q), jnp.minimum(old.least, q), old.visits + 1)
-        return lax.dynamic_update_slice(memory, _packed(new)[None, None], pair)
+        rate = (horizon + 1) / (horizon + n)
+        q, lost = Compensated(old.q, old.lost).add(rate * (target - old.q))
+        new = q_tables.packed(q, lost, jnp.minimum(old.least, q), old.visits + 1)
+        return lax.dynamic_update_slice(memory, new[None, None], pair)
 
     def greedy(
         self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
-        """Q less its own bonus, among the actions that were tried."""
-        q, _, _, visits = _row(memory, obs)
-        values = q - self._bonus(jnp.maximum(visits, 1).astype(jnp.float32))
-        return jnp.where(visits > 0, values, -jnp.inf).argmax()
+        q, _, _, visits = _entries(at(memory, obs))
+        return q_tables.best_without_bonus(q, visits, self._bonus)
 
     def tables(self, memory: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return Q, Q̂ and the visits, each [S, A], from `state.memory`."""
-        q, _, least, visits = _unpacked(memory)
+        q, _, least, visits = _entries(memory)
         return q + self._horizon, least + self._horizon, visits
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
@@ -115,7 +106,7 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
         ]
 
     def panels(self, spec: Spec, memory: jax.Array) -> dict[str, jax.Array]:
-        return {"Visits": _unpacked(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
+        return {"Visits": _entries(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
 
     def _learned(self, spec: Spec, memory: jax.Array, stats: object, t: jax.Array) -> Learned:
         _, least, visits = self.tables(memory)

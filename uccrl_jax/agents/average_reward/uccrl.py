@@ -3,8 +3,8 @@
 import chex
 import jax
 import jax.numpy as jnp
-from jax import lax
 
+from uccrl_jax.agents.average_reward.base import planning_tolerance
 from uccrl_jax.agents.average_reward.doubling import DoublingAgent
 from uccrl_jax.agents.average_reward.optimism import Estimate, Estimated
 from uccrl_jax.core import fields
@@ -64,7 +64,7 @@ class UCCRL(DoublingAgent, kw_only=True):
 
     def _ucrl3_backup(self, stats: Estimated, t: jax.Array) -> Backup:
         def solve(backup: Backup, start: jax.Array) -> jax.Array:
-            tol, span = lax.rsqrt(t.astype(jnp.float32) + 1), self.span_bound(t)
+            tol, span = planning_tolerance(t), self.span_bound(t)
             return value_iteration(
                 backup, start, tol=tol, max_iter=self.max_sweeps, max_span=span
             ).bias

@@ -23,7 +23,8 @@ from uccrl_jax.estimation.cross_validation import cross_validate
 from uccrl_jax.estimation.kernels import Kernel
 from uccrl_jax.estimation.partitions import Grid, default_bins
 from uccrl_jax.estimation.radii import Context
-from uccrl_jax.estimation.smoothing import LEVELS, Smoother, smoother
+from uccrl_jax.estimation.smoothing import LEVELS, Smoother
+from uccrl_jax.estimation.smoothing_matrices import smoother
 
 BANDWIDTHS = ("bound", "rule", "cv", "paper")
 _ASSUMED = Smoothness(1.0, 2, 0.0, 0.0, 0.0)

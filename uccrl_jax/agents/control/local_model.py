@@ -23,7 +23,7 @@ _TINY = 1e-20
 class Pairs(NamedTuple):
     """Estimates [M, A] for each representative and action."""
 
-    reward: jax.Array  # the mean, of the steps that go on
+    reward: jax.Array  # the mean, of the steps that do not terminate
     reward_variance: jax.Array
     ends: jax.Array  # the probability of a termination
     last_reward: jax.Array  # the mean, of the steps that terminate
@@ -47,7 +47,7 @@ class Model(NamedTuple):
     successors: jax.Array  # [K, M, A] int32, the representatives around each target
     weights: jax.Array  # [K, M, A]
     sources: jax.Array  # [N] int32, each sample's cell·A + action; −1 if it leads nowhere
-    arrivals: jax.Array  # [N] int32, the cell of its next state
+    next_cells: jax.Array  # [N] int32, the cell of its next state
     crowding: jax.Array  # [N], how many samples have its cell and action
 
     @property
@@ -55,10 +55,10 @@ class Model(NamedTuple):
         return (self.pairs.ends > 0).any()
 
     def expected(self, values: jax.Array) -> jax.Array:
-        """[M, A]: the mean of values [M] over the next states, if the task goes on."""
+        """[M, A]: the mean of values [M] over the next states, if the task does not terminate."""
         pairs = self.pairs
         predicted = (self.weights * _read(values, self.successors)).sum(0)
-        totals = jax.ops.segment_sum(_read(values, self.arrivals), self.sources, predicted.size)
+        totals = jax.ops.segment_sum(_read(values, self.next_cells), self.sources, predicted.size)
         around = _read(totals.reshape(predicted.shape), self.near.indices.T)
         drawn = (pairs.lent.transpose(2, 0, 1) * around).sum(0)
         return predicted + pairs.unexplained * (drawn - predicted)
@@ -75,51 +75,51 @@ class _Cells(NamedTuple):
     outputs are the move [d], the reward, and the next state's value.
     """
 
-    going_on: Sums
+    continuing: Sums
     endings: jax.Array
     last_rewards: jax.Array
 
     @property
     def visits(self) -> jax.Array:
-        return self.going_on.weight + self.endings
+        return self.continuing.weight + self.endings
 
 
 def estimate(
-    samples: Samples, reps: Representatives, values: jax.Array, pushes: np.ndarray
+    samples: Samples, reps: Representatives, values: jax.Array, unit_actions: np.ndarray
 ) -> Model:
-    """`values` [M] are a guess at the representatives', and `pushes` [A, k] are the actions."""
-    steps, (room, dim), actions = samples.steps, reps.points.shape, len(pushes)
+    """`values` [M] are a guess at the representatives', and `unit_actions` [A, k] are the actions."""
+    steps, (room, dim), actions = samples.steps, reps.points.shape, len(unit_actions)
     here, there = reps.place(steps.obs), reps.place(steps.next_obs)
-    cell, arrivals = lax.map(lambda x: reps.nearest(x, samples.size), jnp.stack([here, there]))
+    cell, next_cells = lax.map(lambda x: reps.nearest(x, samples.size), jnp.stack([here, there]))
     pair = cell * actions + steps.action
-    goes_on, ends = samples.in_use & ~steps.terminated, samples.in_use & steps.terminated
+    continues, ends = samples.in_use & ~steps.terminated, samples.in_use & steps.terminated
 
     def add_up(where: jax.Array, x: jax.Array) -> jax.Array:
         total = jax.ops.segment_sum(x, jnp.where(where, pair, -1), room * actions)
         return total.reshape(room, actions, *x.shape[1:])
 
     # Rewards are centred, or their variance would drown in the rounding of their squares.
-    usual = jnp.where(goes_on, steps.reward, 0).sum() / goes_on.sum(dtype=jnp.float32).clip(1)
+    usual = jnp.where(continues, steps.reward, 0).sum() / continues.sum(dtype=jnp.float32).clip(1)
     terms = jax.vmap(Sums.of)(
         jnp.hstack([here - reps.points[cell], steps.push]),
-        jnp.column_stack([there - here, steps.reward - usual, values[arrivals]]),
+        jnp.column_stack([there - here, steps.reward - usual, values[next_cells]]),
     )
     own = _Cells(
-        jax.tree.map(functools.partial(add_up, goes_on), terms),
+        jax.tree.map(functools.partial(add_up, continues), terms),
         add_up(ends, terms.weight),
         add_up(ends, steps.reward),
     )
-    cells = _shared_among_actions(own, pushes) if pushes.size else own
-    priors = jax.vmap(_overall, (1, None))(cells.going_on, _padded(reps.points, pushes))
+    cells = _shared_among_actions(own, unit_actions) if unit_actions.size else own
+    priors = jax.vmap(_overall, (1, None))(cells.continuing, _padded(reps.points, unit_actions))
     wanted = 10 * samples.size.astype(jnp.float32) ** (1 / (dim + 2))
     low, high = reps.place(jnp.array([[0] * dim, [1] * dim], jnp.float32))[:, None, None]
 
     def rows(points: jax.Array) -> tuple[Neighbours, Pairs, jax.Array, jax.Array]:
         near = reps.around(points)
         around = jax.tree.map(lambda x: _read(x, near.indices), cells)
-        counts = _read(own.going_on.weight, near.indices)
+        counts = _read(own.continuing.weight, near.indices)
         each = jax.vmap(jax.vmap(_pair, (None, None, 1, 1, 0, 0, None)), (0,) * 4 + (None,) * 3)
-        pairs = each(points, near, around, counts, priors, jnp.asarray(pushes), wanted)
+        pairs = each(points, near, around, counts, priors, jnp.asarray(unit_actions), wanted)
         pairs = pairs._replace(target=pairs.target.clip(low, high), reward=pairs.reward + usual)
         ahead = reps.around(pairs.target.reshape(-1, dim))
         shape = len(points), actions, -1
@@ -128,8 +128,8 @@ def estimate(
 
     near, pairs, *ahead = map_chunks(rows, reps.size, CHUNK, reps.points)
     successors, weights = (x.transpose(2, 0, 1) for x in ahead)
-    sources, crowding = jnp.where(goes_on, pair, -1), own.visits.ravel()[pair]
-    return Model(reps, near, pairs, successors, weights, sources, arrivals, crowding)
+    sources, crowding = jnp.where(continues, pair, -1), own.visits.ravel()[pair]
+    return Model(reps, near, pairs, successors, weights, sources, next_cells, crowding)
 
 
 def _overall(sums: Sums, points: jax.Array) -> Fit:
@@ -144,11 +144,11 @@ def _pair(
     cells: _Cells,
     own_samples: jax.Array,
     prior: Fit,
-    push: jax.Array,
+    action: jax.Array,
     wanted: jax.Array,
 ) -> Pairs:
     """The estimates for one representative and action, from the cells [K] around it."""
-    dim, squares, reach, sums = len(point), near.squares, near.reach, cells.going_on
+    dim, squares, reach, sums = len(point), near.squares, near.reach, cells.continuing
     visits = jnp.where(near.exists, cells.visits, 0)
     # The kernel narrows to the cells that hold the `wanted` samples.
     width = _WIDE * jnp.where(visits.cumsum() >= wanted, squares + 1e-12, reach).min()
@@ -156,15 +156,15 @@ def _pair(
     wide = share * jnp.exp(-squares / width)
     narrow = share * jnp.exp(-squares / jnp.minimum(width, _NARROW * reach))
 
-    pooled = sums.pooled(wide, _padded(near.offset, push))
-    ridge = jnp.append(jnp.full(dim, 0.1 * reach + 1e-9), jnp.full_like(push, 0.01))
+    pooled = sums.pooled(wide, _padded(near.offset, action))
+    ridge = jnp.append(jnp.full(dim, 0.1 * reach + 1e-9), jnp.full_like(action, 0.01))
     local = fit(pooled, ridge, prior.slope.at[:, dim:].set(0))
     has_samples = pooled.weight > 1e-12
-    guess = prior.at(jnp.append(point, push)).at[dim].set(0)
-    mean = jnp.where(has_samples, local.at(jnp.append(0 * point, push)), guess)
+    guess = prior.at(jnp.append(point, action)).at[dim].set(0)
+    mean = jnp.where(has_samples, local.at(jnp.append(0 * point, action)), guess)
     # A slope may not carry the reward past what the cells around have paid.
-    paid, seen = sums.y[:, dim] / (sums.weight + _TINY), near.exists & (sums.weight > 0)
-    reward = mean[dim].clip(paid.min(where=seen, initial=1), paid.max(where=seen, initial=-1))
+    means, seen = sums.y[:, dim] / (sums.weight + _TINY), near.exists & (sums.weight > 0)
+    reward = mean[dim].clip(means.min(where=seen, initial=1), means.max(where=seen, initial=-1))
 
     drawn, close, ended = (wide * own_samples).sum(), narrow * visits, narrow * cells.endings
     return Pairs(
@@ -199,18 +199,18 @@ def _lent(borrower: jax.Array, lender: jax.Array) -> jax.Array:
     return jnp.minimum((borrower + 2) / (lender + _TINY), 1)
 
 
-def _shared_among_actions(cells: _Cells, pushes: np.ndarray) -> _Cells:
+def _shared_among_actions(cells: _Cells, unit_actions: np.ndarray) -> _Cells:
     """Each cell's sums, with a part of those of the neighbouring actions of a grid."""
-    gaps = np.array([np.diff(np.unique(axis)).min(initial=1) for axis in pushes.T])
-    kernel = _NEXT_ACTION ** (((pushes[:, None] - pushes) / gaps) ** 2).sum(-1)
+    gaps = np.array([np.diff(np.unique(axis)).min(initial=1) for axis in unit_actions.T])
+    kernel = _NEXT_ACTION ** (((unit_actions[:, None] - unit_actions) / gaps) ** 2).sum(-1)
     weights = kernel.astype("f4")[None] * _lent(cells.visits[..., None], cells.visits[:, None])
     share = functools.partial(jnp.einsum, "mab,mb...->ma...", weights, precision="highest")
     return jax.tree.map(share, cells)
 
 
-def _padded(shifts: jax.Array, pushes: jax.Array | np.ndarray) -> jax.Array:
+def _padded(shifts: jax.Array, unit_actions: jax.Array | np.ndarray) -> jax.Array:
     """Shifts [K, d] of the state, as shifts of the state and the action."""
-    return jnp.pad(shifts, [(0, 0), (0, pushes.shape[-1])])
+    return jnp.pad(shifts, [(0, 0), (0, unit_actions.shape[-1])])
 
 
 def _read(table: jax.Array, index: jax.Array) -> jax.Array:

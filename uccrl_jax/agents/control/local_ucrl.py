@@ -13,7 +13,7 @@ from uccrl_jax.agents.control.local_model import Model, estimate
 from uccrl_jax.agents.control.local_values import Values, iterate, optimistic_backup
 from uccrl_jax.agents.control.samples import Samples, Steps
 from uccrl_jax.agents.grid_agent import GridAgent
-from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.learned import Learned, reward_width
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
@@ -67,11 +67,11 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
     def init(self, spec: Spec, key: chex.PRNGKey) -> Plan:
         points, zero = jnp.zeros((self.max_representatives, spec.dim), jnp.float32), jnp.float32(0)
         reps = Representatives(points[0], points[0] + 1, points, jnp.int32(1))
-        q = jnp.zeros((len(points), len(self._pushes(spec))), jnp.float32)
+        q = jnp.zeros((len(points), len(self._unit_actions(spec))), jnp.float32)
         return Plan(reps, q, zero, points[0], zero, jnp.int32(SHORTEST_WAIT))
 
     def init_stats(self, spec: Spec) -> Samples:
-        return Samples.blank(self.max_samples, spec.dim, self._pushes(spec).shape[1])
+        return Samples.blank(self.max_samples, spec.dim, self._unit_actions(spec).shape[1])
 
     def act(
         self, spec: Spec, memory: Plan, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
@@ -85,10 +85,10 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         self, spec: Spec, stats: Samples, transitions: Transition, valid: jax.Array
     ) -> Samples:
         obs, action, reward, next_obs, _, terminated, *_ = transitions
-        push = obs[:, :0]
+        unit_action = obs[:, :0]
         if (grid := self._grid(spec)) is not None:
-            action, push = grid.nearest(action), jax.vmap(grid.box.to_unit)(action)
-        return stats.added(Steps(obs, action, push, reward, next_obs, terminated), valid)
+            action, unit_action = grid.nearest(action), jax.vmap(grid.box.to_unit)(action)
+        return stats.added(Steps(obs, action, unit_action, reward, next_obs, terminated), valid)
 
     def due(self, spec: Spec, memory: Plan, obs: jax.Array, t: jax.Array) -> jax.Array:
         return t >= memory.next_at
@@ -115,7 +115,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         return memory._replace(reps=model.reps, q=found.q, end=found.end)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        actions, action_dim = self._pushes(spec).shape
+        actions, action_dim = self._unit_actions(spec).shape
         if spec.dim > MAX_DIM:
             raise ValueError(
                 f"states have {spec.dim} axes, but LocalUCRL takes at most {MAX_DIM}: map them to "
@@ -145,7 +145,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
     ) -> tuple[Model, Values]:
         reps = self._representatives(last, samples, key)
         q = last.q[last.reps.nearest(last.reps.place(reps.states), reps.size)]
-        model = estimate(samples, reps, q.max(1), self._pushes(spec))
+        model = estimate(samples, reps, q.max(1), self._unit_actions(spec))
         count, zero = samples.size.astype(jnp.float32), spec.zero_reward
         backup = optimistic_backup(model, count, zero, self.discount, scale)
         first = Values(q, last.end, jnp.float32(0), jnp.array(False), jnp.int32(0))
@@ -160,13 +160,13 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
 
         # The candidates are one from each of so many equal stretches of the samples.
         size = min(CANDIDATES * self.max_representatives, self.max_samples)
-        jitter, luck = uniform_table(key, (2, size))
+        jitter, draws = uniform_table(key, (2, size))
         count, index = samples.size.astype(jnp.float32).clip(1), jnp.arange(size, dtype=jnp.float32)
         stride = jnp.maximum(count / size, 1)
         rows = jnp.minimum(index * stride + jitter * (stride - 1), count - 1).astype(jnp.int32)
         points, chosen = spread_out(
             reps.place(samples.steps.obs[rows]),
-            jnp.where(index < count, lax.rsqrt(-jnp.log(luck)), 0),
+            jnp.where(index < count, lax.rsqrt(-jnp.log(draws)), 0),
             self.max_representatives,
             least=(count ** (len(centre) / (len(centre) + 2))).astype(jnp.int32),
             most=jnp.clip(samples.size // 2, 1, self.max_representatives),
@@ -178,7 +178,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         actions = super()._view(spec).actions
         return actions if isinstance(actions, ActionGrid) else None
 
-    def _pushes(self, spec: Spec) -> np.ndarray:
+    def _unit_actions(self, spec: Spec) -> np.ndarray:
         """[A, k]: the actions as inputs of the regression. Finite ones have k = 0."""
         grid = self._grid(spec)
         return np.zeros((spec.num_actions, 0), np.float32) if grid is None else grid.unit_points
@@ -191,10 +191,8 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         return None
 
     def _learned(self, spec: Spec, memory: Plan, stats: object, t: jax.Array) -> Learned:
-        used, width = memory.reps.in_use[:, None], spec.rewards.high - spec.rewards.low
+        used, grid = memory.reps.in_use[:, None], self._grid(spec)
         centres = jnp.where(used, jax.vmap(spec.from_unit)(memory.reps.states), jnp.nan)
-        q = jnp.where(used, width * memory.q, jnp.nan)
-        actions = (
-            None if (grid := self._grid(spec)) is None else jnp.array(grid.values, jnp.float32)
-        )
+        q = jnp.where(used, reward_width(spec) * memory.q, jnp.nan)
+        actions = None if grid is None else jnp.array(grid.values, jnp.float32)
         return Learned(centres=centres, actions=actions, values=q.max(1), q=q)

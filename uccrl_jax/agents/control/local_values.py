@@ -50,7 +50,7 @@ def optimistic_backup(
     # A step must not seem free, or walking in circles would be as good as reaching a goal.
     ceiling = best + jnp.maximum(zero - best, 0) / 2 + room
     reward += scale * (novelty * room + jnp.minimum(error, ceiling - reward).clip(0))
-    leap = jnp.minimum(scale * 0.02 * novelty**2, 1)  # the chance of landing in the best state
+    to_best = jnp.minimum(scale * 0.02 * novelty**2, 1)  # the chance of landing in the best state
 
     # Where samples are few, so were the chances to see a termination. Without room for a better
     # reward nothing is gained there, and the edge of the data would pass for a safe wall.
@@ -71,7 +71,7 @@ def optimistic_backup(
         ahead = model.expected(values)
         ahead += jnp.where(end > ahead, most, fewest) * (end - ahead)
         ahead -= hazard * jnp.maximum(ahead - end, 0)
-        return reward + discount * (1 - leap) * ahead
+        return reward + discount * (1 - to_best) * ahead
 
     return backup
 

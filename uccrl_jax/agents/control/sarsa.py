@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from uccrl_jax.agents.base import Transition
+from uccrl_jax.agents.cells import continuous_axes
 from uccrl_jax.agents.grid_agent import GridAgent
-from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.learned import Learned, cell_centres, reward_width
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniform_table
-from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.spec import Spec
+from uccrl_jax.estimation.partitions import describe_shape
 from uccrl_jax.estimation.tiles import Tilings
 
 LEAST_TRACE = 0.01
@@ -102,23 +103,23 @@ class Sarsa(GridAgent[Memory], kw_only=True):
         weights, recent, last = memory
         used = self._tilings(spec).rows(transition.obs) * spec.num_actions + transition.action
         # A log, or a user's own loop, may jump to another state and mark no ending.
-        goes_on = ~last.ended & (abs(transition.obs - last.next_obs) < _SAME_STATE).all()
-        delta = last.error + self._discount * jnp.where(goes_on, weights[used].mean(), last.ahead)
+        continues = ~last.ended & (abs(transition.obs - last.next_obs) < _SAME_STATE).all()
+        delta = last.error + self._discount * jnp.where(continues, weights[used].mean(), last.ahead)
         changes = jnp.broadcast_to(self.rate * delta * self._traces[:, None], recent.shape)
         weights = weights.at[recent].add(changes, mode="drop")
 
-        older = jnp.where(goes_on & (recent[:-1] != used[None]), recent[:-1], weights.size)
+        older = jnp.where(continues & (recent[:-1] != used[None]), recent[:-1], weights.size)
         recent = jnp.concatenate([used[None], older])
         return Memory(weights, recent, self._begin(spec, weights, used, transition))
 
     def action_values(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
         """Return Q(s, ·) for a state [d]. Both are in the environment's units."""
         q = self._q(self._view(spec), memory.weights, spec.states.to_unit(obs))
-        return (q + self._start(spec)) * _width(spec)
+        return (q + self._start(spec)) * reward_width(spec)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         tiles, tilings = _default_grids(spec)
-        cells = spec.cells(self.tiles or tiles)
+        cells = spec.cells(checks.for_each_axis("tiles", self.tiles or tiles, spec.dim))
         discount = self.discount
         if discount is None:
             discount = np.float32(1 - 1 / min(spec.horizon or 100, 100))
@@ -138,7 +139,7 @@ class Sarsa(GridAgent[Memory], kw_only=True):
         return False
 
     def notes(self) -> list[str]:
-        tiles = "×".join(map(str, np.atleast_1d(self.tiles or ())))
+        tiles = describe_shape(self.tiles or ())
         return [f"γ = {self.discount!s}", f"{self.tilings} tilings of {tiles}"]
 
     def _learned(self, spec: Spec, memory: Memory, stats: object, t: jax.Array) -> Learned:
@@ -146,7 +147,7 @@ class Sarsa(GridAgent[Memory], kw_only=True):
         size = 4 * math.prod(tilings.tiles) * tilings.count * (spec.dim + spec.num_actions)
         checks.memory(size, "a table of every tile", "ask state.agent.action_values for some")
         grid = spec.grid(tilings.tiles)
-        centres = exact_model.points(spec, grid, [0.5] * spec.dim)
+        centres = cell_centres(spec, grid)
         q = jax.vmap(functools.partial(self.action_values, spec, memory))(centres)
         return Learned.on_grid(spec, grid, values=q.max(axis=1), q=q)
 
@@ -173,7 +174,7 @@ class Sarsa(GridAgent[Memory], kw_only=True):
 
     def _start(self, spec: Spec) -> Scalar:
         assert self.initial_value is not None
-        return self.initial_value / _width(spec)
+        return self.initial_value / reward_width(spec)
 
     @property
     def _discount(self) -> Scalar:
@@ -191,13 +192,9 @@ class Sarsa(GridAgent[Memory], kw_only=True):
         return jnp.where(traces >= LEAST_TRACE, traces, 0)
 
 
-def _width(spec: Spec) -> float:
-    return spec.rewards.high - spec.rewards.low
-
-
 def _default_grids(spec: Spec) -> tuple[int, int]:
     """The tiles and the tilings. More axes take wider tiles, and more shifts to tell them apart."""
-    dim = spec.dim - sum(spec.discrete)
+    dim = continuous_axes(spec)
     return (8, 8) if dim <= 2 else (6, 16) if dim <= 4 else (3, 32)
 
 

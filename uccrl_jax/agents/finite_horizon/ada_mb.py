@@ -52,8 +52,8 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
     form: str = fields.choice(default="one-step", among=("one-step", "full"))
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
-        trees, first = self._planted(spec), self._most(spec, jnp.arange(horizon_of(spec)))
-        cells = Trees.planted(first, np.zeros((1, spec.dim)), spec.dim, self._most_cells(spec))
+        trees, first = self._first_trees(spec), self._most(spec, jnp.arange(horizon_of(spec)))
+        cells = Trees.of_roots(first, np.zeros((1, spec.dim)), spec.dim, self._most_cells(spec))
         counts = jnp.zeros((len(first), trees.slots, cells.slots), jnp.float32)
         return Memory(trees, cells, counts, Peaks.of_roots(first, cells.slots))
 
@@ -98,7 +98,7 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         place = last_true(cells.leaves(stage).hold(leaf.centre[: spec.dim]))
         cell = cells.leaf(stage, place)
         is_whole = cell.width == leaf.width  # no other leaf has cut these states yet
-        splits = leaf.is_ripe & trees.has_room(stage) & (cells.has_room(stage) | ~is_whole)
+        splits = leaf.is_due_to_split & trees.has_room(stage) & (cells.has_room(stage) | ~is_whole)
         start = _shifted(spec, stage, -1), jnp.uint32(0), place
         column = lax.dynamic_slice(counts, start, (1, trees.slots, 1))[0]
         return _Changes(

@@ -26,7 +26,7 @@ class AdaQL(AdaptiveAgent[Trees], kw_only=True):
     """
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Trees:
-        return self._planted(spec)
+        return self._first_trees(spec)
 
     def trees(self, memory: Trees) -> Trees:
         return memory
@@ -40,7 +40,7 @@ class AdaQL(AdaptiveAgent[Trees], kw_only=True):
             ahead = self._values(spec, memory, stage + 1, transition.next_obs)
             target = transition.reward + ahead + self._bonus(leaf)
             leaf = leaf.moved(target, rate=(horizon + 1) / (horizon + leaf.visits))
-            splits = leaf.is_ripe & memory.has_room(stage)
+            splits = leaf.is_due_to_split & memory.has_room(stage)
             return memory.edit(stage, index, leaf._replace(q=leaf.mean), splits)
 
         return memory.edited(stage, memory.read(stage, learn))

@@ -11,12 +11,11 @@ import numpy as np
 
 from uccrl_jax.agents.base import Agent, Memory, Transition, scale_note
 from uccrl_jax.agents.finite_horizon.base import horizon_of, most_return, stage_at
-from uccrl_jax.agents.learned import Learned, Partition, in_reward_units
+from uccrl_jax.agents.learned import Learned, Partition, cell_centres, in_reward_units
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.compiler.arrays import largest
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
-from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.dyadic import Leaves, Trees, last_true, most_leaves
@@ -97,7 +96,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
 
     def out_of_room(self, spec: Spec, memory: Memory) -> jax.Array:
         """A leaf that is still ripe could not be split."""
-        return self.trees(memory).every_leaf().is_ripe.any()
+        return self.trees(memory).every_leaf().is_due_to_split.any()
 
     def notes(self) -> list[str]:
         return ["as published"] * self.as_published + scale_note("bonus", self.scale)
@@ -106,7 +105,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         trees, grid = self.trees(memory), spec.grid(2 ** (10 // spec.dim))
         stages = jnp.arange(horizon_of(spec), dtype=jnp.uint32)
         left = (horizon_of(spec) - stages[:, None]).astype(jnp.float32)
-        states = jax.vmap(spec.states.rescale)(exact_model.points(spec, grid, [0.5] * spec.dim))
+        states = jax.vmap(spec.states.rescale)(cell_centres(spec, grid))
         values = jax.lax.map(lambda stage: self._values(spec, trees, stage, states.T), stages)
 
         leaves = trees.every_leaf()
@@ -125,12 +124,12 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         known = Learned.on_grid(spec, grid, values=in_reward_units(spec, values, left))
         return known._replace(leaves=partition)
 
-    def _planted(self, spec: Spec) -> Trees:
+    def _first_trees(self, spec: Spec) -> Trees:
         corners = np.zeros((1, _axes(spec)))
         if not isinstance(spec.actions, BoxActions):
             corners = np.c_[corners.repeat(_roots(spec), axis=0), np.arange(_roots(spec))]
         first = self._most(spec, jnp.arange(horizon_of(spec)))
-        return Trees.planted(first, corners, _axes(spec), self._capacity(spec))
+        return Trees.of_roots(first, corners, _axes(spec), self._capacity(spec))
 
     def _played(self, spec: Spec, leaves: Leaves, step: Transition) -> jax.Array:
         """The index of the leaf that holds a step, which need not be one that `act` chose."""

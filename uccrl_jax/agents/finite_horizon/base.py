@@ -109,7 +109,7 @@ class EpisodicAgent(
         """Return the index of the place of a scaled state."""
         raise NotImplementedError
 
-    def settle(self, spec: Spec, places: Places, obs: jax.Array) -> tuple[Places, jax.Array]:
+    def locate_or_add(self, spec: Spec, places: Places, obs: jax.Array) -> tuple[Places, jax.Array]:
         """Like `locate`, but it may add a place."""
         return places, self.locate(spec, places, obs)
 
@@ -217,11 +217,11 @@ class EpisodicAgent(
 
     def update(self, spec: Spec, memory: Memory[Places], transition: Transition) -> Memory[Places]:
         table, stage = memory.table, memory.stage
-        places, source = self.settle(spec, memory.places, transition.seen)
+        places, source = self.locate_or_add(spec, memory.places, transition.seen)
         if self.is_greedy:
             best = self._q(spec, memory, source, stage).max()
             table = table.at[stage, source].min(best)
-        places, arrival = self.settle(spec, places, transition.next_obs)
+        places, arrival = self.locate_or_add(spec, places, transition.next_obs)
         in_use = cast(jax.Array, self.count(spec, places))
         entry = Logged(source, transition.action, transition.reward, arrival, in_use)
         log = jax.tree.map(lambda column, x: column.at[stage].set(x), memory.log, entry)

@@ -12,7 +12,12 @@ from jax.typing import ArrayLike
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.agents.finite_horizon import all_samples
 from uccrl_jax.agents.finite_horizon.base import NEGLIGIBLE, EpisodicAgent, Memory, check_model_size
-from uccrl_jax.agents.grid_agent import check_unset_without_box, net_points, unset_with_box
+from uccrl_jax.agents.grid_agent import (
+    action_axes,
+    check_unset_without_box,
+    net_points,
+    unset_with_box,
+)
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.compiler import tuned
@@ -30,6 +35,10 @@ class Representatives(NamedTuple):
     states: jax.Array  # [M, d], in the unit box
     used: jax.Array  # [] int32
     turned_away: jax.Array  # [] int32, states that would have become one, had there been room
+
+    @property
+    def in_use(self) -> jax.Array:
+        return jnp.arange(len(self.states), dtype=jnp.int32) < self.used
 
 
 class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
@@ -108,7 +117,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         check_unset_without_box("action_bandwidth", self.action_bandwidth, spec)
-        axes = len(spec.actions.shape) if isinstance(spec.actions, ActionGrid) else 0
+        axes = action_axes(spec)
         if self.form == "theory":
             episodes = self.max_episodes or math.ceil(total_steps / (spec.horizon or 1))
             all_samples.check_size(episodes, spec)
@@ -210,16 +219,16 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
     def locate(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
         return tuned.nearest(self._distances(spec, places, obs))
 
-    def settle(
+    def locate_or_add(
         self, spec: Spec, places: Representatives, obs: jax.Array
     ) -> tuple[Representatives, jax.Array]:
         assert self.min_dist is not None, "the learner has been resolved"
         closest = self.locate(spec, places, obs)
         is_far = self._distances(spec, places, obs)[closest] > self.min_dist
-        founds = is_far & (places.used < self.max_representatives)
-        place = jnp.where(founds, places.used, closest)
-        states = places.states.at[place].set(jnp.where(founds, obs, places.states[place]))
-        added, refused = (x.astype(jnp.int32) for x in (founds, is_far & ~founds))
+        is_new = is_far & (places.used < self.max_representatives)
+        place = jnp.where(is_new, places.used, closest)
+        states = places.states.at[place].set(jnp.where(is_new, obs, places.states[place]))
+        added, refused = (x.astype(jnp.int32) for x in (is_new, is_far & ~is_new))
         turned_away = jnp.minimum(places.turned_away, checks.MAX_STEPS - 1) + refused
         return Representatives(states, places.used + added, turned_away), place
 
@@ -244,13 +253,12 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         return jnp.asarray(self.scale / jnp.sqrt(c) + (1 + self.beta) * most / c)
 
     def _where(self, spec: Spec, places: Representatives) -> Learned:
-        in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used
-        states = jax.vmap(spec.from_unit)(places.states)
+        in_use, states = places.in_use, jax.vmap(spec.from_unit)(places.states)
         return Learned(centres=jnp.where(in_use[:, None], states, math.nan))
 
     def _distances(self, spec: Spec, places: Representatives, obs: jax.Array) -> jax.Array:
-        in_use = jnp.arange(self.max_representatives, dtype=jnp.int32) < places.used
-        return jnp.where(in_use, self._similarity(spec).distances(obs, places.states), math.inf)
+        similarity = self._similarity(spec)
+        return jnp.where(places.in_use, similarity.distances(obs, places.states), math.inf)
 
 
 class KeRNS(KernelUCBVI, kw_only=True):

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from uccrl_jax.agents import q_tables
 from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import horizon_of, most_return, stage_at
-from uccrl_jax.agents.grid_agent import GridAgent, net_points
+from uccrl_jax.agents.grid_agent import GridAgent, action_axes, net_points
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import uniforms
-from uccrl_jax.envs.actions import ActionGrid
+from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -44,9 +45,9 @@ class OptQL(GridAgent[jax.Array], kw_only=True):
     as_published: bool = fields.flag()
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> jax.Array:
-        """[H, S, A, 3] int32, with the bits of `_unpacked`. One table is written in place."""
+        """[H, S, A, 3] words: Q, what rounding has left out of it, and the visits."""
         first = most_return(spec, jnp.arange(horizon_of(spec)), self.as_published)
-        entries = jax.vmap(lambda q: _packed(q, jnp.float32(0), jnp.int32(0)))(first)
+        entries = jax.vmap(lambda q: q_tables.packed(q, jnp.float32(0), jnp.int32(0)))(first)
         shape = len(first), spec.grid(self.cells or 1).size, spec.num_actions, 3
         return jnp.broadcast_to(entries[:, None, None], shape)
 
@@ -63,27 +64,25 @@ class OptQL(GridAgent[jax.Array], kw_only=True):
     def update(self, spec: Spec, memory: jax.Array, transition: Transition) -> jax.Array:
         horizon, stage = horizon_of(spec), stage_at(spec, transition.t)
         entry = stage, transition.seen, transition.action.astype(jnp.uint32), np.uint32(0)
-        old, lost, visits = _unpacked(lax.dynamic_slice(memory, entry, (1, 1, 1, 3)).ravel())
+        old, lost, visits = q_tables.unpacked(
+            lax.dynamic_slice(memory, entry, (1, 1, 1, 3)).ravel()
+        )
         n, following = (visits + 1).astype(jnp.float32), jnp.minimum(stage + 1, horizon - 1)
         best = _row(memory, following, self._cell(spec, transition.next_obs))[0].max()
         ahead = jnp.minimum(best, most_return(spec, following, self.as_published))
         target = transition.reward + jnp.where(stage + 1 < horizon, ahead, 0)
-        step = (horizon + 1) / (horizon + n) * (target + self._bonus(spec, stage, n) - old) + lost
-        q = old + step
-        new = _packed(q, step - (q - old), visits + 1)
+        change = (horizon + 1) / (horizon + n) * (target + self._bonus(spec, stage, n) - old)
+        new = q_tables.packed(*Compensated(old, lost).add(change), visits + 1)
         return lax.dynamic_update_slice(memory, new[None, None, None], entry)
 
     def greedy(
         self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
-        """Q less its own bonus, among the actions that were tried."""
         q, _, visits = _row(memory, stage := stage_at(spec, t), obs)
-        values = q - self._bonus(spec, stage, jnp.maximum(visits, 1).astype(jnp.float32))
-        return jnp.where(visits > 0, values, -jnp.inf).argmax()
+        return q_tables.best_without_bonus(q, visits, lambda n: self._bonus(spec, stage, n))
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        axes = len(spec.actions.shape) if isinstance(spec.actions, ActionGrid) else 0
-        cells = resolve_cells(self.cells, spec, net_points(spec, total_steps, axes))
+        cells = resolve_cells(self.cells, spec, net_points(spec, total_steps, action_axes(spec)))
         checks.memory(
             12 * horizon_of(spec) * spec.grid(cells).size * spec.num_actions,
             f"cells={cells} with {spec.num_actions} actions and {spec.horizon:,} stages",
@@ -103,7 +102,7 @@ class OptQL(GridAgent[jax.Array], kw_only=True):
         return [describe_cells(self.cells), *published, *scale_note("bonus", self.scale)]
 
     def _learned(self, spec: Spec, memory: jax.Array, stats: object, t: jax.Array) -> Learned:
-        (q, _, visits), stages = _unpacked(memory), jnp.arange(horizon_of(spec))[:, None]
+        (q, _, visits), stages = q_tables.unpacked(memory), jnp.arange(horizon_of(spec))[:, None]
         values = jnp.minimum(q.max(axis=2), most_return(spec, stages, self.as_published))
         left = most_return(spec, stages)
         return Learned.on_grid(
@@ -122,16 +121,6 @@ class OptQL(GridAgent[jax.Array], kw_only=True):
         return spec.grid(self.cells or 1).cell(obs).astype(jnp.uint32)
 
 
-def _unpacked(words: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Q, what rounding has left out of it, and the visits."""
-    q, lost = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(2))
-    return q, lost, words[..., 2]
-
-
-def _packed(*entry: jax.Array) -> jax.Array:
-    return jnp.stack([lax.bitcast_convert_type(x, jnp.int32) for x in entry])
-
-
 def _row(table: jax.Array, stage: jax.Array, cell: jax.Array) -> tuple[jax.Array, ...]:
     start = stage, cell, np.uint32(0), np.uint32(0)
-    return _unpacked(lax.dynamic_slice(table, start, (1, 1, *table.shape[2:]))[0, 0])
+    return q_tables.unpacked(lax.dynamic_slice(table, start, (1, 1, *table.shape[2:]))[0, 0])

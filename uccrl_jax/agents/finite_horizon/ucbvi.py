@@ -8,11 +8,10 @@ import jax.numpy as jnp
 
 from uccrl_jax.agents.cells import resolve_cells
 from uccrl_jax.agents.finite_horizon.base import EpisodicAgent, check_model_size
-from uccrl_jax.agents.grid_agent import net_points, unset_with_box
+from uccrl_jax.agents.grid_agent import action_axes, net_points, unset_with_box
 from uccrl_jax.agents.learned import Learned
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import static
-from uccrl_jax.envs.actions import ActionGrid
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
@@ -33,10 +32,9 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
         room = 400 / (1 if spec.num_states else spec.grid(1).size)
-        default = max(1, round(room ** (1 / len(spec.grid(1).continuous))))
-        default = min(20, default)
-        if isinstance(grid := spec.actions, ActionGrid):
-            default = net_points(spec, total_steps, len(grid.shape))
+        default = min(20, max(1, round(room ** (1 / len(spec.grid(1).continuous)))))
+        if axes := action_axes(spec):
+            default = net_points(spec, total_steps, axes)
         cells = resolve_cells(self.cells, spec, default)
         check_model_size(spec.grid(cells).size, spec, "cells")
         return self._replace(cells=cells)
@@ -57,7 +55,7 @@ class UCBVI(EpisodicAgent[None], kw_only=True):
         return not self.is_greedy and not self._overrides(EpisodicAgent, "act", "update")
 
     def notes(self) -> list[str]:
-        return [describe_cells(self.cells), *["greedy"] * (self.form == "greedy"), *super().notes()]
+        return [describe_cells(self.cells), *["greedy"] * self.is_greedy, *super().notes()]
 
     def capacity(self, spec: Spec) -> int:
         return spec.grid(self.cells or 1).size

@@ -10,7 +10,8 @@
 
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.offline.model import Model, Samples, check_size, checked_samples
+from uccrl_jax.agents.offline.model import Model
+from uccrl_jax.agents.offline.samples import Samples, check_size, checked_samples
 from uccrl_jax.core.compiler.programs import compiled
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.estimation.similarity import Metric, Profile

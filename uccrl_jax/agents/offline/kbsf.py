@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from uccrl_jax.agents.offline.model import (
-    Model,
+from uccrl_jax.agents.offline.model import Model
+from uccrl_jax.agents.offline.samples import (
     Samples,
     check_size,
     checked_samples,
