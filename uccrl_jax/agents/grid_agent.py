@@ -19,14 +19,17 @@ _MOST_BY_DEFAULT = 256
 
 
 class GridAgent(Agent[Memory], kw_only=True):
-    """A learner for finitely many actions, which plays a box of them on a grid.
+    """The base class of learners for finitely many actions, which play a box of them on a grid.
 
-    A subclass never sees the box. In the `spec` that its methods get, the actions are an
-    `ActionGrid`, and it returns and is given their indices. The engine translates.
+    A subclass is written as an `Agent` is, and never sees the box. Its methods get a `spec` whose
+    `num_actions` counts the grid's points, and they return and are given indices into those. A
+    logged action counts as the nearest point. With a list of actions it is a plain `Agent`.
 
     Attributes:
-        action_cells: the grid's points along each axis of a box of actions, both ends included;
-            one count, or one for each. By default it follows from the length of the run.
+        action_cells: the number of evenly spaced points along each axis of a box of actions, both
+            ends included; one count, or one for each axis. The grid may have at most 4 axes and
+            1,024 points. The default comes from `action_cells_for`, cut to at most 256 points in
+            all. The setting is rejected if the actions are a list. Static.
     """
 
     action_cells: int | Sequence[int] | None = fields.for_boxes(
@@ -34,10 +37,16 @@ class GridAgent(Agent[Memory], kw_only=True):
     )
 
     def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
-        """Return the default points along each of so many axes of actions, for so many steps.
+        """Return the default number of points along each axis of a box of actions.
 
-        They are as far apart as UCCRL's cells would be on states and actions together. Their
-        number is odd, so that the box's centre, which often means doing nothing, is among them.
+        For T steps, d continuous axes of states and k axes of actions, it is T^(1/(2d+2k+2)) and at
+        least 3. It is made odd, so that the box's centre, which often means doing nothing, is a
+        point. T is first divided by the number of discrete states.
+
+        Args:
+            spec: the description of the problem, with its box.
+            steps: the length of the run, T.
+            axes: the number of axes of the box, k.
         """
         dim = continuous_axes(spec) + axes
         return max(3, round(steps_per_state(spec, steps) ** (1 / (2 * dim + 2))) | 1)
@@ -79,7 +88,7 @@ class GridAgent(Agent[Memory], kw_only=True):
 
 
 def unset_with_box(agent: Agent, spec: Spec, *names: str) -> str | None:
-    """Those of the settings that are unset, if the actions are a box."""
+    """Name those of the settings that are unset, if the actions are a box."""
     unset = [name for name in names if getattr(agent, name) is None]
     return " and ".join(unset) if unset and isinstance(spec.actions, BoxActions) else None
 
@@ -98,9 +107,9 @@ def action_axes(spec: Spec) -> int:
 
 
 def net_points(spec: Spec, steps: int, axes: int) -> int:
-    """The points 0, ε, …, 1 of the ε-nets of Sinclair et al., where ε = T^(-1/(d+2)).
+    """The number of points 0, ε, …, 1 in the ε-nets of Sinclair et al., with ε = T^(-1/(d+k+2)).
 
-    d counts the continuous axes of the states, and so many of the actions.
+    The states have d continuous axes, and the actions have k = `axes`.
     """
     dim = continuous_axes(spec) + axes
     return 1 + max(2, round(steps_per_state(spec, steps) ** (1 / (dim + 2))))

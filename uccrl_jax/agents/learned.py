@@ -12,35 +12,70 @@ from uccrl_jax.estimation.partitions import Grid
 
 
 class Partition(NamedTuple):
-    """The leaves of an adaptive learner, in N slots a stage. Those not in use have NaN.
+    """The leaves of `AdaQL` or `AdaMB`, in N slots at each of H stages.
 
-    A leaf is a box over the axes of the states and then those of the actions. Finite actions
-    take one axis, on which both corners have the action's index.
+    A leaf is a box over the axes of the states and then those of the actions, in the environment's
+    units. Finite actions take one axis, on which both corners have the action's index. Slots that
+    are not in use have NaN.
+
+    Attributes:
+        low: each leaf's lower corner, `[H, N, axes]`.
+        high: its upper corner, `[H, N, axes]`.
+        q: its optimistic estimate of the return that is left, `[H, N]`.
+        visits: its visits and those of its ancestors, `[H, N]` int32. It is 0 in an unused slot.
     """
 
-    low: jax.Array  # [H, N, axes]
-    high: jax.Array  # [H, N, axes]
-    q: jax.Array  # [H, N], the optimistic return that is left
-    visits: jax.Array  # [H, N] int32, with those to its ancestors; 0 in a slot not in use
+    low: jax.Array
+    high: jax.Array
+    q: jax.Array
+    visits: jax.Array
 
 
 class Learned(Pytree, kw_only=True):
-    """A learner's tables on S cells or representative states. Those that it lacks are None.
+    """A learner's tables on S cells or representative states, in the environment's units.
+
+    `learned` returns this record. A table that the learner lacks is None:
+
+    - `UCCRL` and `UCCRLKD` have the whole model, and UCCRL-KD's masses are the smoothed ones. The
+      radii of the sets `"bernstein"`, `"ucrl3"` and `"kl"` are NaN. `values` is the last plan's
+      bias, `[S]`, whose minimum is 0.
+    - `KernelUCRL`, `SCCALPlus`, `PSRL` and your own `CellAgent` have each cell's own counts, before
+      any pooling or prior, with radii of NaN and the same `values`.
+    - Your own `PlanningAgent` has whatever its `confidence_set` returns, and no values.
+    - `OptimisticQ` has `visits`, and discounted `values` from `q`, which is its Q̂.
+    - `LocalUCRL` has discounted `values` and `q` at the last plan's representatives, less the
+      highest of them.
+    - `Sarsa` has discounted `values` and `q` at the centres of the unshifted tiles.
+    - `UCBVI`, `KernelUCBVI` and `KeRNS` have the model without radii, and `values` and `q` for each
+      stage, planned on the present model. Their greedy forms have the values that they keep, and no
+      `q`.
+    - `KernelUCBVI(form="theory")` has `values`, `[H, K]`, and `q`, `[H, K, A]`, at the K states
+      that were seen at each stage. `centres` is then `[H, K, d]`.
+    - `OptQL` has `visits`, added up over the stages, and `values` and `q` for each stage.
+    - `AdaQL` and `AdaMB` have `leaves`, and `values` for each stage at the centres of a grid of at
+      most 1,024 cells, times the number of any discrete states.
+
+    Any other learner keeps all that it knows in `state.memory`, and `learned` rejects it.
 
     Attributes:
-        centres: [S, d]. Cells are in row-major order. Room that is not yet in use has NaN.
-        edges: for each axis, those of its cells.
-        actions: [A, k], the points of a box of actions that the tables are for.
-        visits: [S, A]. With a horizon they are float32, since a kernel weighs the samples.
-        rewards: [S, A], the estimated means; the least allowed for a pair with no visits.
-        masses: [S, A, S], the estimated probabilities; 0 for a pair with no visits.
-        reward_radius: [S, A]; NaN for a learner on cells that has no L1 balls.
-        transition_radius: [S, A], in the L1 norm; NaN likewise.
-        stands_for: [S] int32, the first of the cells that are treated as one with each cell.
-            They have equal rows, visits included, and share their mass evenly.
-        values: the optimistic values. They are the last plan's bias [S], the discounted values
-            [S] of a model-free learner, or the return that is left at each stage [H, S].
-        q: [S, A] or [H, S, A], the optimistic action values.
+        centres: the centres of the cells in row-major order, or the representative states,
+            `[S, d]`. A representative that is not yet in use has NaN here and in its values.
+        edges: for each axis, the edges of its cells, `[cells + 1]`.
+        actions: with a box of k axes of actions, the points that the tables are for, `[A, k]`.
+        visits: the visits to each state and action, `[S, A]`. They are float32 for `UCBVI`, and for
+            `KernelUCBVI` and `KeRNS`, whose kernel weighs the samples.
+        rewards: the estimated mean rewards, `[S, A]`. A pair with no visits has the least reward
+            allowed.
+        masses: the estimated probabilities of the next cell, `[S, A, S]`. A pair with no visits has
+            zeros.
+        reward_radius: the confidence radii of `rewards`, `[S, A]`, including `scale`.
+        transition_radius: the radii of `masses` in the L1 norm, `[S, A]`, including `scale`.
+        stands_for: the first cell of each cell's group, `[S]` int32. With `doubling`, the cells of
+            a group count as one: they have equal rows, visits included, and share their mass
+            evenly.
+        values: the optimistic values of the states, `[S]`. With a horizon they are the return that
+            is left at each stage, `[H, S]`.
+        q: the optimistic action values, `[S, A]`, or with a horizon `[H, S, A]`.
         leaves: the partition of `AdaQL` or `AdaMB`.
     """
 

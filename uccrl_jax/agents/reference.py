@@ -17,7 +17,10 @@ from uccrl_jax.envs.spec import Spec
 
 
 class Uniform(Agent[None]):
-    """Plays uniformly at random."""
+    """Plays uniformly at random, as a baseline.
+
+    It has no settings, and takes a list or a box of actions, with or without a horizon.
+    """
 
     understands_endings = True
 
@@ -30,12 +33,14 @@ class Uniform(Agent[None]):
 
 
 class FixedPolicy(Agent[None]):
-    """Plays a given policy.
+    """Plays a given policy, as a baseline. It takes any policy that `evaluate` does.
 
     Attributes:
-        policy: a function from a state [d], in the environment's units, to an action's index, or
-            to a vector in a box of actions. With a horizon, a second parameter gets the stage.
-            A parameter named `key` gets a key, for a policy that draws its action.
+        policy: the one required setting, a function from a state to an action's index, or to a
+            vector in a box of actions. The state is `[d]` float32, in the environment's units. With
+            a horizon, a second parameter gets the stage, from 0. A parameter named `key`, with no
+            default or the default None, gets a new key at each step. The arguments of a
+            `jax.tree_util.Partial` are traced.
     """
 
     understands_endings = True

@@ -1,7 +1,8 @@
-"""The formulas of the regret analyses. docs/explanation/uccrl-kd.md lists the corrections.
+"""The formulas of the papers' regret analyses: exponents, numbers of cells and bounds.
 
 Regret grows as T to the power of an exponent, up to logarithms. The papers leave the constant
-factors of their bounds open; here they are 1, so a bound shows a shape and guarantees nothing.
+factors of their bounds open. Here they are 1, so a bound shows a shape and guarantees nothing.
+States and rewards are scaled to [0, 1], as they are in `env.spec.smoothness` and `env.spec.span`.
 """
 
 import math
@@ -33,10 +34,15 @@ class KernelConstants(Protocol):
 
 
 def uccrl_exponent(*, alpha: float = 1.0, dim: int = 1) -> float:
-    """(2d + α)/(2d + 2α).
+    """Return the exponent of T in UCCRL's regret bound, (2d + α)/(2d + 2α).
 
-    >>> uccrl_exponent()
-    0.75
+    Args:
+        alpha: α, the Hölder exponent of the rewards and the transitions, in (0, 1].
+        dim: d, the number of axes of a state.
+
+    Examples:
+        >>> uccrl_exponent()
+        0.75
     """
     return 1 - alpha * _uccrl_rate(alpha, dim)
 
@@ -44,10 +50,21 @@ def uccrl_exponent(*, alpha: float = 1.0, dim: int = 1) -> float:
 def uccrl_kd_exponent(
     *, alpha: float = 1.0, kappa: int = 2, dim: int = 1, as_printed: bool = False
 ) -> float:
-    """Theorem 2 in one dimension. Else Theorem 4, which is corrected unless `as_printed`.
+    """Return the exponent of T in UCCRL-KD's regret bound.
 
-    >>> round(uccrl_kd_exponent(), 4), uccrl_kd_exponent(dim=2) == uccrl_exponent(dim=2)
-    (0.7273, True)
+    In one dimension it is (β + αβ + 2α)/(β + 2αβ + 2α) with β = κ + α, from the paper's Theorem 2.
+    In more it is (d + dα + α)/(d + dα + 2α), from a corrected Theorem 4.
+
+    Args:
+        alpha: α, the Hölder exponent of the rewards and the transitions, in (0, 1].
+        kappa: κ, the number of derivatives of the next state's density.
+        dim: d, the number of axes of a state.
+        as_printed: whether to use Theorem 4 as the paper prints it, which confuses the number of
+            cells in all with the number along an axis.
+
+    Examples:
+        >>> round(uccrl_kd_exponent(), 4), uccrl_kd_exponent(dim=2) == uccrl_exponent(dim=2)
+        (0.7273, True)
     """
     rate = _uccrl_kd_rate(alpha, kappa, dim)
     if as_printed and dim > 1:
@@ -56,25 +73,44 @@ def uccrl_kd_exponent(
 
 
 def kernel_ucbvi_exponent(*, dim: float = 1) -> float:
-    """2d/(2d + 1), in the number of episodes, for a covering dimension d."""
+    """Return the exponent of the number of episodes in Kernel-UCBVI's regret bound, 2d/(2d + 1).
+
+    Args:
+        dim: d, the covering dimension of the states and actions.
+    """
     dim = checks.constant("dim", dim, "(0, inf)")
     return 2 * dim / (2 * dim + 1)
 
 
 def uccrl_cells(steps: float, *, alpha: float = 1.0, dim: int = 1) -> int:
-    """Cells per axis: T^(1/(2d+2α)), rounded up.
+    """Return UCCRL's number of cells along each axis: T^(1/(2d+2α)), rounded up.
 
-    >>> uccrl_cells(10**6)
-    32
+    Args:
+        steps: T, the length of the run.
+        alpha: α, the Hölder exponent of the rewards and the transitions, in (0, 1].
+        dim: d, the number of axes of a state.
+
+    Examples:
+        >>> uccrl_cells(10**6)
+        32
     """
     return _ceil_power(steps, _uccrl_rate(alpha, dim))
 
 
 def uccrl_kd_cells(steps: float, *, alpha: float = 1.0, kappa: int = 2, dim: int = 1) -> int:
-    """Cells per axis, rounded up: T^(β/(β+2αβ+2α)) in one dimension, else T^(1/(d+dα+2α)).
+    """Return the number of cells along each axis in UCCRL-KD's theorems, rounded up.
 
-    >>> uccrl_kd_cells(10**6)
-    44
+    It is T^(β/(β+2αβ+2α)) with β = κ + α in one dimension, and T^(1/(d+dα+2α)) in more.
+
+    Args:
+        steps: T, the length of the run.
+        alpha: α, the Hölder exponent of the rewards and the transitions, in (0, 1].
+        kappa: κ, the number of derivatives of the next state's density.
+        dim: d, the number of axes of a state.
+
+    Examples:
+        >>> uccrl_kd_cells(10**6)
+        44
     """
     return _ceil_power(steps, _uccrl_kd_rate(alpha, kappa, dim))
 
@@ -89,7 +125,17 @@ def uccrl_bound(
     dim: int = 1,
     cells: int | None = None,
 ) -> float:
-    """H·n·√(A·T·log(T/δ)) + H·L·m^(-α)·T, for m cells an axis and n in all."""
+    """Return UCCRL's regret bound, H·n·√(A·T·log(T/δ)) + H·L·m^(-α)·T, with n = m^d cells in all.
+
+    Args:
+        steps: T, the length of the run.
+        smoothness: the problem's constants. L is the greater of `reward` and `transition`.
+        num_actions: A, the number of actions.
+        span: H, a bound on the span of the optimal bias.
+        delta: δ, the probability with which the bound may fail.
+        dim: d, the number of axes of a state.
+        cells: m, the number of cells along each axis. By default it is `uccrl_cells`.
+    """
     m = _checked(steps, num_actions, span, delta, cells)
     m = m or uccrl_cells(steps, alpha=smoothness.alpha, dim=dim)
     sampling = m**dim * math.sqrt(num_actions * steps * math.log(steps / delta))
@@ -108,7 +154,26 @@ def uccrl_kd_bound(
     dim: int = 1,
     cells: int | None = None,
 ) -> float:
-    """Eq. (10), or Theorem 4: C'·H·√(14A·log(2nAT/δ))·n^γ·T^(1−γ) + C0·H·L·m^(-α)·T."""
+    """Return UCCRL-KD's regret bound, from the paper's eq. (10) or Theorem 4.
+
+    With n = m^d cells in all, it is
+
+        C′·H·√(14A·log(2nAT/δ))·n^γ·T^(1−γ) + C0·H·L·m^(-α)·T
+
+    where C′ and C0 come from the kernel, and γ is β/(2β + 2) in one dimension and 1/(d + 2) in
+    more.
+
+    Args:
+        steps: T, the length of the run.
+        smoothness: the problem's constants. L is the greatest of `reward`, `transition` and
+            `density`.
+        kernel: a kernel from `kernels`. The bound is infinite for one that jumps.
+        num_actions: A, the number of actions.
+        span: H, a bound on the span of the optimal bias.
+        delta: δ, the probability with which the bound may fail.
+        dim: d, the number of axes of a state.
+        cells: m, the number of cells along each axis. By default it is `uccrl_kd_cells`.
+    """
     m = _checked(steps, num_actions, span, delta, cells)
     m = m or uccrl_kd_cells(steps, alpha=smoothness.alpha, kappa=smoothness.kappa, dim=dim)
     n, terms = m**dim, published_terms(kernel, smoothness, dim)
@@ -120,7 +185,13 @@ def uccrl_kd_bound(
 
 
 def kernel_ucbvi_bound(episodes: float, *, horizon: int, dim: float = 1) -> float:
-    """H³·K^(2d/(2d+1)), for K episodes of H steps."""
+    """Return Kernel-UCBVI's regret bound, H³·K^(2d/(2d+1)).
+
+    Args:
+        episodes: K, the number of episodes.
+        horizon: H, the number of steps in each.
+        dim: d, the covering dimension of the states and actions.
+    """
     episodes = checks.constant("episodes", episodes, "[1, inf)")
     return checks.integer("horizon", horizon) ** 3 * episodes ** kernel_ucbvi_exponent(dim=dim)
 

@@ -10,7 +10,7 @@ from jax import lax
 from uccrl_jax.core.pytree import Scalar
 
 _NEWTON_STEPS = 8
-_LEAST_COUNTED = 64
+_LEAST_COUNTED = 64  # the floor on C in the width h
 _TINY = 1e-20
 
 

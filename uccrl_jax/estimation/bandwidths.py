@@ -31,13 +31,25 @@ def select_bandwidth(
     high: ArrayLike = 1.0,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """The bandwidth that `kde(samples, "cv")` uses, by least-squares cross-validation.
+    """Choose a bandwidth for `kde` by least-squares cross-validation, as `"cv"` does there.
 
-    The arguments are `kde`'s. In 1-D, or if `low` and `high` are two finite numbers that all axes
-    share, the result is one number. Otherwise each axis gets its own.
+    The samples are binned in the box or, if they fill little of it, in a window around all but
+    their outer 1%. The result is at most half of that range, and at least one bin: 1/1024 of it in
+    one dimension, 1/128 in two and 1/32 in three.
 
-    The samples are binned in the box, or if they fill little of it, in a window around them. The
-    result is at most half of that, and at least a bin: 1/1024 in 1-D, 1/128 in 2-D, 1/32 in 3-D.
+    Args:
+        samples: the samples, `[N, d]`, with d at most 6.
+        kernel: the kernel, as in `kde`.
+        boundary: the treatment of the box's sides, as in `kde`. Every choice but `"wrap"` is scored
+            as `"reflect"`.
+        low: the box's lower corner; one number, or one for each axis. It may be −∞. If `jit` traces
+            an infinite side, give one number for each axis, or the result is NaN.
+        high: its upper corner likewise. It may be ∞.
+        weights: the samples' weights, as in `kde`.
+
+    Returns:
+        The bandwidth, in the samples' units. It is one number in one dimension, or if `low` and
+            `high` are two finite numbers that all axes share. Otherwise it is `[d]`.
     """
     reread_user_code()
     data = checked_samples(samples, weights, low, high, boundary)

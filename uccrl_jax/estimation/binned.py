@@ -27,37 +27,50 @@ from uccrl_jax.estimation.samples import checked_kernel
 from uccrl_jax.estimation.units import Bounds, Precise
 
 MAX_BINS = 4096
-"""Along one axis. Smoothing takes a matrix with a row and a column for each."""
+"""The most bins along one axis. Smoothing takes a matrix with a row and a column for each."""
 
 _NODES = 16
 
 
 class Binned(NamedTuple):
-    """The state of a `BinnedKDE`."""
+    """The state of a `BinnedKDE`.
 
-    counts: jax.Array  # [*bins] int32
-    total: jax.Array  # [] int32
-    ok: jax.Array  # [] bool; False once a traced sample was bad, or one too many
+    Attributes:
+        counts: the number of samples in each bin, `[*bins]` int32.
+        total: the number of samples in all, an int32.
+        ok: a bool. It is False once `add`, under `jit`, has been given a bad sample or one too
+            many. The density is NaN from then on.
+    """
+
+    counts: jax.Array
+    total: jax.Array
+    ok: jax.Array
 
     def __repr__(self) -> str:
         return call("Binned", **self._asdict())
 
 
 class BinnedKDE(Pytree, kw_only=True):
-    """UCCRL-KD's estimator: it counts samples in equal bins, and smooths the counts on request.
+    """A kernel density estimator for a stream of samples, as used inside UCCRL-KD.
 
-    Its methods are pure, so they go in `lax.scan`, `jit` and `vmap`. Bad values are an error, or
-    under `jit` make the density NaN.
+    It only counts the samples in equal bins, so its state does not grow, and you choose the
+    bandwidth when you ask for the density. Its methods are pure, so they work in `lax.scan`, `jit`
+    and `vmap`. A bad value raises an error, or under `jit` makes the density NaN.
 
     Attributes:
-        low, high: the box, in the samples' units; one number, or one for each axis.
-        bins: along each axis. There are as many axes as this, `low` or `high` has entries.
-        kernel, boundary: as in `kde`.
+        low: the box's lower corner, in the samples' units; one finite number, or one for each axis.
+            Default 0. Static.
+        high: its upper corner likewise. Default 1. Static.
+        bins: the number of bins along each axis, at most 4,096; one count, or one for each axis.
+            There are as many axes as `low`, `high` or `bins` has entries. Default 64. Static.
+        kernel: any kernel from `kernels`. Default `kernels.epanechnikov()`.
+        boundary: `"reflect"`, the default, `"wrap"`, `"kernel"` or `"none"`, as in `kde`. Static.
 
-    >>> estimator = BinnedKDE(low=0, high=40, bins=4)
-    >>> state = estimator.add(estimator.init(), [[12.0], [17.0], [19.0], [33.0]])
-    >>> print(state.counts, estimator.density(state, bandwidth=1))
-    [0 3 0 1] [0.    0.075 0.    0.025]
+    Examples:
+        >>> estimator = BinnedKDE(low=0, high=40, bins=4)
+        >>> state = estimator.add(estimator.init(), [[12.0], [17.0], [19.0], [33.0]])
+        >>> print(state.counts, estimator.density(state, bandwidth=1))
+        [0 3 0 1] [0.    0.075 0.    0.025]
     """
 
     low: float | Sequence[float] = static(default=0.0)
@@ -91,10 +104,15 @@ class BinnedKDE(Pytree, kw_only=True):
 
     @modes.without_debugging()
     def add(self, state: Binned, samples: ArrayLike, where: ArrayLike | None = None) -> Binned:
-        """Return the state with one sample [d] counted, or several [N, d].
+        """Return the state with more samples counted.
 
-        Those for which `where` [N] is False are left out, and may be anything. The counts are
-        integers, so they do not depend on the order or on the batches.
+        The counts are integers, so they do not depend on the order of the samples or on how those
+        are batched. A state holds at most 2^31 − 1 samples.
+
+        Args:
+            state: the result of `init` or of the last `add`.
+            samples: one sample, `[d]`, or several, `[N, d]`. They must lie in the box.
+            where: one bool for each sample. Those marked False are left out, and may be anything.
         """
         self._check(state)
         x, dim = Precise.of("samples", samples), len(self._shape)
@@ -122,11 +140,19 @@ class BinnedKDE(Pytree, kw_only=True):
     def density(
         self, state: Binned, bandwidth: ArrayLike | str, *, at: ArrayLike | None = None
     ) -> jax.Array:
-        """Return the density at the centres of the bins [*bins], or [M] at the points `at` [M, d].
+        """Estimate the density from the samples so far. Before the first it is 0 everywhere.
 
-        Each count is spread evenly over its bin and then smoothed, so a narrow kernel gives the
-        histogram. `bandwidth` is as in `kde`, and "cv" picks one share of the box's width for all
-        axes. The density is 0 everywhere before the first sample.
+        Each count is spread evenly over its bin and then smoothed, so a very narrow kernel gives
+        the histogram.
+
+        Args:
+            state: the result of `init` or `add`.
+            bandwidth: one number, or one for each axis, as in `kde`. `"cv"` cross-validates one
+                share of the box's width for all axes.
+            at: points to use in place of the bins' centres, `[M, d]`.
+
+        Returns:
+            The density at the centres of the bins, `[*bins]`, or at the points, `[M]`.
         """
         self._check(state)
         reread_user_code()

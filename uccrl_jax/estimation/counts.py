@@ -13,17 +13,26 @@ Model = TypeVar("Model")
 
 
 class Stats(NamedTuple, Generic[Model]):
-    """Sums over the steps from each of S cells under each of A actions, and the last plan's work.
+    """The statistics of a `CellAgent`: sums over the steps from S cells under A actions.
 
     Rewards are scaled to [0, 1]. Every sum is an integer, so none depends on the order of steps.
+
+    Attributes:
+        visits: the number of steps from each cell under each action, `[S, A]` int32.
+        rewards: the sums of their rewards. `rewards.value()` gives them as floats, `[S, A]`.
+        squares: the sums of the squared rewards likewise, or None unless the learner
+            `needs_squares`.
+        counts: how many of the next states fell in each cell or finer bin, `[S, A, *bins]` int32.
+        bias: the bias of the last plan, `[S]`, from which the next plan starts.
+        model: the last result of `CellAgent.fit`.
     """
 
-    visits: jax.Array  # [S, A] int32
-    rewards: sums.Sum  # [S, A]
-    squares: sums.Sum | None  # [S, A], of the rewards
-    counts: jax.Array  # [S, A, *slots] int32, of next states
-    bias: jax.Array  # [S], of the last plan, where the next one starts
-    model: Model  # what was last fitted to the counts
+    visits: jax.Array
+    rewards: sums.Sum
+    squares: sums.Sum | None
+    counts: jax.Array
+    bias: jax.Array
+    model: Model
 
     @classmethod
     def empty(cls, pairs: tuple[int, int], slots: tuple[int, ...], squares: bool) -> Self:
@@ -62,27 +71,31 @@ class Stats(NamedTuple, Generic[Model]):
 
     @property
     def samples(self) -> jax.Array:
-        """[S, A]: N, which is at least 1, in float32."""
+        """The visits in float32 and raised to at least 1, `[S, A]`, for use as a divisor."""
         return jnp.maximum(self.visits, 1).astype(jnp.float32)
 
     @property
     def mean_rewards(self) -> jax.Array:
-        """[S, A], or 0 for a pair that was never played."""
+        """The mean rewards, `[S, A]`. They are 0 for a pair that was never played."""
         return self.rewards.value() / self.samples
 
     @property
     def mean_squares(self) -> jax.Array:
+        """The means of the squared rewards, `[S, A]`, if the learner `needs_squares`."""
         assert self.squares is not None
         return self.squares.value() / self.samples
 
     @property
     def occupancy(self) -> jax.Array:
-        """[S]: the share of the time spent in each cell; equal shares before any step."""
+        """The share of the time spent in each cell, `[S]`. The shares are equal before any step."""
         spent = self.visits.sum(axis=1, dtype=jnp.int32).astype(jnp.float32) + 1e-6
         return spent / spent.sum()
 
     @property
     def histogram(self) -> jax.Array:
-        """[S, A, bins]: the share of each pair's next states in each bin, or 0 if it has none."""
+        """The share of each pair's next states in each cell, `[S, A, S]`, or in each finer bin.
+
+        The row of a pair that was never played is all zeros.
+        """
         counts = self.counts.reshape(*self.visits.shape, -1)
         return counts.astype(jnp.float32) / self.samples[..., None]

@@ -46,9 +46,9 @@ class Leaves(NamedTuple):
     corner: tuple[jax.Array, ...]  # the least point, an axis at a time
 
     def hold(self, point: jax.Array, closed: bool = False, first_axis: int = 0) -> jax.Array:
-        """Whether their sides hold a point, along as many axes as it has.
+        """Whether each leaf contains a point, along as many axes as the point has.
 
-        Only `closed` sides hold their upper ends, apart from those at 1.
+        A side includes its upper end only if that is 1, or if `closed` is set.
         """
         holds = jnp.array(True)
         for x, low in zip(point, self.corner[first_axis:], strict=False):
@@ -66,17 +66,17 @@ class Leaves(NamedTuple):
 
     @property
     def centre(self) -> jax.Array:
-        """[D, ...]."""
+        """The centres, with the D axes first."""
         return jnp.stack([low + self.width / 2 for low in self.corner])
 
     @property
     def is_due_to_split(self) -> jax.Array:
-        """Whether the count has reached 4^ℓ."""
+        """Whether the visits have reached 4^ℓ, for the depth ℓ."""
         return self.visits * self.width**2 >= 1
 
 
 def last_true(holds: jax.Array) -> jax.Array:
-    """The index of the last of [N] that holds, or 0."""
+    """The index of the last true entry of `holds` [N], or 0 if there is none."""
     return largest(jnp.where(holds, lax.iota(jnp.int32, len(holds)), 0)).astype(jnp.uint32)
 
 
@@ -118,7 +118,7 @@ class Trees(Pytree):
         return _unpacked(at(self.table, stage))
 
     def every_leaf(self) -> Leaves:
-        """[H, N]."""
+        """The leaves of all stages, [H, N]."""
         return _unpacked(self.table.swapaxes(0, 1))
 
     def leaf(self, stage: jax.Array, index: jax.Array) -> Leaves:

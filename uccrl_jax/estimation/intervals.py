@@ -22,7 +22,7 @@ _BISECTIONS = 30
 def bernstein(
     stats: Stats[Any], delta: Scalar, scale: Scalar
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """UCRL2B's (Fruit, Pirotta and Lazaric, 2020), with the least and greatest masses [S, A, S]."""
+    """The sets of UCRL2B (Fruit et al., 2020): rewards, and the least and greatest masses."""
     level = math.log(6 * stats.visits.size) + jnp.log(stats.samples) - jnp.log(delta)
     rate, played = (level / stats.samples)[..., None], stats.visits[..., None] > 0
 
@@ -41,7 +41,7 @@ def bernstein(
 def ucrl3(
     stats: Stats[Any], delta: Scalar, scale: Scalar
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """UCRL3's (Bourel, Maillard and Talebi, 2020), with the least and greatest masses [S, A, S]."""
+    """The sets of UCRL3 (Bourel et al., 2020): rewards, and the least and greatest masses."""
     n, played = stats.samples, stats.visits > 0
     each = delta / (stats.visits.size * (3 + 3 * len(n)))
     bonus = ucrl3_bonus(stats.mean_squares - stats.mean_rewards**2, n, each)
@@ -80,7 +80,7 @@ def ucrl3_masses(
 def kl(
     stats: Stats[Any], t: jax.Array, delta: Scalar, scale: Scalar
 ) -> tuple[jax.Array, jax.Array]:
-    """KL-UCRL's (Filippi, Cappé and Garivier, 2010), with each pair's bound on the divergence."""
+    """The sets of KL-UCRL (Filippi et al., 2010): rewards, and bounds on the divergence."""
     (states, actions), n, played = stats.visits.shape, stats.samples, stats.visits > 0
     log_t = jnp.log(jnp.maximum(t.astype(jnp.float32) + 1, 2))
     level = jnp.log(2 * math.e * states**2 * actions * log_t) - jnp.log(delta)

@@ -39,28 +39,42 @@ def kde(
     high: ArrayLike = 1.0,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
-    """Estimate a density in the samples' own units, at the centres of a grid or at given points.
+    """Estimate a density from samples with a kernel, on a grid or at given points.
 
-    The sum runs over the samples themselves, so there is no binning error. Bad values are an
-    error, or under `jit` make the result NaN.
+    The bandwidth, the points and the density are all in the samples' own units. The sum runs over
+    the samples themselves, in float32, so there is no binning error. NumPy's float64 samples keep
+    their differences however far they lie from 0, unless your own `jit` rounds them first.
+
+    The function is pure, and `jax.grad` works in the samples, the bandwidth, the weights and the
+    points. A bad value raises an error, or under `jit` makes the result NaN.
 
     Args:
-        samples: [N, d], in the box.
-        bandwidth: one number or one for each axis, no wider than the box. "cv" takes
-            `select_bandwidth`'s, but no less than the grid can hold. One so narrow that the mass
-            falls between the grid's points is refused.
-        kernel: `kernels.epanechnikov()` if unset. Above order 2 the estimate can be negative.
-        bins: how many points each axis of the grid has, or a count for each.
-        boundary: "wrap", "reflect", "kernel" (a boundary kernel) or "none".
-        at: [M, d], points to use in place of the grid. The result is then [M]. It is 0 outside
-            the box, unless `boundary` is "none".
-        low, high: the box; one number, or one for each axis. With `at` they may be infinite.
-        weights: [N], of any total. A sample of weight 0 is left out, even if it is NaN.
+        samples: the samples, `[N, d]`, which must lie in the box from `low` to `high`.
+        bandwidth: one number, or one for each axis, and at most the box's width. It is the kernel's
+            half-width, a Gaussian's standard deviation, or the width of each box of
+            `kernels.boxes`. `"cv"` takes the result of `select_bandwidth`, raised if the grid is
+            too coarse for it.
+        kernel: any kernel from `kernels`; by default `kernels.epanechnikov()`. Above order 2 the
+            estimate can be negative.
+        bins: without `at`, the number of equal bins along each axis, at whose centres the density
+            is given; one count, or one for each axis, and at most 2^24 in all. A kernel that is too
+            narrow for them is rejected if the grid's mass is off by more than a tenth.
+        boundary: the treatment of a finite side of the box: `"reflect"`, `"wrap"`, `"kernel"` (a
+            boundary kernel) or `"none"`. Except with `"none"`, the density outside the box is 0.
+        at: points to use in place of the grid, `[M, d]`. The cost is N·M.
+        low: the box's lower corner; one number, or one for each axis. With `at` it may be −∞.
+        high: its upper corner likewise. With `at` it may be ∞.
+        weights: the samples' weights, `[N]`, of any total; by default equal. A sample of weight 0
+            is left out even if it is NaN, so you can pad to a fixed shape.
 
-    >>> [round(float(p), 3) for p in kde([[0.5]], 0.5, bins=3)]
-    [0.833, 1.5, 0.833]
-    >>> print(kde([[70.0]], 10, at=[[65.0]], low=0, high=math.inf))
-    [0.05625]
+    Returns:
+        The density on the grid, `[*bins]`, or at the points, `[M]`.
+
+    Examples:
+        >>> [round(float(p), 3) for p in kde([[0.5]], 0.5, bins=3)]
+        [0.833, 1.5, 0.833]
+        >>> print(kde([[70.0]], 10, at=[[65.0]], low=0, high=math.inf))
+        [0.05625]
     """
     reread_user_code()
     data, kernel = checked_samples(samples, weights, low, high, boundary), checked_kernel(kernel)
@@ -127,7 +141,7 @@ def _on_grid(
 
 @compiled(probe=lambda kernel: kernel(jnp.zeros(1, jnp.float32)))
 def _least_bandwidth(kernel: Kernel) -> jax.Array:
-    """In spacings of the grid: from here up, its points hold a sample's mass wherever that is."""
+    """The least bandwidth, in grid spacings, at which the grid holds any one sample's mass."""
     # Whole powers of 2^(1/8), at which the kernel reaches from half a spacing to 128.
     first = math.floor(-8 * math.log2(2 * kernel.support))
     widths = jnp.asarray(2 ** (np.arange(first, first + 66) / 8), jnp.float32)

@@ -1,10 +1,11 @@
-"""Smoothing kernels of any even order, and their constants.
+"""Smoothing kernels of any even order up to 16, and their constants.
 
-A kernel of order 2r has vanishing moments 1 to 2r − 1. Above order 2 it takes negative values.
+The moments 1 to 2r − 1 of a kernel of order 2r vanish. Above order 2 it takes negative values.
 
->>> kernel = epanechnikov(4)
->>> float(kernel(0.0)), round(float(kernel.l1_norm()), 6)
-(1.40625, 1.244527)
+Examples:
+    >>> kernel = epanechnikov(4)
+    >>> float(kernel(0.0)), round(float(kernel.l1_norm()), 6)
+    (1.40625, 1.244527)
 """
 
 import functools
@@ -33,9 +34,14 @@ _INTERVALS = 2**15
 
 
 class Kernel(Pytree):
-    """An even function on [-support, support] that integrates to 1.
+    """An even function K that integrates to 1. Call it on a number or an array for its values.
 
-    Constants come from quadrature, on the host in float64 unless the kernel is written in JAX.
+    The functions of this module make kernels. The constants C0 to C5 are those of the UCCRL-KD
+    paper. They come from quadrature, in float64 for a stock kernel and in float32 for a custom one.
+
+    Attributes:
+        order: the least power above 0 whose moment need not vanish.
+        support: K is taken to be 0 further than this from 0.
     """
 
     order: int = static()
@@ -65,7 +71,7 @@ class Kernel(Pytree):
         return namespace(peak).maximum(1 / peak, self.support / 32)
 
     def cdf(self, u: Points) -> Points | jax.Array:
-        """The antiderivative F, from 0 to 1."""
+        """Return the integral of K up to `u`, which goes from 0 to 1."""
         _, masses = self._quadrature()
         total = namespace(masses).pad(masses.cumsum(), (1, 0))
         table = np.linspace(-self.support, self.support, _INTERVALS + 1), total / total[-1]
@@ -73,7 +79,7 @@ class Kernel(Pytree):
         return xp.interp(u, *(x if xp is np else xp.asarray(x, jnp.result_type(u)) for x in table))
 
     def transform(self) -> Callable[[jax.Array], jax.Array]:
-        """ω ↦ ∫K(u)·cos(ωu)du, interpolated from a table. It is 0 past 1,024 periods of K."""
+        """The Fourier transform ω ↦ ∫K(u)·cos(ωu)du, from a table. It is 0 past the table's end."""
         values = self._samples()[:-1:8]
         xp, padding = namespace(values), 128
         size, step = padding * len(values), math.pi / (padding * self.support)
@@ -90,20 +96,20 @@ class Kernel(Pytree):
         return lookup
 
     def l1_norm(self) -> Scalar:
-        """C0 = ∫|K|."""
+        """Return C0 = ∫|K|."""
         return self.absolute_moment(0)
 
     def absolute_moment(self, power: float) -> Scalar:
-        """∫|u|^power·|K|: the paper's C1 at κ, and C5 at 2."""
+        """Return ∫|u|^power·|K(u)|, which is C1 at the power κ and C5 at the power 2."""
         nodes, masses = self._quadrature()
         return (_abs(nodes) ** power * _abs(masses)).sum()
 
     def peak(self) -> Scalar:
-        """C2 = sup |K|."""
+        """Return C2 = sup |K|."""
         return _abs(self._samples()).max()
 
     def fourier_norm(self) -> Scalar:
-        """C3 = ∫|k| for the Fourier transform k. It is infinite if K jumps at its ends."""
+        """Return C3, the L1 norm of K's Fourier transform, which is infinite if K jumps."""
         values = self._samples()[::2]
         xp = namespace(values)
         padding, periods = 256, 256
@@ -114,17 +120,22 @@ class Kernel(Pytree):
         return xp.where(abs(values[0]) > 1e-6, math.inf, 2 * far - near)
 
     def roughness(self) -> Scalar:
-        """∫K²."""
+        """Return ∫K²."""
         nodes, masses = self._quadrature()
         return (masses * self(nodes)).sum()
 
     def variation(self) -> Scalar:
-        """∫|K'|, with any jumps at the ends."""
+        """Return the total variation ∫|K′|, including any jumps at the ends."""
         values = self._samples()
         return _abs(values[1:] - values[:-1]).sum() + 2 * abs(values[0])
 
     def bias(self, kappa: int, alpha: float) -> Scalar:
-        """B such that smoothing with bandwidth h moves a C^(κ,α) density by at most B·L_κ·h^β."""
+        """Return B, such that smoothing with bandwidth h moves a density by at most B·L_κ·h^(κ+α).
+
+        Args:
+            kappa: κ, the number of the density's derivatives. It must be below the order.
+            alpha: α, the Hölder exponent of its κ-th derivative, whose constant is L_κ.
+        """
         if alpha < 1:
             return self.absolute_moment(kappa + alpha) * taylor_factor(kappa, alpha)
         # At α = 1 the Peano kernel, K integrated κ + 1 times, gives the sharp constant.
@@ -252,42 +263,65 @@ class _Boxes(Kernel):
 
 
 def boxes(order: int = 2) -> Kernel:
-    """A box on [-½, ½], and low ones of the same width around ±2, ±4, … that give it its order.
+    """Return a box on `[-½, ½]`, with low boxes of the same width around ±2, ±4, … for its order.
 
-    It has the smallest confidence radius of these kernels, as its copies add up to a constant and
-    it is barely negative: ∫|K| is 25/24 at order 4.
+    It has the smallest confidence radius of these kernels, since its copies add up to a constant
+    and it is barely negative: ∫|K| is 25/24 at order 4.
+
+    Args:
+        order: an even number from 2 to 16.
     """
     return _Boxes(_even(order), order - 1.5)
 
 
 def epanechnikov(order: int = 2) -> Kernel:
-    """(1 − u²) times a polynomial, on [-1, 1]."""
+    """Return Epanechnikov's kernel: (1 − u²) times a polynomial, on `[-1, 1]`.
+
+    Args:
+        order: an even number from 2 to 16.
+    """
     return _Stock(_even(order), 1.0, "epanechnikov", 1)
 
 
 def biweight(order: int = 2) -> Kernel:
-    """(1 − u²)² times a polynomial, on [-1, 1]."""
+    """Return the biweight kernel: (1 − u²)² times a polynomial, on `[-1, 1]`.
+
+    Args:
+        order: an even number from 2 to 16.
+    """
     return _Stock(_even(order), 1.0, "biweight", 2)
 
 
 def legendre(order: int = 2) -> Kernel:
-    """A polynomial on [-1, 1] that jumps at the ends. Order 2 is the box."""
+    """Return a polynomial kernel on `[-1, 1]`, which jumps at the ends. At order 2 it is a box.
+
+    Args:
+        order: an even number from 2 to 16.
+    """
     return _Stock(_even(order), 1.0, "legendre", 0)
 
 
 def gaussian(order: int = 2) -> Kernel:
-    """The standard normal density times a polynomial. Its bandwidth is the deviation."""
+    """Return the standard normal density times a polynomial. Its bandwidth is the deviation.
+
+    Args:
+        order: an even number from 2 to 16.
+    """
     return _Stock(_even(order), 12.0, "gaussian", None)
 
 
 def custom(
     shape: Callable[[jax.Array], ArrayLike], *, order: int = 2, support: float = 1.0
 ) -> Kernel:
-    """Your own kernel: `shape(u)` on [-support, support], scaled to integrate to 1.
+    """Return a kernel of your own shape, scaled to integrate to 1.
 
-    It must be written in JAX, be even, and have vanishing moments below `order`. The arguments of
-    a `jax.tree_util.Partial` are leaves, which can be vmapped. A traced shape that breaks a rule
-    gives NaN.
+    A shape that breaks a rule below raises a ValueError, or gives NaN if it is traced.
+
+    Args:
+        shape: an even function of one number, written in JAX. The arguments of a
+            `jax.tree_util.Partial` are traced, so they can be vmapped.
+        order: an even number from 2 to 16. The moments 1 to `order - 1` of the shape must vanish.
+        support: the kernel is 0 further than this from 0. It may be at most 16.
     """
     support = checks.constant("support", support, "(0, 16]")
     kernel = _Custom(_even(order), support, as_pytree("shape", shape))

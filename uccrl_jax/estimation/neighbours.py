@@ -27,7 +27,7 @@ class Neighbours(NamedTuple):
 
     @property
     def reach(self) -> jax.Array:
-        """[B], the greatest of them, and never 0."""
+        """[B], the squared distance of the farthest neighbour, and never 0."""
         return self.squares.max(-1) + 1e-12
 
 

@@ -10,14 +10,17 @@ import numpy as np
 
 
 class Grid(NamedTuple):
-    """Cells and bins along each axis. Along one axis, cell j is (j/m, (j+1)/m], as in the paper.
+    """Equal cells on the unit box, numbered in row-major order.
+
+    Of m cells along an axis, cell j is (j/m, (j+1)/m], and the first also holds 0.
 
     Attributes:
-        cells: how many cells each axis has.
-        bins: how many bins it has, a multiple of its cells.
-        atoms: whether points exactly on an edge are counted apart from the bins.
-        discrete: which axes have one state in each cell, if others are continuous. Nothing is
-            smoothed or pooled along them.
+        cells: the number of cells along each axis.
+        bins: the number of bins in which next states are counted along each axis, a multiple of its
+            cells.
+        atoms: whether points exactly on an edge of the box are counted apart from the bins.
+        discrete: if only some axes are discrete, a flag for each axis. Nothing is smoothed or
+            pooled along those.
     """
 
     cells: tuple[int, ...]
@@ -27,6 +30,7 @@ class Grid(NamedTuple):
 
     @property
     def dim(self) -> int:
+        """The number of axes."""
         return len(self.cells)
 
     @property
@@ -62,7 +66,7 @@ class Grid(NamedTuple):
         return jnp.asarray(sum(map(along, range(self.dim))))
 
     def cell(self, x: jax.Array) -> jax.Array:
-        """The flat index of the cell of x [..., d]."""
+        """Return the index of the cell of each scaled state in `x`, `[..., d]`."""
         return _flatten([_interval(x[..., i], m) for i, m in enumerate(self.cells)], self.cells)
 
     def slot(self, x: jax.Array) -> jax.Array:

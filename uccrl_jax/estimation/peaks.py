@@ -13,11 +13,11 @@ from uccrl_jax.core.compiler.arrays import at, largest
 from uccrl_jax.estimation.dyadic import Leaves, Trees
 
 _WIDTHS = 0.5 ** np.arange(14, dtype=np.float32)[:, None]
-"""Of each depth. A float32 count stops at 4^12, so no leaf lies deeper than 13."""
+"""The width at each depth. A float32 count stops at 4^12, so no leaf lies deeper than 13."""
 
 
 class Peaks(NamedTuple):
-    """Kept by depth, they cost one search of the leaves a step, and not one for each cell."""
+    """The maxima by depth. An update then searches the leaves once, and not once for each cell."""
 
     table: jax.Array  # [H, depths, M]: the greatest Q of a depth's leaves that hold a cell
 
@@ -27,7 +27,7 @@ class Peaks(NamedTuple):
         return cls(jnp.tile(column, (1, 1, cells)))
 
     def greatest(self, stage: jax.Array) -> jax.Array:
-        """[M]."""
+        """The greatest Q over each of a stage's cells, [M]."""
         return functools.reduce(jnp.maximum, at(self.table, stage))
 
     def edit(

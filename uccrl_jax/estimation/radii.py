@@ -28,23 +28,38 @@ _SPARE = 1 / 12
 
 
 class Context(Pytree):
-    """The knowledge at the start of an episode, with states and rewards scaled to [0, 1]."""
+    """The argument of a user's `radius` or `estimator`: what the learner knows when it plans.
 
-    visits: jax.Array  # [S, A] int32, N: at least 1, as in line 4 of Algorithm 1
-    t: jax.Array  # [] float32, the episode's first step, counted from 1
+    States and rewards are scaled to [0, 1].
+
+    Attributes:
+        visits: N, the visits to each cell and action, raised to at least 1, `[S, A]` int32.
+        t: the first step of the episode that is being planned, counted from 1, as a float32.
+        delta: the learner's `delta`, or with `doubling` the present phase's share of it.
+        smoothness: the problem's `alpha`, `kappa`, `reward`, `transition` and `density`, scaled to
+            the unit box, or None if it declares none.
+        grid: the cells, with `cells`, `bins`, `atoms`, `size` and `diameter`.
+        confidence: the learner's `confidence`.
+        smoothing: for the `radius` of `UCCRLKD`, the constants of the kernel estimate at each
+            pair's bandwidth. Otherwise it is None, as it is on a finite problem, where nothing is
+            smoothed.
+    """
+
+    visits: jax.Array
+    t: jax.Array
     delta: Scalar
     smoothness: Smoothness | None
     grid: Grid = static()
     confidence: str = static()
-    smoothing: Smoother | None = None  # for UCCRL-KD's `radius`: constants [S, A] at each pair's h
+    smoothing: Smoother | None = None
 
     @property
     def samples(self) -> jax.Array:
-        """N in float32."""
+        """The visits N in float32, `[S, A]`."""
         return self.visits.astype(jnp.float32)
 
     def log_over_delta(self, factor: float) -> jax.Array:
-        """log(factor·nA/δ)."""
+        """Return log(factor·S·A/δ)."""
         return math.log(factor * self.visits.size) - jnp.log(self.delta)
 
     @property

@@ -29,7 +29,7 @@ class Samples(NamedTuple):
 def checked_samples(
     samples: ArrayLike, weights: ArrayLike | None, low: ArrayLike, high: ArrayLike, boundary: str
 ) -> Samples:
-    """A sample of weight 0 may be anything, so that padding needs no care."""
+    """Check the arguments of `kde`. A sample of weight 0 may be anything, as padding may be."""
     x = checked_points("samples", samples)
     count, dim = x.rounded.shape
     bounds, valid = checked_bounds(low, high, dim)

@@ -39,7 +39,7 @@ class Similarity(Pytree):
         )(x)
 
     def log_weights(self, distances: jax.Array) -> jax.Array:
-        """As logarithms, so that far from all data the nearest samples still decide."""
+        """The weights as logarithms, so that far from all data the nearest samples decide."""
         z = distances / self.bandwidth
         if (profile := self.profile) is None:
             return -z * z / 2

@@ -15,19 +15,32 @@ _GROUP = 8
 
 
 class Smoother(NamedTuple):
-    """The smoothing matrices at each level of bandwidth, and what the radii need of them.
+    """The constants of UCCRL-KD's kernel estimate, at each of several bandwidths.
 
-    Below, w is the vector of cell masses that one sample gives.
+    In `context.smoothing` each constant is `[S, A]`, at that pair's own bandwidth. Below, w is the
+    vector of masses that one sample gives to the n cells.
+
+    Attributes:
+        bandwidth: h, in the unit box. At 0 the estimate is the histogram.
+        weights: for each axis, the smoothing matrices at L bandwidths, `[L, bins, cells]`. It is
+            empty in `context.smoothing`.
+        l1_norm: C0 = sup ‖w‖₁.
+        variance: n·sup ‖w‖₂², less 1 if the masses add up to 1.
+        bias: B·h^β. Multiplied by L_κ, it bounds the L1 bias of smoothing. It is 0 unless the
+            learner has `bandwidth="bound"`.
+        binning: V, a bound on the L1 bias of counting in bins.
+        teeth: m. The estimate is as accurate as a histogram of m cells, up to the factor C.
+        comb_norm: C.
     """
 
-    bandwidth: jax.Array  # [L]
-    weights: tuple[jax.Array, ...]  # for each axis, [L, slots, cells]
-    l1_norm: jax.Array  # [L], C0 = sup ‖w‖₁
-    variance: jax.Array  # [L], D − 1 with D = n·sup ‖w‖₂²; D itself if mass is not kept
-    bias: jax.Array  # [L], a bound on the L1 bias of smoothing, over L_κ
-    binning: jax.Array  # [L], a bound on the L1 bias of binning
-    teeth: jax.Array  # [L], m: it is as sure as a histogram of so many cells
-    comb_norm: jax.Array  # [L], C: up to this factor
+    bandwidth: jax.Array
+    weights: tuple[jax.Array, ...]
+    l1_norm: jax.Array
+    variance: jax.Array
+    bias: jax.Array
+    binning: jax.Array
+    teeth: jax.Array
+    comb_norm: jax.Array
 
     def at(self, level: jax.Array) -> "Smoother":
         """The constants at each of some levels, without the matrices."""

@@ -190,7 +190,7 @@ class SuccessorCounts(NamedTuple):
 
 
 def _padded(values: jax.Array) -> jax.Array:
-    """To a length that is a power of two."""
+    """The values, padded to a length that is a power of two."""
     return jnp.pad(values, (0, 2 ** (len(values) - 1).bit_length() - len(values)))
 
 

@@ -86,7 +86,7 @@ def checked_at(at: ArrayLike, dim: int) -> tuple[Precise, Truth]:
 
 
 def checked_bandwidth(bandwidth: ArrayLike, bounds: Bounds) -> tuple[Array, Truth]:
-    """One for each axis, above 0 and no wider than the box."""
+    """The bandwidth of each axis, which must be above 0 and no wider than the box."""
     width = bounds.width
     h = for_each_axis("bandwidth", bandwidth, len(width)).rounded
 

@@ -16,7 +16,7 @@ from uccrl_jax.core.pytree import Scalar, Tree
 from uccrl_jax.core.types import Array
 
 _MOST_ERROR = 0.01
-"""Of the inverse in float32, relative to its size. Past that the derivatives are NaN."""
+"""The largest relative error of the inverse in float32. Past it the derivatives are NaN."""
 
 
 class Problem(NamedTuple):

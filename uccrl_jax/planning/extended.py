@@ -33,28 +33,36 @@ def extended_value_iteration(
 ) -> Plan:
     """Find the highest gain among the models near an estimate, and a policy that earns it.
 
+    This is the planner of Jaksch, Ortner and Auer (2010). With radii of 0 it solves the estimate
+    itself. The function is pure. A bad value raises an error, or under `jit` gives a gain of NaN
+    and −1 for every action.
+
+    The gain and the bias have first derivatives, in forward and reverse mode, in the four tables,
+    `max_span` and `max_reward`. Where actions tie, they are those of the policy that is returned.
+    They are NaN if the iteration did not converge, or if the policy's chain splits into several
+    recurrent classes, or nearly does. A second derivative raises a TypeError.
+
     Args:
-        rewards: [S, A] estimated mean rewards.
-        transitions: [S, A, S] estimated probabilities. A row with radius 2 may be all zeros.
-        reward_radius: [S, A], or one number.
-        transition_radius: [S, A], or one number; in the L1 norm, where 2 allows anything.
+        rewards: the estimated mean rewards, `[S, A]`, none above `max_reward`.
+        transitions: the estimated probabilities of the next state, `[S, A, S]`. A row whose radius
+            is 2 or more may be all zeros.
+        reward_radius: how far each mean reward may lie above its estimate; `[S, A]`, or one number.
+        transition_radius: how far each row may lie from its estimate in the L1 norm; `[S, A]`, or
+            one number. A radius of 2 allows any row.
         max_span: a bound on the span of the bias.
-        max_reward: optimistic rewards are capped here.
-        tol: the gain is within tol/2. It is raised to what float32 can resolve, which is the
-            default: about 10^-6 of a typical state's distance from the best in bias.
-        max_iter: after this many sweeps the result has `converged` False.
+        max_reward: optimistic rewards are capped at this.
+        tol: the gain is found to within half of this. It is raised to what float32 can resolve,
+            which is about 10^-6 of a typical state's distance from the best in bias.
+        max_iter: the most iterations. If they do not suffice, `converged` is False.
 
-    Bad values are an error. Under `jit` they give a gain of NaN, and -1 for every action.
+    Returns:
+        A named tuple of `gain`, `bias`, `policy`, `converged` and `iterations`.
 
-    The gain and the bias have first derivatives in the tables, the radii, `max_span` and
-    `max_reward`. Where actions tie, they are those of the policy that is returned. They are NaN if
-    the iteration did not converge, or the policy's chain splits into recurrent classes, or
-    nearly does.
-
-    >>> swap = [[[0.0, 1.0]], [[1.0, 0.0]]]
-    >>> plan = extended_value_iteration([[0.0], [1.0]], swap, 0.0, 0.0)
-    >>> round(float(plan.gain), 4)
-    0.5
+    Examples:
+        >>> swap = [[[0.0, 1.0]], [[1.0, 0.0]]]
+        >>> plan = extended_value_iteration([[0.0], [1.0]], swap, 0.0, 0.0)
+        >>> round(float(plan.gain), 4)
+        0.5
     """
     p, r = tables.check_shapes(transitions, rewards)
     problem = Problem(

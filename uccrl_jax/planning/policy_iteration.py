@@ -20,7 +20,7 @@ _SAME_GAIN = 1e-6
 
 
 class Optimum(NamedTuple):
-    """One entry for each model."""
+    """The solution of a batch of models, with one entry for each."""
 
     gain: np.ndarray  # from the start, or the mean over the starts
     error: np.ndarray  # an estimate, which matters only if mixing takes some 10^8 steps
@@ -53,7 +53,7 @@ class _Solution(NamedTuple):
 
 
 def solve(transitions: np.ndarray, rewards: np.ndarray, start: int | np.ndarray) -> Optimum:
-    """For tables [..., S, A, S] and [..., S, A]. A model with a NaN in it gets NaN.
+    """Solve the models with tables [..., S, A, S] and [..., S, A]. One with a NaN in it gets NaN.
 
     `start` is the first state, or its law [S]. A batch is solved as one model whose parts never
     meet.
@@ -145,7 +145,7 @@ def _reachable(transitions: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray,
 def _improved(
     policy: np.ndarray, rewards: np.ndarray, values: np.ndarray, moves: _Moves
 ) -> np.ndarray:
-    """Improve by looking some steps ahead, or along a chain one state would change at a time."""
+    """Improve a policy by looking several steps ahead, or a chain would take a pass a state."""
     states = np.arange(len(policy))
     for _ in range(_LOOKAHEAD):
         q = rewards + moves.drift(values).reshape(rewards.shape)

@@ -25,13 +25,14 @@ class Supports(NamedTuple):
     slack: jax.Array  # [S, A], what the states left out may be worth, as a share of the span
 
     def backup(self, added: jax.Array, values: jax.Array) -> jax.Array:
-        """With `added` [S, A] unseen states. Mass that they cannot hold goes to the worst state."""
+        """The backup with `added` [S, A] unseen states. Mass left over goes to the worst state."""
         return self.rewards + (values.min() + self._worth(added, values)[0])
 
     def needed(self, values: jax.Array) -> jax.Array:
-        """[S, A]: the fewest states to add, so that the best is inside and the rest worth little.
+        """[S, A]: the fewest unseen states to add to each support.
 
-        That is no more than the slack, and no more than the support itself.
+        The support must hold the best state. The states outside it must be worth no more than the
+        slack, and no more than those inside.
         """
 
         def halve(_: int, bracket: list[jax.Array]) -> list[jax.Array]:

@@ -25,13 +25,21 @@ ROUND = 8
 
 
 class Plan(NamedTuple):
-    """The solution of an average-reward problem."""
+    """The solution of an average-reward problem, as `extended_value_iteration` returns it.
 
-    gain: jax.Array  # []
-    bias: jax.Array  # [S], with minimum 0
-    policy: jax.Array  # [S], int32
-    converged: jax.Array  # [], bool
-    iterations: jax.Array  # [], int32
+    Attributes:
+        gain: the reward per step, a float32.
+        bias: the relative value of each state, `[S]`, with a minimum of 0.
+        policy: the best action in each state, `[S]` int32.
+        converged: whether the iteration reached its tolerance, a bool.
+        iterations: the number of iterations that it took, an int32.
+    """
+
+    gain: jax.Array
+    bias: jax.Array
+    policy: jax.Array
+    converged: jax.Array
+    iterations: jax.Array
 
     def __repr__(self) -> str:
         return call("Plan", **self._asdict())

@@ -29,16 +29,22 @@ from uccrl_jax.planning.value_iteration import Backup, value_iteration
 class CellAgent(
     PlanningAgent[CellMemory, Stats[Model]], GridAgent[CellMemory], Generic[Model], kw_only=True
 ):
-    """A learner on equal cells, for continuing problems. A subclass writes only `backup`.
+    """The base class of learners on equal cells, for problems without a horizon.
 
-    It counts the transitions between cells. Whenever some pair's count has doubled, it runs value
-    iteration with the backup, and plays the greedy policy until the next plan.
+    It counts the transitions between cells. Whenever the visits to some cell and action have
+    doubled, it runs value iteration, and then plays the greedy policy until the next plan. A
+    subclass defines only `backup`, and gets a policy, diagnostics and plots. It also has the
+    setting `action_cells` of `GridAgent`.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2α)) for a run of T steps.
-        max_span: H, a bound on the span of the bias, with rewards scaled to [0, 1]. By default
-            what the environment declares, or else max(1, ½·ln t).
-        max_sweeps: the most iterations of the planner, in one plan.
+        cells: the number of cells along each axis; one count, or one for each axis. A discrete axis
+            always has a cell for each state. The default is T^(1/(2d+2α)), for T steps, d
+            continuous axes and the problem's Hölder exponent α, or 1 if it declares none. T is
+            first divided by the number of discrete states. A grid whose tables need more than 2 GiB
+            for one seed is rejected. Static.
+        max_span: H, a bound on the span of the bias, with rewards scaled to [0, 1]. The default is
+            the span that the environment declares, or else max(1, ½·ln t) after t steps. Traced.
+        max_sweeps: the most iterations of the planner in one plan. Default 2,000. Static.
     """
 
     is_episodic = False
@@ -49,46 +55,57 @@ class CellAgent(
     max_sweeps: int = fields.integer(default=2000)
 
     def backup(self, spec: Spec, stats: Stats[Model], t: jax.Array, key: chex.PRNGKey) -> Backup:
-        """Return the Bellman backup to plan with: a function from values [S] to Q [S, A].
+        """Return the Bellman backup to plan with.
 
         Args:
-            stats: the counts, with `visits`, `samples` and `mean_rewards` of shape [S, A], and
-                `histogram` of shape [S, A, S].
-            t: the number of steps taken so far.
+            spec: the description of the problem.
+            stats: the counts so far. It has `visits`, `samples` and `mean_rewards`, each `[S, A]`,
+                and `histogram`, `[S, A, S]`.
+            t: the number of steps so far, including any logged ones.
             key: a key for this plan alone.
+
+        Returns:
+            A function from the values of the cells, `[S]`, to action values, `[S, A]`.
         """
         raise self._missing("backup(spec, stats, t, key)", "a run")
 
     def init_model(self, spec: Spec) -> Model:
-        """Return `stats.model` before any plan."""
+        """Return `stats.model` before any plan: a pytree of arrays, or by default None."""
         return cast(Model, None)
 
     def fit(self, spec: Spec, stats: Stats[Model], t: jax.Array) -> Model:
-        """Return `stats.model` for the next backup. The last one is still there to build on."""
+        """Return `stats.model` for the next backup. The last plan's is still in `stats`."""
         return stats.model
 
     def allowance(self, visits: jax.Array) -> jax.Array:
-        """Return how often a pair may be played before the next plan, given its visits so far."""
+        """Return how often each cell's action may be played before the next plan, `[S]`.
+
+        By default that is as often as its `visits` so far. The learner allows at least one step.
+        """
         return visits
 
     def span_bound(self, t: jax.Array) -> Scalar:
-        """Return H after t steps."""
+        """Return the bound H on the span of the bias, for a plan after t steps."""
         guess = jnp.maximum(1, jnp.log(t.astype(jnp.float32) + 1) / 2)
         return (
             guess if self.max_span is None else jnp.where(self.max_span > 0, self.max_span, guess)
         )
 
     def anchor(self, stats: Stats[Model]) -> jax.Array | None:
-        """Return what H counts from: see `value_iteration`."""
+        """Return a distribution over the cells, `[S]`, or by default None.
+
+        The planner cuts values at H above their mean under it. With None, it cuts them at H above
+        their minimum.
+        """
         return None
 
     @property
     def needs_squares(self) -> bool:
-        """Whether to add up squared rewards too, for `stats.mean_squares`."""
+        """Whether to add up squared rewards too, for `stats.mean_squares`. Default False."""
         return False
 
     def cells_for(self, spec: Spec, steps: int, dim: int) -> int:
-        """Return the default cells per axis for so many steps and axes: here, UCCRL's."""
+        """Return the default number of cells along each of `dim` continuous axes, for `steps`."""
         alpha = spec.smoothness.alpha if spec.smoothness else 1.0
         return theory.uccrl_cells(steps, alpha=alpha, dim=dim)
 
@@ -102,7 +119,7 @@ class CellAgent(
 
     @property
     def plays_by_budgets(self) -> bool:
-        """Whether it plays `memory.policy` until a budget is spent, as this class has it."""
+        """Whether it keeps this class's way of acting and of ending an episode."""
         return not self._overrides(CellAgent, "perceive", "act", "update", "due")
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
@@ -176,10 +193,10 @@ class CellAgent(
     def exploit(
         self, spec: Spec, memory: CellMemory, stats: Stats[Model], t: jax.Array
     ) -> CellMemory:
-        """Plan on the estimate itself, among the actions that were tried.
+        """Plan on the estimates alone, among the actions that were tried.
 
-        A cell seen once may look like a trap. So a cell with N visits also leads, with
-        probability 1/(N + 1), to where the learner has spent its time.
+        A cell seen once may look like a trap. So a cell with N visits also leads, with probability
+        1/(N + 1), to where the learner has spent its time.
         """
         sets = self._estimate(spec, stats, t)
         in_cell = sets.visits.sum(axis=1, keepdims=True, dtype=jnp.int32)
@@ -200,7 +217,7 @@ class CellAgent(
         return self.confidence_set(spec, stats, t)
 
     def _evidence(self, spec: Spec, stats: Stats[Model]) -> jax.Array:
-        """[S, A] int32: the visits that a pair's `allowance` goes by."""
+        """[S, A] int32: the visits from which a pair's `allowance` is worked out."""
         return stats.visits
 
     def _with_cells(self, spec: Spec, default: int) -> Self:
@@ -209,7 +226,7 @@ class CellAgent(
         return self._replace(cells=cells)
 
     def _with_span(self, spec: Spec) -> Self:
-        """Take the span that is declared. None or 0 stands for max(1, ½·ln t)."""
+        """Use the declared span. A `max_span` of None or 0 stands for max(1, ½·ln t)."""
         if self.max_span is not None or spec.span is None:
             return self
         return self._replace(max_span=jnp.where(jnp.isnan(spec.span), 0, spec.span))

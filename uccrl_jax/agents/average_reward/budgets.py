@@ -14,6 +14,8 @@ _MOST_COMPARED = 128
 
 
 class CellMemory(NamedTuple):
+    """The policy of a `CellAgent`, and the steps that each cell has left in this episode."""
+
     policy: jax.Array  # [S] int32
     budget: jax.Array  # [S] int32, how often a cell's action may still be played before a plan
     stands_for: jax.Array | None = None  # [S] int32, with doubling: where each cell's budget is
@@ -29,7 +31,7 @@ class CellMemory(NamedTuple):
         return self._replace(budget=lax.dynamic_update_index_in_dim(self.budget, left, cell, 0))
 
     def spend_all(self, cells: jax.Array, valid: jax.Array) -> Self:
-        """`spend` on each of the `valid` [B] cells, whether or not anything is left."""
+        """Call `spend` on each of the `valid` [B] cells, even where no budget is left."""
         size = len(self.budget)
         owners = jnp.where(valid, jax.vmap(self._owner)(cells).astype(jnp.int32), size)
         return self._replace(budget=self.budget - _histogram(owners, size))
@@ -37,10 +39,10 @@ class CellMemory(NamedTuple):
     def spend_while_possible(
         self, cells: jax.Array, t: jax.Array, most: jax.Array
     ) -> tuple[Self, jax.Array]:
-        """`spend` on up to `most` of the cells [B] of step t and on, until one `is_spent`.
+        """Call `spend` on the cells [B] of steps t, t + 1, …, until one `is_spent` or `most` are.
 
-        Returns how many that was, too. It counts by groups of steps, and then looks inside the
-        first group that overdraws a budget.
+        It also returns the number of steps that were paid for. It counts by groups of steps, and
+        then looks inside the first group that overdraws a budget.
         """
         size, place = len(self.budget), jnp.arange(_GROUP, dtype=jnp.int32)
         if self.last_step is not None:
@@ -72,7 +74,7 @@ class CellMemory(NamedTuple):
 
 
 def _histogram(cells: jax.Array, size: int) -> jax.Array:
-    """[size]. Entries of `size` are left out."""
+    """[size]: how often each cell occurs. Entries equal to `size` are left out."""
     if size > _MOST_COMPARED:
         return jnp.zeros(size, jnp.int32).at[cells].add(1, mode="drop")
     return (cells[:, None] == jnp.arange(size, dtype=jnp.int32)[None]).sum(axis=0, dtype=jnp.int32)

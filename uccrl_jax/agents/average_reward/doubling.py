@@ -30,7 +30,7 @@ from uccrl_jax.estimation.partitions import Grid
 PHASES = 31
 _LAST_STEPS = np.array([min(2 ** (i + 1) - 3, MAX_STEPS) for i in range(PHASES + 1)], np.int32)
 MOST_CELLS = 512
-"""By default the finest partition has no more, for every plan passes over its counts."""
+"""The most cells of the default finest partition, since every plan passes over its counts."""
 
 
 class Phases(NamedTuple):

@@ -33,25 +33,32 @@ _Average: TypeAlias = Callable[[jax.Array], jax.Array]
 
 
 class KernelUCRL(CellAgent[None], kw_only=True):
-    """Optimism with variance-aware bonuses, on counts that neighbouring cells share.
+    """Optimism with variance-aware bonuses, on counts that nearby cells share.
 
-    It uses nothing that the environment declares. It has no regret bound.
+    This is the project's own learner for problems without a horizon. It uses no constant that the
+    environment declares, and has no regret bound. Nothing is pooled or smoothed along a discrete
+    axis. Below, a run has T steps, states have d continuous axes, and a box of actions has k axes.
+    T is first divided by the number of discrete states.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2)).
-        scale: multiplies the bonuses.
-        bandwidth: a pair with N visits borrows from the cells within
-            `bandwidth`·(nN)^(-1/(d+2)) of it. 0 turns pooling off.
-        action_cells: with a box of k axes of actions, the points along each. By default
-            T^(1/(d+2k+1)), made odd.
-        action_bandwidth: with a box, scaled to the unit box, a pair also borrows from the actions
-            within `action_bandwidth`/√C of its own, if those have C visits, and C is taken to be
-            at least 64. By default 1, and 0 turns that off.
-        smoothing: whether to smooth over next states too, while a pair has few visits.
-        bonus: "bernstein" uses the variance that was seen, and "hoeffding" the most it can be.
-        max_span: how much better than the average visited state any state may be thought, with
-            rewards scaled to [0, 1]. By default 2·ln(t + 2).
-        max_sweeps: the most iterations of the planner, in one plan.
+        cells: the number of cells along each axis, as in `CellAgent`. Default T^(1/(2d+2)). Static.
+        scale: multiplies the bonuses. Default 1. Traced.
+        bandwidth: with n cells in all, a cell and action with N visits borrows samples from the
+            cells within `bandwidth`·(nN)^(-1/(d+2)) of it, in the unit box. 0 turns that pooling
+            off. Default 2. Traced.
+        smoothing: whether to smooth over next states too. A share 2/(2 + N) of a pair's masses then
+            comes from a kernel estimate that reaches 1.5 cells to each side. Default False. Static.
+        bonus: `"bernstein"`, the default, uses the variance that was seen. `"hoeffding"` uses its
+            bound, (1 + span²)/4 for the span of the last plan's bias. Static.
+        max_span: how far values may rise above their mean over past visits, with rewards scaled to
+            [0, 1]. Default 2·ln(t + 2) after t steps. Traced.
+        max_sweeps: the most iterations of the planner in one plan. Default 2,000. Static.
+        action_cells: the points along each axis of a box of actions, as in `GridAgent`. Default
+            T^(1/(d+2k+1)), made odd. Static.
+        action_bandwidth: with a box of actions, scaled to the unit box, a pair also borrows from
+            the actions within `action_bandwidth`/√max(C, 64) of its own, where C is the weighted
+            number of their visits. 0 turns that pooling off. The setting is rejected if the actions
+            are a list. Default 1. Traced.
     """
 
     revision = 2
@@ -73,7 +80,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return theory.uccrl_cells(steps, alpha=1.0, dim=dim)
 
     def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
-        """Finer than other learners', since pooling makes an action cheap."""
+        """Return more points than other learners use, since pooling makes an action cheap."""
         dim = continuous_axes(spec) + 2 * axes
         return max(3, round(steps_per_state(spec, steps) ** (1 / (dim + 1))) | 1)
 
@@ -97,7 +104,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
     def backup(self, spec: Spec, stats: Stats[None], t: jax.Array, key: chex.PRNGKey) -> Backup:
-        """The bonuses go by the last plan's bias, so the backup is monotone, and a contraction.
+        """The bonuses use the last plan's bias, so the backup is monotone, and a contraction.
 
         A variance taken anew at each sweep would also bring rounding above the planner's tolerance.
         Large matrices stand on the right of their products, where a CPU multiplies them fastest.
@@ -163,9 +170,10 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return self._across_actions(spec, stats)[1].astype(jnp.int32)
 
     def _estimate(self, spec: Spec, stats: Stats[None], t: jax.Array) -> ConfidenceSet:
-        """Among many actions, one that was seldom tried would win by luck.
+        """The model that `exploit` plans on, which is pooled across a grid of actions.
 
-        So on a grid each loses as much as its standard error exceeds the least in its cell.
+        Among many actions, one that was seldom tried would win by luck. So each loses as much
+        reward as its standard error exceeds the least in its cell.
         """
         sets = super()._estimate(spec, stats, t)
         if not isinstance(spec.actions, ActionGrid):
@@ -184,7 +192,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def _across_actions(
         self, spec: Spec, stats: Stats[None]
     ) -> tuple[_Average, jax.Array, jax.Array]:
-        """Average over nearby actions; the visits [S, A] that this uses; and those, at least 1."""
+        """A function that averages over nearby actions, and its `visits` and `samples` [S, A]."""
         if not isinstance(spec.actions, ActionGrid):
             return lambda x: x, stats.visits, stats.samples
         assert self.action_bandwidth is not None, "the learner has been resolved"
@@ -194,7 +202,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def _pooling(
         self, grid: Grid, visits: jax.Array, samples: jax.Array
     ) -> tuple[_Average, jax.Array]:
-        """Average over nearby cells, and the samples [S, A] that this uses."""
+        """A function that averages over nearby cells, and the samples [S, A] that it uses."""
         own = samples.T[:, None, :]
         reach = self.bandwidth * (grid.size * own) ** (-1 / (len(grid.continuous) + 2))
         kernel = 1 - grid.squared_distances()[None] * (1 / jnp.maximum(reach**2, 1e-20))
@@ -225,5 +233,5 @@ def _centred_bias(stats: Stats[None]) -> jax.Array:
 
 
 def _variance(moments: jax.Array) -> jax.Array:
-    """Less what rounding may have left, which a square root would magnify."""
+    """From a mean and a mean square. What rounding may leave is taken off: a root magnifies it."""
     return jnp.maximum((1 - RESOLUTION) * moments[1] - moments[0] ** 2, 0)

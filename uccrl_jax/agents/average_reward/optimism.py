@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
     masses: jax.Array  # [S, A, S], possibly signed
     reward_radius: jax.Array  # [S, A]
     transition_radius: jax.Array  # [S, A]
-    level: jax.Array  # [S, A] int32, of the bandwidth
+    level: jax.Array  # [S, A] int32, the bandwidth's index in UCCRL-KD's ladder
 
 
 Estimated: TypeAlias = Stats[Estimate | None]
@@ -70,7 +70,7 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         return Estimate(nothing, masses, radius, radius, nothing)
 
     def fit(self, spec: Spec, stats: Estimated, t: jax.Array) -> Estimate | None:
-        """The stock estimate, less what the user's functions replace. XLA drops what is unused."""
+        """The stock estimate, with the parts that a user's functions replace."""
         if stats.model is None:
             return None
         context = Context(
@@ -122,7 +122,7 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
             )
 
     def _scaled(self, spec: Spec, stats: Estimated, t: jax.Array) -> ConfidenceSet:
-        """The sets around `stats.model`. Of a pair that was never played, anything is plausible."""
+        """The sets around `stats.model`. Anything is plausible for a pair never played."""
         if (estimate := stats.model) is None:  # it has no L1 balls
             return super().confidence_set(spec, stats, t)
         played = stats.visits > 0

@@ -22,7 +22,7 @@ from uccrl_jax.estimation.partitions import describe_cells
 
 
 class Entry(NamedTuple):
-    """A pair's entry in the table. Values are less their start, H, so float32 resolves them."""
+    """A pair's entry in the table. Values are counted from H, so that float32 resolves them."""
 
     q: jax.Array  # Q − H
     lost: jax.Array  # what rounding has left out of `q`
@@ -35,17 +35,19 @@ def _entries(words: jax.Array) -> Entry:
 
 
 class OptimisticQ(GridAgent[jax.Array], kw_only=True):
-    """Model-free: discounted Q-learning with a bonus, which stands in for the average reward.
+    """Model-free Q-learning with a bonus, on cells, for problems without a horizon.
 
-    With H = γ/(1 − γ), Q and Q̂ start at H, and it plays argmax Q̂. At a pair's n-th visit,
-
-        α = (H + 1)/(H + n)
-        Q ← (1 − α)Q + α(r + γ·max Q̂(s′, ·) + c·√(H/n))        Q̂ ← min(Q̂, Q)
+    This is the learner of Wei, Jafarnia-Jahromi, Luo, Sharma and Jain (2020), in which a discounted
+    value stands in for the average reward. It plays the action of highest Q̂, which is the least
+    that Q has been. It also has `action_cells` from `GridAgent`.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2)).
-        discount: γ.
-        scale: c. The authors' code has 1.
+        cells: the number of cells along each axis, as in `CellAgent`. Default T^(1/(2d+2)), for T
+            steps and d continuous axes. Static.
+        discount: γ, in (0, 1). Q starts at H = γ/(1 − γ). Default 0.99, as in the authors' code.
+            Traced.
+        scale: c in the bonus c·√(H/n) of a pair's n-th visit. Default 1, as in the authors' code.
+            Traced.
     """
 
     is_episodic = False
@@ -83,7 +85,10 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
         return q_tables.best_without_bonus(q, visits, self._bonus)
 
     def tables(self, memory: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Return Q, Q̂ and the visits, each [S, A], from `state.memory`."""
+        """Return Q, Q̂ and the visits, each `[S, A]`, with rewards scaled to [0, 1].
+
+        Call it on the resolved learner, as in `state.agent.tables(state.memory)`.
+        """
         q, _, least, visits = _entries(memory)
         return q + self._horizon, least + self._horizon, visits
 

@@ -17,13 +17,16 @@ from uccrl_jax.planning.value_iteration import Backup
 
 
 class PSRL(CellAgent[None], kw_only=True):
-    """Each episode plans on one draw from the posterior.
+    """Posterior sampling on equal cells: each plan is for one draw of the model.
 
-    Masses are Dirichlet(counts + 1/n), and mean rewards Beta(1 + Σr, 1 + N − Σr).
+    This is the learner of Osband, Russo and Van Roy (2013), for problems without a horizon. With n
+    cells and N visits, it draws masses from Dirichlet(counts + 1/n), and mean rewards from Beta(1 +
+    Σr, 1 + N − Σr). It also has `cells`, `max_span` and `max_sweeps` from `CellAgent`, and
+    `action_cells` from `GridAgent`.
 
     Attributes:
-        cells, max_span, max_sweeps: as in `UCCRL`.
-        scale: multiplies the spread of the draws, by dividing the data by its square.
+        scale: multiplies the spread of the draws, by dividing the counts and sums by its square. It
+            may be from 0.001 to 1,000. Default 1. Traced.
     """
 
     scale: Scalar = fields.number(default=1.0, within="[0.001, 1000]")

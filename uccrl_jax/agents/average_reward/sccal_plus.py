@@ -18,13 +18,17 @@ from uccrl_jax.planning.value_iteration import Backup
 
 
 class SCCALPlus(CellAgent[None], kw_only=True):
-    """Plans on the empirical model with a reward bonus, which stands in for a confidence set.
+    """Plans on the empirical model with a reward bonus and a bound on the span.
+
+    This is SCCAL+, of Qian, Fruit, Pirotta and Lazaric (2019), for problems without a horizon. It
+    also has `cells` and `max_sweeps` from `CellAgent`, and `action_cells` from `GridAgent`.
 
     Attributes:
-        cells, max_sweeps: as in `UCCRL`.
-        scale: multiplies the bonus. The authors' code has ½.
-        delta: the probability with which the bonus may be too small.
-        max_span: H, as in `UCCRL`. The bonus grows with it, so it must be finite.
+        scale: multiplies the bonus. The authors' code has ½. Default 1. Traced.
+        delta: the probability with which the bonus may be too small, in (0, 1). Default 0.05.
+            Traced.
+        max_span: H, with the meaning and the default that it has in `CellAgent`. The bonus grows
+            with it, so it must be finite. Traced.
     """
 
     max_span: Scalar | None = fields.number(default=None, within="(0, inf)")

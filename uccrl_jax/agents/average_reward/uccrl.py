@@ -19,20 +19,36 @@ _OTHER_SETS = ("bernstein", "ucrl3", "kl")
 
 
 class UCCRL(DoublingAgent, kw_only=True):
-    """UCRL2 on cells, with a histogram of next states.
+    """UCRL2 on equal cells, with a histogram of next states.
+
+    This is the learner of Ortner and Ryabko (2012), for problems without a horizon. It plans on the
+    best model within its confidence sets. Besides the settings below it has `cells`, `max_span` and
+    `max_sweeps` from `CellAgent`, and `action_cells` from `GridAgent`.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2α)).
-        confidence: "tight", "certified" or "paper", which are L1 balls; or the sets of UCRL2B,
-            UCRL3 or KL-UCRL, as "bernstein", "ucrl3" or "kl".
-        scale: multiplies both radii. Below 1 it voids the guarantee.
-        delta: the probability with which the confidence sets may fail.
-        max_span: H, with rewards scaled to [0, 1]. By default what the environment declares,
-            or else max(1, ½·ln t).
-        max_sweeps: the most iterations of the planner, in one plan.
-        doubling: use the doubling trick, for a run of unknown length. `cells` is then the finest.
-        radius: your own `radius(context) -> (reward_radius, transition_radius)`.
-        estimator: your own `estimator(counts, context) -> (masses, transition_radius)`.
+        confidence: the kind of confidence set. The default, `"tight"`, has L1 balls without the
+            terms that do not shrink with the visits. `"certified"` keeps those terms, and holds
+            with probability 1 − δ. `"paper"` has the published constants. Those two need the
+            problem's `smoothness`, and reject a box of actions. `"bernstein"`, `"ucrl3"` and `"kl"`
+            are the sets of UCRL2B, UCRL3 and KL-UCRL, and cannot go with `radius` or `estimator`.
+            Static.
+        scale: multiplies the radii of both rewards and transitions. Below 1 it voids any guarantee.
+            Default 1. Traced.
+        delta: δ, the probability with which the confidence sets may fail, in (0, 1). Default 0.05.
+            Traced.
+        doubling: whether to use the doubling trick, for a run of unknown length. `cells` is then
+            the finest partition, in powers of two, which by default has at most 512 cells. Default
+            False. Static.
+        radius: your own function `radius(context)`, which gets a `Context` and returns
+            `(reward_radius, transition_radius)`, each `[S, A]` or one number. It overrides the
+            radius from `estimator`. The learner then applies `scale`, and treats a pair that was
+            never played as unknown. A negative radius fails the run with `Status.BAD_PLAN`. Default
+            None. The arguments of a `jax.tree_util.Partial` are traced.
+        estimator: your own function `estimator(counts, context)`, which returns
+            `(masses, transition_radius)`. `counts` is `[S, A, *bins]`, of next states, and this
+            learner has one bin for each cell. `masses` is `[S, A, S]` and may be signed: the
+            learner clips and renormalises it, and widens the radius to match. A row whose sum is
+            off by more than ½ fails the run. Default None. It is traced as `radius` is.
     """
 
     confidence: str = fields.choice(default="tight", among=(*radii.MODES, *_OTHER_SETS))

@@ -47,21 +47,34 @@ def _kernel(name: str, value: object) -> object:
 class UCCRLKD(DoublingAgent, kw_only=True):
     """UCCRL with a kernel density estimate of the next state.
 
-    It has the settings of `UCCRL`. A pair smooths its next states only while that makes its
-    confidence set smaller than the histogram's. With confidence="paper" it always does, and the
-    default cells are those of Theorem 2 or 4.
+    This is the learner of Lakshmanan, Ortner and Ryabko (2015), for problems without a horizon. A
+    cell and action with N visits smooths its next states only while that makes its confidence set
+    smaller than the histogram's. Nothing is smoothed along a discrete axis.
+
+    It has every setting of `UCCRL`, but `confidence` must be `"tight"`, `"certified"` or `"paper"`.
+    With `"paper"` it always smooths, and the default `cells` is that of the paper's Theorem 2 or 4.
 
     Attributes:
-        kernel: by default `kernels.boxes`, of the least order that κ allows (4 if κ is unknown),
-            or Epanechnikov's with the bandwidths "paper" and "cv".
-        bandwidth: "bound" minimises the radius, and is the default for confidence="certified" and
-            for a periodic problem that declares its smoothness. Else "rule", about
-            ½·N^(-1/(6+d)), is. "cv" cross-validates on each pair's counts. "paper" goes with that
-            mode of confidence.
-        boundary: "wrap" (the default for a periodic problem), "kernel" (for another that
-            declares κ ≥ 1, except with "rule"), "reflect" (for the rest) or "none".
-        atoms: whether to leave next states on an edge unsmoothed. By default, unless periodic.
-        bins: per axis, a multiple of the cells. Next states are counted in these.
+        kernel: a kernel from `kernels`. The default is `kernels.boxes`, or `kernels.epanechnikov`
+            with the bandwidths `"paper"` and `"cv"`. Its order is the least that the problem's κ
+            allows, or 4 if κ is not declared. Stock kernels are static, and the arguments of a
+            custom one's `jax.tree_util.Partial` are traced.
+        bandwidth: how the bandwidth is chosen. `"bound"` minimises the radius, and needs the
+            problem's `smoothness`. `"rule"` is about ½·N^(-1/(6+d)) on d axes. `"cv"`
+            cross-validates on each pair's counts, and is several times slower. `"paper"` is the
+            paper's. The last two reject a problem with only some axes discrete. The default is
+            `"paper"` for that `confidence`; `"bound"` for `"certified"`, and for a periodic problem
+            whose declared κ is below the kernel's order; and otherwise `"rule"`. Static.
+        boundary: how the edges of the box are treated: `"wrap"`, `"reflect"`, `"kernel"` (a
+            boundary kernel) or `"none"`. The default is `"wrap"` for a periodic problem; `"kernel"`
+            for another that declares κ ≥ 1, unless the bandwidth is `"rule"`; and otherwise
+            `"reflect"`. Static.
+        atoms: whether next states exactly on an edge are counted apart and left unsmoothed. The
+            `counts` of an `estimator` then have one more bin at each end of each axis. By default
+            it is True unless the problem is periodic. Static.
+        bins: the number of bins in which next states are counted along each axis; one count, or one
+            for each axis, and a multiple of `cells`. The default is about 512 in one dimension, 32
+            in two and 8 in more. Static.
     """
 
     kernel: Kernel | None = field(None, _kernel)
@@ -202,7 +215,7 @@ def _cross_validated(
     stale: jax.Array,
     level: jax.Array,
 ) -> jax.Array:
-    """The level nearest the cross-validated bandwidth of one pair's counts, atoms apart."""
+    """The level nearest the cross-validated bandwidth of one pair's counts, without the atoms."""
 
     def fit(_: jax.Array) -> jax.Array:
         assert smoothing.transform is not None
@@ -240,7 +253,7 @@ def _check_grid(grid: Grid, spec: Spec) -> None:
 
 
 def _check_assumptions(agent: UCCRLKD, kernel: Kernel, spec: Spec) -> None:
-    """Refuse settings under which the radius would not be what its name says."""
+    """Reject settings under which the radius would not have the guarantee that was asked for."""
     known, mode = spec.smoothness, agent.confidence
     if spec.discrete and agent.bandwidth in ("cv", "paper"):
         raise ValueError(

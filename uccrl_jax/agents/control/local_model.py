@@ -39,7 +39,7 @@ class Pairs(NamedTuple):
 
 
 class Model(NamedTuple):
-    """A sample lies in the cell of its nearest representative."""
+    """A finite MDP on the representatives. A sample lies in the cell of its nearest one."""
 
     reps: Representatives
     near: Neighbours  # of the representatives themselves
@@ -87,7 +87,7 @@ class _Cells(NamedTuple):
 def estimate(
     samples: Samples, reps: Representatives, values: jax.Array, unit_actions: np.ndarray
 ) -> Model:
-    """`values` [M] are a guess at the representatives', and `unit_actions` [A, k] are the actions."""
+    """Fit the model. `values` [M] are a guess at V, and `unit_actions` [A, k] the regressors."""
     steps, (room, dim), actions = samples.steps, reps.points.shape, len(unit_actions)
     here, there = reps.place(steps.obs), reps.place(steps.next_obs)
     cell, next_cells = lax.map(lambda x: reps.nearest(x, samples.size), jnp.stack([here, there]))
@@ -133,7 +133,7 @@ def estimate(
 
 
 def _overall(sums: Sums, points: jax.Array) -> Fit:
-    """One linear model for all of an action's cells, which the local ones lean on."""
+    """One linear model for all of an action's cells, which is the prior of the local ones."""
     total = sums.pooled(jnp.ones_like(sums.weight), points)
     return fit(total, jnp.full_like(total.u, 1e-3 * (total.weight + 1)), jnp.zeros_like(total.uy))
 

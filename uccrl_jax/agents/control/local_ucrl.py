@@ -29,7 +29,7 @@ CANDIDATES = 8  # for each representative
 
 
 class Plan(NamedTuple):
-    """What the last plan found."""
+    """The result of the last plan."""
 
     reps: Representatives
     q: jax.Array  # [M, A], less the highest
@@ -40,18 +40,24 @@ class Plan(NamedTuple):
 
 
 class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
-    """Optimistic planning in a model that local linear regression fits to the steps so far.
+    """Optimistic planning on a model from local linear regression, for control tasks.
 
-    It has no grid, learns a scale for each axis, and seeks the return of an episode. It uses
-    nothing that the environment declares but its bounds. It has no regret bound.
+    This is the project's own learner for tasks in which samples are few. It has no grid, learns a
+    scale for each axis, and treats a termination as the end. It takes states of up to 32 axes, and
+    rejects a problem with a horizon. It uses nothing that the environment declares but its bounds,
+    and has no regret bound.
 
     Attributes:
-        scale: multiplies the bonuses.
-        discount: of its plans.
-        max_representatives: the most states on which it plans.
-        max_samples: the steps that it keeps. After that it forgets those of the busiest states.
-        max_sweeps: the most iterations of a plan, which starts from the last one's values. The
-            plan for `policy` may take ten times as many.
+        scale: multiplies the bonuses. Default 1. Traced.
+        discount: the discount of its plans, in [0, 1). Default 0.998. Traced.
+        max_representatives: the most states on which it plans, from 2 to 16,384. More give a finer
+            policy, and take longer. Default 1,024. Static.
+        max_samples: the number of steps that it keeps, from 256 to 2^22. Past that it forgets steps
+            from the most visited states. Default 32,768. Static.
+        max_sweeps: the most iterations of a plan, which starts from the last plan's values. The
+            plan for `policy` may take ten times as many. Default 200. Static.
+        action_cells: the points that it plays along each axis of a box of actions, as in
+            `GridAgent`. Default 5 if the box has one axis, and otherwise 3. Static.
     """
 
     is_episodic = False
@@ -184,7 +190,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         return np.zeros((spec.num_actions, 0), np.float32) if grid is None else grid.unit_points
 
     def _view(self, spec: Spec) -> Spec:
-        """It keeps the box, since its regression has a use for a logged action off the grid."""
+        """Keep the box, since the regression uses the exact value of an action off the grid."""
         return spec
 
     def _needs_total_steps_on(self, spec: Spec) -> None:

@@ -29,7 +29,7 @@ class Values(NamedTuple):
 def optimistic_backup(
     model: Model, samples: jax.Array, zero: float, discount: Scalar, scale: Scalar
 ) -> Backup:
-    """`samples` is their number, and `zero` the scaled reward after a termination."""
+    """The backup with its bonuses, for so many `samples`. `zero` is the scaled reward of 0."""
     pairs, used = model.pairs, model.reps.in_use[:, None]
     reward = pairs.reward + pairs.ends * (pairs.last_reward - pairs.reward)
     best = pairs.reward.max(where=used, initial=0)

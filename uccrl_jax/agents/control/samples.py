@@ -15,13 +15,15 @@ class Steps(NamedTuple):
 
     obs: jax.Array  # [N, d]
     action: jax.Array  # [N] int32, its index
-    push: jax.Array  # [N, k], an action from a box, scaled to [0, 1]. Otherwise k is 0.
+    push: jax.Array  # [N, k], the action's vector in a box, scaled to [0, 1]; with a list, k is 0
     reward: jax.Array  # [N]
     next_obs: jax.Array  # [N, d]
     terminated: jax.Array  # [N] bool
 
 
 class Samples(NamedTuple):
+    """The steps that are kept, and the order in which their rows will be overwritten."""
+
     steps: Steps
     size: jax.Array  # [] int32, the rows in use
     queue: jax.Array  # [N] int32, the rows in the order in which new steps take them

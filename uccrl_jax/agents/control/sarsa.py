@@ -35,7 +35,7 @@ class Unfinished(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Values are less their start, and in widths of the rewards' range, to suit float32."""
+    """Values are counted from `initial_value`, in widths of the rewards' range, to suit float32."""
 
     weights: jax.Array  # [rows·A]. A value is the mean of its tiles' weights.
     recent: jax.Array  # [ages, tilings] int32: the weights with a trace, or an index past the end
@@ -43,25 +43,31 @@ class Memory(NamedTuple):
 
 
 class Sarsa(GridAgent[Memory], kw_only=True):
-    """Model-free: Q is a sum of weights, one from each of several shifted grids.
+    """Model-free Sarsa(λ) with tile coding and replacing traces, for control tasks.
 
-        δ = r + γ·Q(s′, a′) − Q(s, a)        w ← w + (α/tilings)·δ·z
-
-    A weight's trace z is set to 1 when it is used, shrinks by γλ a step, and is dropped below
-    0.01 or when the episode ends. Nothing follows a termination. A time limit or a horizon is no
-    part of the problem: Q(s′, a′) is then its mean under the policy.
+    Q is a sum of weights, one from each of several shifted grids, or tilings. The learner treats a
+    termination as the end. It takes problems with a horizon too, but never sees the stage. It also
+    has `action_cells` from `GridAgent`.
 
     Attributes:
-        tiles: how many span the box; one count, or one for each axis. By default 8, 6 or 3, for up
-            to 2, up to 4, or more continuous axes.
-        tilings: the number of grids. By default 8, 16 or 32, likewise.
-        rate: α.
-        discount: γ. By default 0.99, or with a horizon H under 100, 1 − 1/H.
-        trace_decay: λ.
-        epsilon: the chance of a random action. Ties are broken at random in any case.
-        initial_value: where Q starts, in the rewards' units. By default it is a bound on every
-            return, which makes the learner explore: the highest reward over 1 − γ.
-        max_tiles: a tiling that has more tiles hashes them into this many.
+        tiles: the number of tiles that span the box; one count, or one for each axis. A discrete
+            axis always has a tile for each state. The default is 8 for up to two continuous axes, 6
+            for up to four, and 3 for more. Static.
+        tilings: the number of shifted grids, up to 1,024. The default is 8, 16 or 32 in the same
+            three cases. Static.
+        rate: the learning rate α, in (0, 1]. Default 0.5. Traced.
+        discount: γ, in [0, 1]. Default 0.99, or 1 − 1/H with a horizon H under 100. Traced.
+        trace_decay: λ, from 0 to 0.99. Traces below 0.01 are dropped, so the cost of a step grows
+            with log 0.01 / log λ. Default 0.9. Static.
+        epsilon: the probability of a random action. Ties are broken at random in any case. Default
+            0. Traced.
+        initial_value: the value at which Q starts, in the rewards' units. The default is a bound on
+            every return, which makes the learner explore: the highest reward divided by 1 − γ, and
+            at least 0 if the task has a time limit. With γ = 1 it must be given, unless that
+            default is 0. Traced.
+        max_tiles: a tiling that has more tiles hashes them into this many. The weights thus take at
+            most 4·`tilings`·`max_tiles` bytes for each action, in any dimension. Default 65,536.
+            Static.
     """
 
     understands_endings = True
@@ -113,7 +119,15 @@ class Sarsa(GridAgent[Memory], kw_only=True):
         return Memory(weights, recent, self._begin(spec, weights, used, transition))
 
     def action_values(self, spec: Spec, memory: Memory, obs: jax.Array) -> jax.Array:
-        """Return Q(s, ·) for a state [d]. Both are in the environment's units."""
+        """Return the action values at one state, `[A]`, in the environment's units.
+
+        Call it on the resolved learner, `state.agent`.
+
+        Args:
+            spec: `state.spec`.
+            memory: `state.memory`.
+            obs: the state `[d]`, in the environment's units.
+        """
         q = self._q(self._view(spec), memory.weights, spec.states.to_unit(obs))
         return (q + self._start(spec)) * reward_width(spec)
 

@@ -35,18 +35,18 @@ class _Changes(NamedTuple):
 
 
 class AdaMB(AdaptiveAgent[Memory], kw_only=True):
-    """Model-based: AdaQL's cubes, each with its mean reward and the law of the next cell.
+    """Model-based learning on an adaptive partition, for problems with a horizon.
 
-        Q = r̄ + c/√n + Σ p̂_j·V_{h+1}(j)
-
-    The cells j are those into which the next stage's leaves cut the states. When one splits,
-    its children share its counts equally.
+    This is the learner of Sinclair, Wang, Jain, Banerjee and Yu (2020). It has the cubes of
+    `AdaQL`, and estimates each one's mean reward and the distribution of its next cell. It also has
+    `scale` and `max_episodes` as `AdaQL` does.
 
     Attributes:
-        scale, max_episodes: as for `AdaQL`.
-        form: "one-step" backs up the leaf that was played. "full" backs up all after each episode.
-        as_published: as for `AdaQL`. Also, Q never rises, and a next state counts for the cell
-            with the nearest centre, which may not hold it.
+        form: `"one-step"`, the default, backs up only the cube that was played. `"full"` backs up
+            every cube after each episode, and is several times slower. Static.
+        as_published: whether to follow the authors' code, as in `AdaQL`. In addition, Q then never
+            rises, so one bad sample can be permanent, and a next state counts for the cell with the
+            nearest centre, which may not hold it. Default False. Static.
     """
 
     form: str = fields.choice(default="one-step", among=("one-step", "full"))
@@ -117,13 +117,15 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
         return last_true(nearness == largest(nearness))
 
     def _backup(self, leaves: Leaves, counts: jax.Array, values: jax.Array) -> jax.Array:
-        """The new Q of one leaf or of [N], from their counts [..., M] and V [M]."""
+        """Q = r̄ + c/√n + Σ p̂_j·V(j), for one leaf or [N], from counts [..., M] and V [M]."""
         totals = jnp.where(counts > 0, counts * jnp.broadcast_to(values, counts.shape), 0)
         q = leaves.mean + self._bonus(leaves) + totals.sum(axis=-1) / jnp.maximum(leaves.visits, 1)
         q = jnp.minimum(q, leaves.q) if self.as_published else q
         return jnp.where(leaves.visits > 0, q, leaves.q)
 
     def _induction(self, spec: Spec, memory: Memory) -> Trees:
+        """The trees with every leaf backed up, from the last stage to the first."""
+
         def back_up(trees: Trees, stage: jax.Array) -> tuple[Trees, None]:
             centres = memory.cells.leaves(_shifted(spec, stage, 1)).centre
             values = self._values(spec, trees, stage + 1, centres)
@@ -142,5 +144,8 @@ class AdaMB(AdaptiveAgent[Memory], kw_only=True):
 
 
 def _shifted(spec: Spec, stage: jax.Array, by: int) -> jax.Array:
-    """The last stage counts its next states on the first's cells, and values them at 0."""
+    """The stage `by` later, cyclically. The last stage counts its next states on the first's cells.
+
+    Those cells then have the value 0.
+    """
     return (stage + (horizon_of(spec) + by)) % horizon_of(spec)

@@ -10,19 +10,23 @@ from uccrl_jax.estimation.dyadic import Edit, Trees
 
 
 class AdaQL(AdaptiveAgent[Trees], kw_only=True):
-    """Model-free: optimistic Q-learning on cubes of states and actions, which split with use.
+    """Model-free Q-learning on an adaptive partition, for problems with a horizon.
 
-    At the n-th visit to a leaf of stage h, counting those to its ancestors,
-
-        α = (H + 1)/(H + n)        Q ← (1 − α)Q + α(r + V_{h+1}(s′) + c/√n)
-
-    where V_h(s) is the greatest Q of the leaves that hold s, up to H − h. A leaf of depth ℓ
-    splits when n reaches 4^ℓ.
+    This is the learner of Sinclair, Banerjee and Yu (2019). Each stage cuts states and actions
+    together into cubes, and halves a cube of depth ℓ once its visits reach 4^ℓ. It needs no grid on
+    a box of actions. States and such a box may have at most 8 axes together.
 
     Attributes:
-        scale: c.
-        max_episodes: the tables have room for so many. By default the run's.
-        as_published: H in place of H − h, closed cubes, and the authors' order among ties.
+        scale: c in the bonus c/√n of a cube's n-th visit, with rewards scaled to [0, 1]. A smaller
+            one learns sooner, and more often settles on a wrong action. Default 1. Traced.
+        max_episodes: the number of episodes that its tables have room for, up to 2^24. In a longer
+            run a cube may find no room to split, which sets `Status.OUT_OF_ROOM`. The default is
+            the length of the run, including any logged episodes. Static.
+        as_published: whether to follow the authors' code. Values then start at the horizon H and
+            are capped there, and not at the steps that are left. A state on the face between two
+            cubes belongs to both, and not only to the upper one. Ties go to the first cube in a
+            depth-first walk that takes lower halves first, and not to the last in the table.
+            Default False. Static.
     """
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Trees:

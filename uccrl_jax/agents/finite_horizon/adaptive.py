@@ -25,7 +25,7 @@ MAX_EPISODES = 2**24
 """Counts are float32, which holds whole numbers up to here."""
 
 MAX_LEAVES = 2**16
-"""Of one stage. Every step searches them all."""
+"""The most leaves of one stage. Every step searches them all."""
 
 _LEAST = np.finfo(np.float32).min
 
@@ -95,7 +95,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
         return self.max_episodes is None
 
     def out_of_room(self, spec: Spec, memory: Memory) -> jax.Array:
-        """A leaf that is still ripe could not be split."""
+        """A leaf that is still due to split has found no room."""
         return self.trees(memory).every_leaf().is_due_to_split.any()
 
     def notes(self) -> list[str]:
@@ -175,7 +175,7 @@ class AdaptiveAgent(Agent[Memory], Generic[Memory], kw_only=True):
 
 
 def _axes(spec: Spec) -> int:
-    """Those that a split halves."""
+    """The number of axes that a split halves: the states', and those of a box of actions."""
     return spec.dim + (len(spec.actions.box.low) if isinstance(spec.actions, BoxActions) else 0)
 
 

@@ -32,7 +32,7 @@ NEGLIGIBLE = 1e-6
 """Smaller weights count as 0, which keeps the model sparse. A sample weighs 1 where it is."""
 
 LOGGED_STEPS = 128
-"""The log of a learner that does not plan every episode has the episodes that fit, or one."""
+"""A learner that may skip plans logs as many episodes as fit in so many steps, and at least one."""
 
 Places = TypeVar("Places")
 
@@ -43,12 +43,12 @@ def horizon_of(spec: Spec) -> int:
 
 
 def stage_at(spec: Spec, t: jax.Array) -> jax.Array:
-    """It is unsigned, so that an index needs the fewest checks."""
+    """The stage of step t. It is unsigned, so that an index needs the fewest checks."""
     return jnp.asarray(t).astype(jnp.uint32) % horizon_of(spec)
 
 
 def most_return(spec: Spec, stage: jax.Array, as_published: bool = False) -> jax.Array:
-    """H − h after h steps. The authors' codes have H throughout, which learns slowly."""
+    """The most return left after h steps, H − h. The authors' codes use H, which learns slowly."""
     return (horizon_of(spec) - (0 * stage if as_published else stage)).astype(jnp.float32)
 
 
@@ -83,9 +83,9 @@ class Memory(NamedTuple, Generic[Places]):
 class EpisodicAgent(
     PlanningAgent[Memory[Places], None], GridAgent[Memory[Places]], Generic[Places], kw_only=True
 ):
-    """A learner for finite horizons.
+    """The base of `UCBVI` and `KernelUCBVI`.
 
-    Subclasses say where a state is, what its samples count for, and the bonus.
+    A subclass gives the place of a state, the weights of its samples at each place, and the bonus.
     """
 
     is_episodic = True
@@ -148,7 +148,7 @@ class EpisodicAgent(
         return net_points(spec, steps, axes)
 
     def most_episodes_per_plan(self, spec: Spec) -> int:
-        """As many as its log holds. When that is full `plan` empties it, but may keep the old Q."""
+        """Return the episodes that the log holds. `plan` empties a full log, but may keep its Q."""
         return max(1, LOGGED_STEPS // horizon_of(spec)) if self.growth_per_plan else 1
 
     def notes(self) -> list[str]:
@@ -313,7 +313,7 @@ class EpisodicAgent(
     def _q(
         self, spec: Spec, memory: Memory[Places], place: jax.Array, stage: jax.Array
     ) -> jax.Array:
-        """[A]. The greedy form backs up here and now."""
+        """Q [A] at one place and stage. The greedy form works it out from the model."""
         if not self.is_greedy:
             return memory.table[stage, :, place]
         model, values = memory.model, memory.table[stage + 1]
@@ -338,4 +338,5 @@ class EpisodicAgent(
 
 
 def _summary(memory: Memory[Places]) -> PlanSummary:
+    """A summary that is NaN if the model or the plan is."""
     return PlanSummary.exact(memory.model.weight.value.max() + memory.table[0].max())

@@ -42,33 +42,53 @@ class Representatives(NamedTuple):
 
 
 class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
-    """Optimistic backward induction on a kernel-smoothed model, for finite horizons.
+    """Optimistic backward induction on a kernel-smoothed model, with a horizon.
+
+    This is the learner of Domingues, Ménard, Pirotta, Kaufmann and Valko (2020). A sample has the
+    weight g(distance/σ) at each of some representative states, which the learner picks as it goes.
+    Below, a run has T steps or K episodes, states have d axes, and a box of actions has k axes.
 
     Attributes:
-        form: "representatives" plans in full, on states that it picks as it goes. "greedy" has
-            the same model, and backs up only where it stands. "theory" keeps every sample and
-            interpolates between them, for small runs.
-        metric: `metric(x, y)`, in the environment's units. By default it is Euclidean, after
-            scaling the box to the unit box.
-        profile: g in the weights g(dist/σ); exp(−z²/2) by default.
-        bandwidth: σ. By default half of `min_dist`, or in theory K^(-1/(2d+1)) for K episodes.
+        form: `"representatives"`, the default, plans by backward induction. `"greedy"` backs up
+            only the state that it is in, on the model as it was at the episode's start, and never
+            raises a value. `"theory"` keeps every sample and interpolates between them. It costs
+            H·K³ for a horizon H, and is limited to 2,000 episodes at H = 20. Static.
+        metric: the distance `metric(x, y)` between two states in the environment's units. By
+            default it is Euclidean, after scaling the box to the unit box. The arguments of a
+            `jax.tree_util.Partial` are traced.
+        profile: the function g, with g(0) = 1. Default exp(−z²/2). It is traced as `metric` is.
+        bandwidth: σ, in the metric's units. The default is half of `min_dist`, or with
+            `form="theory"` K^(-1/(2d+2k+1)) of the box's longest side. Traced.
+        min_dist: a state that is further than this from every representative, in the metric's
+            units, becomes one. The default is 0.05 of the box's longest side, or 0.05^(2/d) of it
+            in more than two dimensions. It is rejected with `form="theory"`. Traced.
+        max_representatives: the room for representatives. Running out sets `Status.OUT_OF_ROOM`,
+            and `sweep` warns of it. `state.memory.places` counts those that were `used` and
+            `turned_away`. Default 500. Static.
+        scale: multiplies the term 1/√C of the bonus, where C is β plus the sum of the weights. With
+            `form="theory"` it multiplies the whole bonus. Default 1. Traced.
+        beta: β, which is added to every sum of weights. Default 0.01. Traced.
+        forgetting: η, in (0, 1]. Every sum is multiplied by it once an episode. It is rejected with
+            `form="greedy"`. The default, None, forgets nothing. Traced.
+        growth: the learner plans after an episode in which the visits to some representative and
+            action have grown by this fraction since the last plan. At 0 it plans after every
+            episode. Default 0.1. With `forgetting`, `as_published` or another `form` it must be 0,
+            and is by default. Static.
+        as_published: whether to follow the authors' code, which caps values at H and not at the
+            steps that are left, and gives ties to the first action and not to a random one. It is
+            rejected with `form="theory"`. Default False. Static.
+        action_cells: the points along each axis of a box of actions, as in `GridAgent`. With ε =
+            T^(-1/(d+k+2)), the default is 1 + 2/ε if the box has one axis, and otherwise 1 + 1/ε.
+            Static.
         action_bandwidth: σ for a box of actions, scaled to the unit box. A sample also counts for
-            other actions, by the same profile. By default T^(-1/(d+k+2))/2 for k axes, or in
-            theory the default of `bandwidth`. 0 turns that off.
-        action_cells: the points along each of those axes. By default they are twice as fine as
-            `UCBVI`'s on one axis, and the same on more.
-        min_dist: a state further than this from every representative becomes one. By default
-            0.05 of the box's longest side, or 0.05^(2/d) above two dimensions.
-        max_representatives: running out of them sets `Status.OUT_OF_ROOM`.
-        beta: β, added to every sum of weights.
-        forgetting: η. A sample that is k episodes old also weighs η^k.
-        growth: it plans after an episode in which the visits to some representative and action
-            have come to exceed those at the last plan by this fraction. 0 is after every episode,
-            as it must be with `forgetting`, `as_published` or another form. Otherwise 0.1.
-        scale: multiplies the bonus's 1/√C, or in theory the whole bonus.
-        as_published: cap values at H and not at what is left, and give ties to the first action.
-        reward_lipschitz, transition_lipschitz: λ_r and λ_p, for the theory's form.
-        max_episodes: K, the episodes that the theory's form has room for; by default the run's.
+            other actions, by the same profile, unless this is 0. It is rejected if the actions are
+            a list. Default ε/2, or K^(-1/(2d+2k+1)) with `form="theory"`. Traced.
+        reward_lipschitz: the Lipschitz constant λ_r of the rewards, for `form="theory"`. Default 1.
+            Traced.
+        transition_lipschitz: the Lipschitz constant λ_p of the transitions, likewise. That form is
+            optimistic only if both are true. Default 1. Traced.
+        max_episodes: K, the episodes that `form="theory"` has room for. Later samples set
+            `Status.OUT_OF_ROOM`. The default is the length of the run. Static.
     """
 
     form: str = fields.choice(default="representatives", among=FORMS)
@@ -101,7 +121,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
 
     @property
     def revision(self) -> int:  # type: ignore[override]
-        """Revision 1 planned every episode, so a learner that does still has its numbers."""
+        """Revision 1 planned after every episode, and settings that still do keep its numbers."""
         return 2 if self.growth_per_plan else 1
 
     @property
@@ -162,7 +182,7 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
         return distances / jnp.maximum(self.action_bandwidth, 1e-12)
 
     def prepare(self, spec: Spec) -> Agent:
-        """The theory's form shares only its settings with the others."""
+        """`form="theory"` is run by another class, which shares only the settings."""
         if self.form != "theory":
             return self
         return all_samples.AllSamples(
@@ -262,6 +282,13 @@ class KernelUCBVI(EpisodicAgent[Representatives], kw_only=True):
 
 
 class KeRNS(KernelUCBVI, kw_only=True):
-    """Kernel-UCBVI that forgets old samples, for problems that change."""
+    """Kernel-UCBVI that forgets old samples, for problems that change with time.
+
+    It has every setting of `KernelUCBVI`, with one other default.
+
+    Attributes:
+        forgetting: η, in (0, 1]. The learner remembers about 1/(1 − η) episodes. That must be
+            longer than exploration takes, or it never stops exploring. Default 0.9999. Traced.
+    """
 
     forgetting: Scalar | None = 0.9999

@@ -24,16 +24,22 @@ from uccrl_jax.estimation.partitions import describe_cells
 
 
 class OptQL(GridAgent[jax.Array], kw_only=True):
-    """Model-free: AdaQL's update on a fixed grid. Q starts at H − h, and ties are drawn at random.
+    """Model-free optimistic Q-learning on equal cells, for problems with a horizon.
 
-        α = (H + 1)/(H + n)        Q ← (1 − α)Q + α(r + V_{h+1}(s′) + b)
-        V_h = min(max Q_h, H − h)        b = min(c/√n + (H − h)/n, H − h)
+    This is the learner of Jin, Allen-Zhu, Bubeck and Jordan (2018), with the update of `AdaQL` on a
+    fixed grid. Ties are broken at random. Below, a run has T steps, states have d continuous axes,
+    a box of actions has k axes, and H − h steps of the episode are left.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default they and `action_cells` are
-            the ε-net's: 1 + T^(1/(d+k+2)), for d axes of states and k of a box of actions.
-        scale: c.
-        as_published: the ε-net learner of Sinclair, Banerjee and Yu: b = c/√n, and H for H − h.
+        cells: the number of cells along each axis; one count, or one for each axis. A discrete axis
+            always has a cell for each state. Default 1 + T^(1/(d+k+2)). Static.
+        action_cells: the points along each axis of a box of actions, as in `GridAgent`. The default
+            is that of `cells`. Static.
+        scale: c in the bonus min(c/√n + (H − h)/n, H − h) of a pair's n-th visit, with rewards
+            scaled to [0, 1]. Default 1. Traced.
+        as_published: whether to be the ε-net learner of Sinclair, Banerjee and Yu (2019). Its bonus
+            is c/√n, and its values start at H and are capped there, and not at H − h. Default
+            False. Static.
     """
 
     is_episodic = True

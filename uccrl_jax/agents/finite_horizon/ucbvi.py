@@ -17,14 +17,23 @@ from uccrl_jax.estimation.partitions import describe_cells
 
 
 class UCBVI(EpisodicAgent[None], kw_only=True):
-    """Optimistic backward induction on a grid, for finite horizons.
+    """Optimistic backward induction on equal cells, for problems with a horizon.
+
+    This is the learner of Azar, Osband and Munos (2017), with one model for all stages. Below, a
+    run has T steps, states have d continuous axes, and a box of actions has k axes.
 
     Attributes:
-        cells: per axis. By default 20, or fewer to keep near 400 in all. With a box of actions,
-            both they and `action_cells` are by default the ε-net's: 1 + T^(1/(d+k+2)).
-        form: "full" plans in full before each episode. "greedy" backs up only where it stands.
-        scale: multiplies the bonus's 1/√N.
-        as_published: cap values at H and not at what is left, and give ties to the first action.
+        cells: the number of cells along each axis; one count, or one for each axis. A discrete axis
+            always has a cell for each state. The default is 20, or fewer to keep near 400 cells in
+            all. With a box of actions it is 1 + T^(1/(d+k+2)). Static.
+        action_cells: the points along each axis of a box of actions, as in `GridAgent`. Default 1 +
+            T^(1/(d+k+2)). Static.
+        form: `"full"`, the default, plans before each episode. `"greedy"` backs up only the state
+            that it is in. Static.
+        scale: multiplies the term 1/√N of the bonus, for N visits. Default 1. Traced.
+        as_published: whether to follow the code of the Kernel-UCBVI paper, which caps values at the
+            horizon H and not at the steps that are left, and gives ties to the first action and not
+            to a random one. Default False. Static.
     """
 
     cells: int | Sequence[int] | None = static(default=None, check=checks.per_axis)

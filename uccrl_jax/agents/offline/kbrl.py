@@ -1,12 +1,4 @@
-"""Kernel-based RL from a batch of transitions (Ormoneit and Sen, 2002).
-
->>> states, next_states = [[0.0], [0.0], [1.0], [1.0]], [[0.0], [1.0], [0.0], [1.0]]
->>> actions, rewards = [0, 1, 0, 1], [0.1, 0.0, 0.0, 1.0]
->>> model = fit_kbrl(states, actions, rewards, next_states, num_actions=2, bandwidth=0.1)
->>> solution = model.solve(horizon=3)
->>> int(solution.act([0.0], stage=0)), int(solution.act([0.0], stage=2))
-(1, 0)
-"""
+"""Kernel-based RL from a batch of transitions (Ormoneit and Sen, 2002)."""
 
 from jax.typing import ArrayLike
 
@@ -30,16 +22,37 @@ def fit_kbrl(
     metric: Metric | None = None,
     profile: Profile | None = None,
 ) -> Model:
-    """Fit KBRL's model. A sweep of it costs N², for N samples. Datasets and numbers can be vmapped.
+    """Fit the model of kernel-based RL (Ormoneit and Sen, 2002) to a batch of N transitions.
+
+    For each action, the model averages that action's samples with the weights g(distance/σ). An
+    iteration of its planner costs N², and N may be at most 16,384. The function is pure, and can be
+    vmapped over data sets and bandwidths.
 
     Args:
-        states, actions, rewards, next_states: [N, d], [N], [N] and [N, d], in any units.
-        num_actions: actions are the integers from 0 to `num_actions − 1`.
-        bandwidth: σ in the weights g(dist/σ).
-        beta: added to the sum of weights. It shrinks values to 0 where there is little data.
-        terminals: [N], true where nothing follows the transition.
-        metric: `metric(x, y)`; Euclidean by default.
-        profile: g, which must not be negative; exp(−z²/2) by default.
+        states: the states in which the actions were taken, `[N, d]`, in any units.
+        actions: the actions' indices, `[N]`.
+        rewards: the rewards, `[N]`, in any units.
+        next_states: the states to which the steps led, `[N, d]`.
+        num_actions: the number of actions, at most 256. They are numbered from 0.
+        bandwidth: σ, in the metric's units.
+        beta: a number added to each sum of weights. It shrinks values towards 0 where there is
+            little data.
+        terminals: true where nothing follows the transition, `[N]`. By default none are.
+        metric: the distance `metric(x, y)` between two states. By default it is Euclidean, in the
+            states' own units.
+        profile: the function g, which must not be negative. By default it is exp(−z²/2). Where it
+            is 0 at every sample, the nearest samples decide.
+
+    Returns:
+        The model, whose `solve` gives values and a policy.
+
+    Examples:
+        >>> states, next_states = [[0.0], [0.0], [1.0], [1.0]], [[0.0], [1.0], [0.0], [1.0]]
+        >>> actions, rewards = [0, 1, 0, 1], [0.1, 0.0, 0.0, 1.0]
+        >>> model = fit_kbrl(states, actions, rewards, next_states, num_actions=2, bandwidth=0.1)
+        >>> solution = model.solve(horizon=3)
+        >>> int(solution.act([0.0], stage=0)), int(solution.act([0.0], stage=2))
+        (1, 0)
     """
     transitions = states, actions, rewards, next_states, terminals
     samples = checked_samples(*transitions, num_actions, bandwidth, metric, profile, beta)

@@ -32,12 +32,28 @@ def fit_kbsf(
     metric: Metric | None = None,
     profile: Profile | None = None,
 ) -> Model:
-    """Fit KBSF's model (Barreto, Precup and Pineau, 2011), whose cost is linear in the samples.
+    """Fit the model of kernel-based stochastic factorisation to a batch of N transitions.
+
+    KBSF (Barreto, Precup and Pineau, 2011) is KBRL planned on m representative states. An iteration
+    costs N·m, which may be at most 2^28. The function is pure, and can be vmapped over data sets
+    and bandwidths.
 
     Args:
-        representatives: [m, d], the states on which it plans.
-        spread: the bandwidth with which a next state is shared among the representatives. It is
-            `bandwidth` by default. The other arguments are those of `fit_kbrl`.
+        states: the states in which the actions were taken, `[N, d]`, in any units.
+        actions: the actions' indices, `[N]`.
+        rewards: the rewards, `[N]`, in any units.
+        next_states: the states to which the steps led, `[N, d]`.
+        representatives: the states on which it plans, `[m, d]`.
+        num_actions: the number of actions, at most 256. They are numbered from 0.
+        bandwidth: σ in the samples' weights g(distance/σ).
+        spread: the bandwidth with which a next state is shared among the representatives. By
+            default it is `bandwidth`.
+        terminals: true where nothing follows the transition, `[N]`. By default none are.
+        metric: the distance between two states, as in `fit_kbrl`.
+        profile: the function g, as in `fit_kbrl`.
+
+    Returns:
+        The model, whose `solve` gives values and a policy.
     """
     transitions = states, actions, rewards, next_states, terminals
     samples = checked_samples(*transitions, num_actions, bandwidth, metric, profile)

@@ -21,7 +21,12 @@ _Stage: TypeAlias = tuple[jax.Array, jax.Array]
 
 
 class Solution(Pytree):
-    """Action values at any state. `stage` counts from 0; with no horizon it is ignored."""
+    """The values and the policy of a model from `fit_kbrl` or `fit_kbsf`, at any state.
+
+    Attributes:
+        converged: a bool. Without a horizon, whether the iteration ended within `max_iter`. It is
+            also False if a bad traced argument made the values NaN.
+    """
 
     samples: Samples
     targets: jax.Array  # [H, N], or [N] if discounted: each reward plus the value of what follows
@@ -30,16 +35,23 @@ class Solution(Pytree):
 
     @modes.without_debugging()
     def q(self, x: ArrayLike, stage: Scalar | None = None) -> jax.Array:
-        """[..., A], at states x [..., d]."""
+        """Return the action values, `[..., A]`. An action with no samples has the value −∞.
+
+        Args:
+            x: the states, `[..., d]`.
+            stage: the steps taken so far in the episode, from 0. It is required with a horizon of
+                more than one step, and ignored without a horizon.
+        """
         level, rest = self._q(x, stage)
         return level + rest
 
     def value(self, x: ArrayLike, stage: Scalar | None = None) -> jax.Array:
+        """Return the highest action value at each state. The arguments are those of `q`."""
         return self.q(x, stage).max(axis=-1)
 
     @modes.without_debugging()
     def act(self, x: ArrayLike, stage: Scalar | None = None) -> jax.Array:
-        """The best action, or -1 where the values are NaN."""
+        """Return each state's best action, or −1 for NaN values. The arguments are those of `q`."""
         _, q = self._q(x, stage)
         return jnp.where(jnp.isnan(q).any(axis=-1), -1, q.argmax(axis=-1))
 
@@ -63,12 +75,10 @@ class Solution(Pytree):
 
 
 class Model(Pytree):
-    """A model from `fit_kbrl` or `fit_kbsf`.
+    """A model from `fit_kbrl` or `fit_kbsf`. Call `solve` to plan on it."""
 
-    A backup averages the samples' targets at some anchors: the sampled next states themselves,
-    or KBSF's representatives, whose values are then spread back over the next states.
-    """
-
+    # A backup averages the samples' targets at some anchors: the sampled next states themselves,
+    # or KBSF's representatives, whose values are then spread back over the next states.
     samples: Samples
     gather: jax.Array  # [anchors, N]
     spread: jax.Array | None  # [N, anchors]
@@ -81,9 +91,17 @@ class Model(Pytree):
         tol: Scalar = 0.0,
         max_iter: int = 100_000,
     ) -> Solution:
-        """Plan for a finite `horizon`, with a `discount`, or both.
+        """Plan for a finite `horizon`, with a `discount`, or with both.
 
-        `tol` is for no horizon, and is raised to what float32 can resolve.
+        Args:
+            horizon: the number of steps in an episode.
+            discount: γ, in [0, 1). With a horizon it may be 1, which is then the default.
+            tol: without a horizon, the accuracy wanted of the values, in the rewards' units. By
+                default the iteration continues until float32 resolves no more.
+            max_iter: without a horizon, the most iterations.
+
+        Returns:
+            The solution, with the methods `q`, `value` and `act`, and the flag `converged`.
         """
         if horizon is None and discount is None:
             raise ValueError("give a horizon, a discount, or both")

@@ -15,7 +15,7 @@ from uccrl_jax.core.types import Array, Truth
 from uccrl_jax.estimation.similarity import Metric, Profile, Similarity
 
 MAX_ENTRIES = 2**28
-"""Of a matrix of weights: 1 GiB, which KBRL reaches at 16,384 samples."""
+"""The most entries in a matrix of weights: 1 GiB, which KBRL reaches at 16,384 samples."""
 
 
 class Samples(Pytree):
