@@ -27,7 +27,7 @@ class Neighbours(NamedTuple):
 
     @property
     def reach(self) -> jax.Array:
-        """[B], the greatest of them, and never 0."""
+        """[B], the squared distance of the farthest neighbour, and never 0."""
         return self.squares.max(-1) + 1e-12
 
 
@@ -88,7 +88,7 @@ def spread_out(
     columns, is_candidate = candidates.T, priority > 0
     enough = close_enough * is_candidate.sum(dtype=jnp.float32)
 
-    def goes_on(loop: _Choice) -> jax.Array:
+    def continues(loop: _Choice) -> jax.Array:
         return (loop.size < most) & (loop.squares.sum() > jnp.where(loop.size < least, 0, enough))
 
     def add(loop: _Choice) -> _Choice:
@@ -99,7 +99,7 @@ def spread_out(
 
     blank = jnp.zeros((room, candidates.shape[1]), jnp.float32)
     first = _Choice(blank, jnp.int32(0), jnp.where(is_candidate, jnp.float32(1e20), 0))
-    return lax.while_loop(goes_on, add, first)[:2]
+    return lax.while_loop(continues, add, first)[:2]
 
 
 class _Choice(NamedTuple):

@@ -25,13 +25,21 @@ ROUND = 8
 
 
 class Plan(NamedTuple):
-    """The solution of an average-reward problem."""
+    """The solution of an average-reward problem, as `extended_value_iteration` returns it.
 
-    gain: jax.Array  # []
-    bias: jax.Array  # [S], with minimum 0
-    policy: jax.Array  # [S], int32
-    converged: jax.Array  # [], bool
-    iterations: jax.Array  # [], int32
+    Attributes:
+        gain: the reward per step, a float32.
+        bias: the relative value of each state, `[S]`, with a minimum of 0.
+        policy: the best action in each state, `[S]` int32.
+        converged: whether the iteration reached its tolerance, a bool.
+        iterations: the number of iterations that it took, an int32.
+    """
+
+    gain: jax.Array
+    bias: jax.Array
+    policy: jax.Array
+    converged: jax.Array
+    iterations: jax.Array
 
     def __repr__(self) -> str:
         return call("Plan", **self._asdict())
@@ -86,26 +94,26 @@ def value_iteration(
         return _Iteration(last.number + 1, values, q, change, jnp.ptp(change) - reachable)
 
     def sweep(state: _Iteration, until: Scalar) -> _Iteration:
-        return lax.while_loop(lambda s: _goes_on(s, until), iterate, state)
+        return lax.while_loop(lambda s: _continues(s, until), iterate, state)
 
     q = jnp.zeros_like(jax.eval_shape(backup, start))
     first = _Iteration(jnp.int32(0), start, q, jnp.zeros_like(start), jnp.float32(math.inf))
     last = _leap(sweep, first, max_iter) if leaps else sweep(first, max_iter)
     if by_state:
         low, high = bracket(last.change, last.values + last.change)
-        gain, bias = (low + high) / 2, last.values
+        gain = (low + high) / 2
     else:
-        gain, bias = (last.change.max() + last.change.min()) / 2, last.values
+        gain = (last.change.max() + last.change.min()) / 2
     return Plan(
         gain=gain,
-        bias=bias,
+        bias=last.values,
         policy=greedy(last.q, priority),
         converged=last.error <= 0,
         iterations=last.number,
     )
 
 
-def _goes_on(state: _Iteration, until: Scalar) -> jax.Array:
+def _continues(state: _Iteration, until: Scalar) -> jax.Array:
     return (state.error > 0) & (state.number < until)
 
 
@@ -131,7 +139,7 @@ def _leap(
         return new, jnp.where(old.number > 0, new.values - old.values, 0)
 
     carry = first, jnp.zeros_like(first.values)
-    return lax.while_loop(lambda c: _goes_on(c[0], max_iter), one_round, carry)[0]
+    return lax.while_loop(lambda c: _continues(c[0], max_iter), one_round, carry)[0]
 
 
 def greedy(q: jax.Array, priority: jax.Array | None = None) -> jax.Array:

@@ -14,40 +14,42 @@ _MOST_COMPARED = 128
 
 
 class CellMemory(NamedTuple):
+    """The policy of a `CellAgent`, and the steps that each cell has left in this episode."""
+
     policy: jax.Array  # [S] int32
     budget: jax.Array  # [S] int32, how often a cell's action may still be played before a plan
     stands_for: jax.Array | None = None  # [S] int32, with doubling: where each cell's budget is
     last_step: jax.Array | None = None  # [] int32, with doubling: t at the phase's last step
 
     def is_spent(self, cell: jax.Array, t: jax.Array) -> jax.Array:
-        is_spent = at(self.budget, self._payer(cell)) <= 0  # line 10
+        is_spent = at(self.budget, self._owner(cell)) <= 0  # line 10 of Algorithm 1
         return is_spent if self.last_step is None else is_spent | (t > self.last_step)
 
     def spend(self, cell: jax.Array) -> Self:
-        cell = self._payer(cell)
+        cell = self._owner(cell)
         left = at(self.budget, cell) - 1
         return self._replace(budget=lax.dynamic_update_index_in_dim(self.budget, left, cell, 0))
 
     def spend_all(self, cells: jax.Array, valid: jax.Array) -> Self:
-        """`spend` on each of the `valid` [B] cells, whether or not anything is left."""
+        """Call `spend` on each of the `valid` [B] cells, even where no budget is left."""
         size = len(self.budget)
-        payers = jnp.where(valid, jax.vmap(self._payer)(cells).astype(jnp.int32), size)
-        return self._replace(budget=self.budget - _histogram(payers, size))
+        owners = jnp.where(valid, jax.vmap(self._owner)(cells).astype(jnp.int32), size)
+        return self._replace(budget=self.budget - _histogram(owners, size))
 
     def spend_while_possible(
         self, cells: jax.Array, t: jax.Array, most: jax.Array
     ) -> tuple[Self, jax.Array]:
-        """`spend` on up to `most` of the cells [B] of step t and on, until one `is_spent`.
+        """Call `spend` on the cells [B] of steps t, t + 1, …, until one `is_spent` or `most` are.
 
-        Returns how many that was, too. It counts by groups of steps, and then looks inside the
-        first group that overdraws a budget.
+        It also returns the number of steps that were paid for. It counts by groups of steps, and
+        then looks inside the first group that overdraws a budget.
         """
         size, place = len(self.budget), jnp.arange(_GROUP, dtype=jnp.int32)
         if self.last_step is not None:
             most = jnp.minimum(most, jnp.maximum(self.last_step - t + 1, 0))
-        payers = jax.vmap(self._payer)(cells).astype(jnp.int32)
-        payers = jnp.where(jnp.arange(len(cells), dtype=jnp.int32) < most, payers, size)
-        groups = jnp.pad(payers, (0, -len(cells) % _GROUP), constant_values=size).reshape(
+        owners = jax.vmap(self._owner)(cells).astype(jnp.int32)
+        owners = jnp.where(jnp.arange(len(cells), dtype=jnp.int32) < most, owners, size)
+        groups = jnp.pad(owners, (0, -len(cells) % _GROUP), constant_values=size).reshape(
             -1, _GROUP
         )
 
@@ -66,12 +68,13 @@ class CellMemory(NamedTuple):
         left -= _histogram(jnp.where(place < more, group, size), size)
         return self._replace(budget=left), whole * _GROUP + more
 
-    def _payer(self, cell: jax.Array) -> jax.Array:
+    def _owner(self, cell: jax.Array) -> jax.Array:
+        """The cell that holds this one's budget. With doubling, several share one."""
         return cell if self.stands_for is None else at(self.stands_for, cell).astype(jnp.uint32)
 
 
 def _histogram(cells: jax.Array, size: int) -> jax.Array:
-    """[size]. Entries of `size` are left out."""
+    """[size]: how often each cell occurs. Entries equal to `size` are left out."""
     if size > _MOST_COMPARED:
         return jnp.zeros(size, jnp.int32).at[cells].add(1, mode="drop")
     return (cells[:, None] == jnp.arange(size, dtype=jnp.int32)[None]).sum(axis=0, dtype=jnp.int32)

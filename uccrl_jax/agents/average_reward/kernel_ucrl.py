@@ -11,8 +11,8 @@ import numpy as np
 
 from uccrl_jax.agents.average_reward.base import CellAgent
 from uccrl_jax.agents.base import scale_note
-from uccrl_jax.agents.cells import default_cells
-from uccrl_jax.agents.grid_agent import check_unset_without_box, steps_per_state
+from uccrl_jax.agents.cells import continuous_axes, default_cells, steps_per_state
+from uccrl_jax.agents.grid_agent import check_unset_without_box
 from uccrl_jax.agents.planning_agent import ConfidenceSet
 from uccrl_jax.core import checks, fields, theory
 from uccrl_jax.core.pytree import Scalar
@@ -22,7 +22,8 @@ from uccrl_jax.estimation import kernels
 from uccrl_jax.estimation.action_pooling import ActionPool
 from uccrl_jax.estimation.counts import Stats
 from uccrl_jax.estimation.partitions import Grid, describe_cells
-from uccrl_jax.estimation.smoothing import smooth, smoother
+from uccrl_jax.estimation.smoothing import smooth
+from uccrl_jax.estimation.smoothing_matrices import smoother
 from uccrl_jax.planning.value_iteration import RESOLUTION, Backup
 
 BONUSES = ("bernstein", "hoeffding")
@@ -32,25 +33,32 @@ _Average: TypeAlias = Callable[[jax.Array], jax.Array]
 
 
 class KernelUCRL(CellAgent[None], kw_only=True):
-    """Optimism with variance-aware bonuses, on counts that neighbouring cells share.
+    """Optimism with variance-aware bonuses, on counts that nearby cells share.
 
-    It uses nothing that the environment declares. It has no regret bound.
+    This is the project's own learner for problems without a horizon. It uses no constant that the
+    environment declares, and has no regret bound. Nothing is pooled or smoothed along a discrete
+    axis. Below, a run has T steps, states have d continuous axes, and a box of actions has k axes.
+    T is first divided by the number of discrete states.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2)).
-        scale: multiplies the bonuses.
-        bandwidth: a pair with N visits borrows from the cells within
-            `bandwidth`·(nN)^(-1/(d+2)) of it. 0 turns pooling off.
-        action_cells: with a box of k axes of actions, the points along each. By default
-            T^(1/(d+2k+1)), made odd.
-        action_bandwidth: with a box, scaled to the unit box, a pair also borrows from the actions
-            within `action_bandwidth`/√C of its own, if those have C visits, and C is taken to be
-            at least 64. By default 1, and 0 turns that off.
-        smoothing: whether to smooth over next states too, while a pair has few visits.
-        bonus: "bernstein" uses the variance that was seen, and "hoeffding" the most it can be.
-        max_span: how much better than the average visited state any state may be thought, with
-            rewards scaled to [0, 1]. By default 2·ln(t + 2).
-        max_sweeps: the most iterations of the planner, in one plan.
+        cells: the number of cells along each axis, as in `CellAgent`. Default T^(1/(2d+2)). Static.
+        scale: multiplies the bonuses. Default 1. Traced.
+        bandwidth: with n cells in all, a cell and action with N visits borrows samples from the
+            cells within `bandwidth`·(nN)^(-1/(d+2)) of it, in the unit box. 0 turns that pooling
+            off. Default 2. Traced.
+        smoothing: whether to smooth over next states too. A share 2/(2 + N) of a pair's masses then
+            comes from a kernel estimate that reaches 1.5 cells to each side. Default False. Static.
+        bonus: `"bernstein"`, the default, uses the variance that was seen. `"hoeffding"` uses its
+            bound, (1 + span²)/4 for the span of the last plan's bias. Static.
+        max_span: how far values may rise above their mean over past visits, with rewards scaled to
+            [0, 1]. Default 2·ln(t + 2) after t steps. Traced.
+        max_sweeps: the most iterations of the planner in one plan. Default 2,000. Static.
+        action_cells: the points along each axis of a box of actions, as in `GridAgent`. Default
+            T^(1/(d+2k+1)), made odd. Static.
+        action_bandwidth: with a box of actions, scaled to the unit box, a pair also borrows from
+            the actions within `action_bandwidth`/√max(C, 64) of its own, where C is the weighted
+            number of their visits. 0 turns that pooling off. The setting is rejected if the actions
+            are a list. Default 1. Traced.
     """
 
     revision = 2
@@ -72,8 +80,8 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return theory.uccrl_cells(steps, alpha=1.0, dim=dim)
 
     def action_cells_for(self, spec: Spec, steps: int, axes: int) -> int:
-        """Finer than other learners', since pooling makes an action cheap."""
-        dim = spec.dim - sum(spec.discrete) + 2 * axes
+        """Return more points than other learners use, since pooling makes an action cheap."""
+        dim = continuous_axes(spec) + 2 * axes
         return max(3, round(steps_per_state(spec, steps) ** (1 / (dim + 1))) | 1)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
@@ -96,7 +104,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return [*found, *scale_note("bonus", self.scale), describe_cells(self.cells)]
 
     def backup(self, spec: Spec, stats: Stats[None], t: jax.Array, key: chex.PRNGKey) -> Backup:
-        """The bonuses go by the last plan's bias, so the backup is monotone, and a contraction.
+        """The bonuses use the last plan's bias, so the backup is monotone, and a contraction.
 
         A variance taken anew at each sweep would also bring rounding above the planner's tolerance.
         Large matrices stand on the right of their products, where a CPU multiplies them fastest.
@@ -113,14 +121,14 @@ class KernelUCRL(CellAgent[None], kw_only=True):
             """[K, S, A]: the means of x [K, S] over each pair's next states."""
             return across(_product(x, by_next_state).reshape(-1, *stats.visits.shape))
 
-        last = stats.bias - (stats.occupancy * stats.bias).sum()  # centred, to keep its digits
-        worth = jnp.broadcast_to(last[:, None], stats.visits.shape)
+        last = _centred_bias(stats)
+        own_bias = jnp.broadcast_to(last[:, None], stats.visits.shape)
         ahead = expected(jnp.stack([last, last**2]))
-        moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, worth])
+        moments = jnp.stack([stats.mean_rewards, stats.mean_squares, *ahead, own_bias])
         if isinstance(spec.actions, ActionGrid):
             moments = moments.at[:2].set(across(moments[:2]))
         nearby = pool(moments)
-        lift = worth - nearby[4]  # or poorer neighbours would drag a cell down
+        lift = own_bias - nearby[4]  # or poorer neighbours would drag a cell down
         # On a grid, richer ones must not raise it either, or each of many actions is played more.
         lift = lift if isinstance(spec.actions, ActionGrid) else jnp.maximum(lift, 0)
         own = self._bound(moments[:2], moments[2:4], stats.bias.max(), own_rate)
@@ -135,8 +143,8 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return backup
 
     def span_bound(self, t: jax.Array) -> Scalar:
-        told = self.max_span
-        return 2 * jnp.log(t.astype(jnp.float32) + 2) if told is None else told
+        given = self.max_span
+        return 2 * jnp.log(t.astype(jnp.float32) + 2) if given is None else given
 
     def anchor(self, stats: Stats[None]) -> jax.Array:
         return stats.occupancy
@@ -155,22 +163,23 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         if self.bonus == "hoeffding":
             variance = jnp.full_like(variance, (1 + span**2) / 4)
         bonus = self.scale * (jnp.sqrt(variance * rate) + (1 - reward[0]) * rate) / 2
-        paid, discount = reward[0] + bonus, 1 - self.scale * rate / 20
-        return lambda shortfall: paid - discount * shortfall
+        optimistic, discount = reward[0] + bonus, 1 - self.scale * rate / 20
+        return lambda shortfall: optimistic - discount * shortfall
 
     def _evidence(self, spec: Spec, stats: Stats[None]) -> jax.Array:
         return self._across_actions(spec, stats)[1].astype(jnp.int32)
 
     def _estimate(self, spec: Spec, stats: Stats[None], t: jax.Array) -> ConfidenceSet:
-        """Among many actions, one that was seldom tried would win by luck.
+        """The model that `exploit` plans on, which is pooled across a grid of actions.
 
-        So on a grid each loses as much as its standard error exceeds the least in its cell.
+        Among many actions, one that was seldom tried would win by luck. So each loses as much
+        reward as its standard error exceeds the least in its cell.
         """
         sets = super()._estimate(spec, stats, t)
         if not isinstance(spec.actions, ActionGrid):
             return sets
         across, _, samples = self._across_actions(spec, stats)
-        last = stats.bias - (stats.occupancy * stats.bias).sum()
+        last = _centred_bias(stats)
         variance = _variance(jnp.stack([stats.mean_rewards, stats.mean_squares]))
         variance += _variance(jnp.stack([_product(sets.masses, x) for x in (last, last**2)]))
         typical = (variance * stats.samples).sum(axis=1) / stats.samples.sum(axis=1)
@@ -183,7 +192,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def _across_actions(
         self, spec: Spec, stats: Stats[None]
     ) -> tuple[_Average, jax.Array, jax.Array]:
-        """Average over nearby actions; the visits [S, A] that this uses; and those, at least 1."""
+        """A function that averages over nearby actions, and its `visits` and `samples` [S, A]."""
         if not isinstance(spec.actions, ActionGrid):
             return lambda x: x, stats.visits, stats.samples
         assert self.action_bandwidth is not None, "the learner has been resolved"
@@ -193,7 +202,7 @@ class KernelUCRL(CellAgent[None], kw_only=True):
     def _pooling(
         self, grid: Grid, visits: jax.Array, samples: jax.Array
     ) -> tuple[_Average, jax.Array]:
-        """Average over nearby cells, and the samples [S, A] that this uses."""
+        """A function that averages over nearby cells, and the samples [S, A] that it uses."""
         own = samples.T[:, None, :]
         reach = self.bandwidth * (grid.size * own) ** (-1 / (len(grid.continuous) + 2))
         kernel = 1 - grid.squared_distances()[None] * (1 / jnp.maximum(reach**2, 1e-20))
@@ -218,6 +227,11 @@ class KernelUCRL(CellAgent[None], kw_only=True):
         return masses + (blurred - masses) * (2 / (2 + stats.samples))[..., None]
 
 
+def _centred_bias(stats: Stats[None]) -> jax.Array:
+    """The last plan's bias less its mean over past visits, so that its square keeps its digits."""
+    return stats.bias - (stats.occupancy * stats.bias).sum()
+
+
 def _variance(moments: jax.Array) -> jax.Array:
-    """Less what rounding may have left, which a square root would magnify."""
+    """From a mean and a mean square. What rounding may leave is taken off: a root magnifies it."""
     return jnp.maximum((1 - RESOLUTION) * moments[1] - moments[0] ** 2, 0)

@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
     masses: jax.Array  # [S, A, S], possibly signed
     reward_radius: jax.Array  # [S, A]
     transition_radius: jax.Array  # [S, A]
-    level: jax.Array  # [S, A] int32, of the bandwidth
+    level: jax.Array  # [S, A] int32, the bandwidth's index in UCCRL-KD's ladder
 
 
 Estimated: TypeAlias = Stats[Estimate | None]
@@ -70,7 +70,7 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         return Estimate(nothing, masses, radius, radius, nothing)
 
     def fit(self, spec: Spec, stats: Estimated, t: jax.Array) -> Estimate | None:
-        """The stock estimate, less what the user's functions replace. XLA drops what is unused."""
+        """The stock estimate, with the parts that a user's functions replace."""
         if stats.model is None:
             return None
         context = Context(
@@ -108,19 +108,21 @@ class OptimisticAgent(CellAgent[Estimate | None], kw_only=True):
         return [*(scale_note(sets, self.scale) or [sets]), cells]
 
     def _check_guarantee(self, spec: Spec) -> None:
-        if self.confidence in ("certified", "paper") and isinstance(spec.actions, ActionGrid):
+        if self.confidence not in ("certified", "paper"):
+            return
+        if isinstance(spec.actions, ActionGrid):
             raise ValueError(
                 f"confidence={self.confidence!r} has a guarantee that does not cover a box of "
                 'actions: list some with actions=[...], or use "tight"'
             )
-        if self.confidence in ("certified", "paper") and spec.smoothness is None:
+        if spec.smoothness is None:
             raise ValueError(
                 f"confidence={self.confidence!r} needs the environment's smoothness: pass "
                 'smoothness=(alpha, kappa, L_r, L_s, L_kappa) to make_env, or use "tight"'
             )
 
     def _scaled(self, spec: Spec, stats: Estimated, t: jax.Array) -> ConfidenceSet:
-        """The sets around `stats.model`. Of a pair that was never played, anything is plausible."""
+        """The sets around `stats.model`. Anything is plausible for a pair never played."""
         if (estimate := stats.model) is None:  # it has no L1 balls
             return super().confidence_set(spec, stats, t)
         played = stats.visits > 0

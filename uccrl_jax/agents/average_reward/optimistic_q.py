@@ -8,18 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from uccrl_jax.agents import q_tables
 from uccrl_jax.agents.base import Transition, scale_note
 from uccrl_jax.agents.cells import default_cells, resolve_cells
 from uccrl_jax.agents.grid_agent import GridAgent
 from uccrl_jax.agents.learned import Learned, in_reward_units
 from uccrl_jax.core import checks, fields, theory
+from uccrl_jax.core.compiler.arrays import at
 from uccrl_jax.core.pytree import Scalar, static
+from uccrl_jax.core.sums import Compensated
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation.partitions import describe_cells
 
 
 class Entry(NamedTuple):
-    """A pair's entry in the table. Values are less their start, H, so float32 resolves them."""
+    """A pair's entry in the table. Values are counted from H, so that float32 resolves them."""
 
     q: jax.Array  # Q − H
     lost: jax.Array  # what rounding has left out of `q`
@@ -27,32 +30,24 @@ class Entry(NamedTuple):
     visits: jax.Array  # int32
 
 
-def _unpacked(words: jax.Array) -> Entry:
-    """From [..., 4] int32. With one table for all four, a CPU takes a step many times faster."""
-    q, lost, least = (lax.bitcast_convert_type(words[..., i], jnp.float32) for i in range(3))
-    return Entry(q, lost, least, words[..., 3])
-
-
-def _row(table: jax.Array, cell: jax.Array) -> Entry:
-    return _unpacked(lax.dynamic_index_in_dim(table, cell, keepdims=False))
-
-
-def _packed(entry: Entry) -> jax.Array:
-    return jnp.stack([lax.bitcast_convert_type(x, jnp.int32) for x in entry])
+def _entries(words: jax.Array) -> Entry:
+    return Entry(*q_tables.unpacked(words))
 
 
 class OptimisticQ(GridAgent[jax.Array], kw_only=True):
-    """Model-free: discounted Q-learning with a bonus, which stands in for the average reward.
+    """Model-free Q-learning with a bonus, on cells, for problems without a horizon.
 
-    With H = γ/(1 − γ), Q and Q̂ start at H, and it plays argmax Q̂. At a pair's n-th visit,
-
-        α = (H + 1)/(H + n)
-        Q ← (1 − α)Q + α(r + γ·max Q̂(s′, ·) + c·√(H/n))        Q̂ ← min(Q̂, Q)
+    This is the learner of Wei, Jafarnia-Jahromi, Luo, Sharma and Jain (2020), in which a discounted
+    value stands in for the average reward. It plays the action of highest Q̂, which is the least
+    that Q has been. It also has `action_cells` from `GridAgent`.
 
     Attributes:
-        cells: per axis; one count, or one for each. By default T^(1/(2d+2)).
-        discount: γ.
-        scale: c. The authors' code has 1.
+        cells: the number of cells along each axis, as in `CellAgent`. Default T^(1/(2d+2)), for T
+            steps and d continuous axes. Static.
+        discount: γ, in (0, 1). Q starts at H = γ/(1 − γ). Default 0.99, as in the authors' code.
+            Traced.
+        scale: c in the bonus c·√(H/n) of a pair's n-th visit. Default 1, as in the authors' code.
+            Traced.
     """
 
     is_episodic = False
@@ -70,30 +65,31 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
     def act(
         self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
-        return _row(memory, obs).least.argmax()
+        return _entries(at(memory, obs)).least.argmax()
 
     def update(self, spec: Spec, memory: jax.Array, transition: Transition) -> jax.Array:
         pair = transition.seen, transition.action.astype(jnp.uint32), jnp.uint32(0)
-        old, horizon = _unpacked(lax.dynamic_slice(memory, pair, (1, 1, 4))[0, 0]), self._horizon
+        old, horizon = _entries(lax.dynamic_slice(memory, pair, (1, 1, 4))[0, 0]), self._horizon
         n = (old.visits + 1).astype(jnp.float32)
-        ahead = _row(memory, self._cell(spec, transition.next_obs)).least.max()
+        ahead = _entries(at(memory, self._cell(spec, transition.next_obs))).least.max()
         target = transition.reward + self.discount * (ahead - 1) + self._bonus(n)  # γH − H = −γ
-        step = (horizon + 1) / (horizon + n) * (target - old.q) + old.lost
-        q = old.q + step
-        new = Entry(q, step - (q - old.q), jnp.minimum(old.least, q), old.visits + 1)
-        return lax.dynamic_update_slice(memory, _packed(new)[None, None], pair)
+        rate = (horizon + 1) / (horizon + n)
+        q, lost = Compensated(old.q, old.lost).add(rate * (target - old.q))
+        new = q_tables.packed(q, lost, jnp.minimum(old.least, q), old.visits + 1)
+        return lax.dynamic_update_slice(memory, new[None, None], pair)
 
     def greedy(
         self, spec: Spec, memory: jax.Array, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
     ) -> jax.Array:
-        """Q less its own bonus, among the actions that were tried."""
-        q, _, _, visits = _row(memory, obs)
-        values = q - self._bonus(jnp.maximum(visits, 1).astype(jnp.float32))
-        return jnp.where(visits > 0, values, -jnp.inf).argmax()
+        q, _, _, visits = _entries(at(memory, obs))
+        return q_tables.best_without_bonus(q, visits, self._bonus)
 
     def tables(self, memory: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Return Q, Q̂ and the visits, each [S, A], from `state.memory`."""
-        q, _, least, visits = _unpacked(memory)
+        """Return Q, Q̂ and the visits, each `[S, A]`, with rewards scaled to [0, 1].
+
+        Call it on the resolved learner, as in `state.agent.tables(state.memory)`.
+        """
+        q, _, least, visits = _entries(memory)
         return q + self._horizon, least + self._horizon, visits
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
@@ -115,7 +111,7 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
         ]
 
     def panels(self, spec: Spec, memory: jax.Array) -> dict[str, jax.Array]:
-        return {"Visits": _unpacked(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
+        return {"Visits": _entries(memory).visits.sum(axis=1).reshape(spec.cells(self.cells or 1))}
 
     def _learned(self, spec: Spec, memory: jax.Array, stats: object, t: jax.Array) -> Learned:
         _, least, visits = self.tables(memory)

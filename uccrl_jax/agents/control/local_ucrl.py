@@ -13,7 +13,7 @@ from uccrl_jax.agents.control.local_model import Model, estimate
 from uccrl_jax.agents.control.local_values import Values, iterate, optimistic_backup
 from uccrl_jax.agents.control.samples import Samples, Steps
 from uccrl_jax.agents.grid_agent import GridAgent
-from uccrl_jax.agents.learned import Learned
+from uccrl_jax.agents.learned import Learned, reward_width
 from uccrl_jax.agents.planning_agent import PlanningAgent, PlanSummary
 from uccrl_jax.core import checks, fields
 from uccrl_jax.core.pytree import Scalar
@@ -29,7 +29,7 @@ CANDIDATES = 8  # for each representative
 
 
 class Plan(NamedTuple):
-    """What the last plan found."""
+    """The result of the last plan."""
 
     reps: Representatives
     q: jax.Array  # [M, A], less the highest
@@ -40,18 +40,24 @@ class Plan(NamedTuple):
 
 
 class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
-    """Optimistic planning in a model that local linear regression fits to the steps so far.
+    """Optimistic planning on a model from local linear regression, for control tasks.
 
-    It has no grid, learns a scale for each axis, and seeks the return of an episode. It uses
-    nothing that the environment declares but its bounds. It has no regret bound.
+    This is the project's own learner for tasks in which samples are few. It has no grid, learns a
+    scale for each axis, and treats a termination as the end. It takes states of up to 32 axes, and
+    rejects a problem with a horizon. It uses nothing that the environment declares but its bounds,
+    and has no regret bound.
 
     Attributes:
-        scale: multiplies the bonuses.
-        discount: of its plans.
-        max_representatives: the most states on which it plans.
-        max_samples: the steps that it keeps. After that it forgets those of the busiest states.
-        max_sweeps: the most iterations of a plan, which starts from the last one's values. The
-            plan for `policy` may take ten times as many.
+        scale: multiplies the bonuses. Default 1. Traced.
+        discount: the discount of its plans, in [0, 1). Default 0.998. Traced.
+        max_representatives: the most states on which it plans, from 2 to 16,384. More give a finer
+            policy, and take longer. Default 1,024. Static.
+        max_samples: the number of steps that it keeps, from 256 to 2^22. Past that it forgets steps
+            from the most visited states. Default 32,768. Static.
+        max_sweeps: the most iterations of a plan, which starts from the last plan's values. The
+            plan for `policy` may take ten times as many. Default 200. Static.
+        action_cells: the points that it plays along each axis of a box of actions, as in
+            `GridAgent`. Default 5 if the box has one axis, and otherwise 3. Static.
     """
 
     is_episodic = False
@@ -67,11 +73,11 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
     def init(self, spec: Spec, key: chex.PRNGKey) -> Plan:
         points, zero = jnp.zeros((self.max_representatives, spec.dim), jnp.float32), jnp.float32(0)
         reps = Representatives(points[0], points[0] + 1, points, jnp.int32(1))
-        q = jnp.zeros((len(points), len(self._pushes(spec))), jnp.float32)
+        q = jnp.zeros((len(points), len(self._unit_actions(spec))), jnp.float32)
         return Plan(reps, q, zero, points[0], zero, jnp.int32(SHORTEST_WAIT))
 
     def init_stats(self, spec: Spec) -> Samples:
-        return Samples.blank(self.max_samples, spec.dim, self._pushes(spec).shape[1])
+        return Samples.blank(self.max_samples, spec.dim, self._unit_actions(spec).shape[1])
 
     def act(
         self, spec: Spec, memory: Plan, obs: jax.Array, t: jax.Array, key: chex.PRNGKey
@@ -85,10 +91,10 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         self, spec: Spec, stats: Samples, transitions: Transition, valid: jax.Array
     ) -> Samples:
         obs, action, reward, next_obs, _, terminated, *_ = transitions
-        push = obs[:, :0]
+        unit_action = obs[:, :0]
         if (grid := self._grid(spec)) is not None:
-            action, push = grid.nearest(action), jax.vmap(grid.box.to_unit)(action)
-        return stats.added(Steps(obs, action, push, reward, next_obs, terminated), valid)
+            action, unit_action = grid.nearest(action), jax.vmap(grid.box.to_unit)(action)
+        return stats.added(Steps(obs, action, unit_action, reward, next_obs, terminated), valid)
 
     def due(self, spec: Spec, memory: Plan, obs: jax.Array, t: jax.Array) -> jax.Array:
         return t >= memory.next_at
@@ -115,7 +121,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         return memory._replace(reps=model.reps, q=found.q, end=found.end)
 
     def resolve(self, spec: Spec, total_steps: int) -> Self:
-        actions, action_dim = self._pushes(spec).shape
+        actions, action_dim = self._unit_actions(spec).shape
         if spec.dim > MAX_DIM:
             raise ValueError(
                 f"states have {spec.dim} axes, but LocalUCRL takes at most {MAX_DIM}: map them to "
@@ -145,7 +151,7 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
     ) -> tuple[Model, Values]:
         reps = self._representatives(last, samples, key)
         q = last.q[last.reps.nearest(last.reps.place(reps.states), reps.size)]
-        model = estimate(samples, reps, q.max(1), self._pushes(spec))
+        model = estimate(samples, reps, q.max(1), self._unit_actions(spec))
         count, zero = samples.size.astype(jnp.float32), spec.zero_reward
         backup = optimistic_backup(model, count, zero, self.discount, scale)
         first = Values(q, last.end, jnp.float32(0), jnp.array(False), jnp.int32(0))
@@ -160,13 +166,13 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
 
         # The candidates are one from each of so many equal stretches of the samples.
         size = min(CANDIDATES * self.max_representatives, self.max_samples)
-        jitter, luck = uniform_table(key, (2, size))
+        jitter, draws = uniform_table(key, (2, size))
         count, index = samples.size.astype(jnp.float32).clip(1), jnp.arange(size, dtype=jnp.float32)
         stride = jnp.maximum(count / size, 1)
         rows = jnp.minimum(index * stride + jitter * (stride - 1), count - 1).astype(jnp.int32)
         points, chosen = spread_out(
             reps.place(samples.steps.obs[rows]),
-            jnp.where(index < count, lax.rsqrt(-jnp.log(luck)), 0),
+            jnp.where(index < count, lax.rsqrt(-jnp.log(draws)), 0),
             self.max_representatives,
             least=(count ** (len(centre) / (len(centre) + 2))).astype(jnp.int32),
             most=jnp.clip(samples.size // 2, 1, self.max_representatives),
@@ -178,23 +184,21 @@ class LocalUCRL(PlanningAgent[Plan, Samples], GridAgent[Plan], kw_only=True):
         actions = super()._view(spec).actions
         return actions if isinstance(actions, ActionGrid) else None
 
-    def _pushes(self, spec: Spec) -> np.ndarray:
+    def _unit_actions(self, spec: Spec) -> np.ndarray:
         """[A, k]: the actions as inputs of the regression. Finite ones have k = 0."""
         grid = self._grid(spec)
         return np.zeros((spec.num_actions, 0), np.float32) if grid is None else grid.unit_points
 
     def _view(self, spec: Spec) -> Spec:
-        """It keeps the box, since its regression has a use for a logged action off the grid."""
+        """Keep the box, since the regression uses the exact value of an action off the grid."""
         return spec
 
     def _needs_total_steps_on(self, spec: Spec) -> None:
         return None
 
     def _learned(self, spec: Spec, memory: Plan, stats: object, t: jax.Array) -> Learned:
-        used, width = memory.reps.in_use[:, None], spec.rewards.high - spec.rewards.low
+        used, grid = memory.reps.in_use[:, None], self._grid(spec)
         centres = jnp.where(used, jax.vmap(spec.from_unit)(memory.reps.states), jnp.nan)
-        q = jnp.where(used, width * memory.q, jnp.nan)
-        actions = (
-            None if (grid := self._grid(spec)) is None else jnp.array(grid.values, jnp.float32)
-        )
+        q = jnp.where(used, reward_width(spec) * memory.q, jnp.nan)
+        actions = None if grid is None else jnp.array(grid.values, jnp.float32)
         return Learned(centres=centres, actions=actions, values=q.max(1), q=q)
