@@ -38,6 +38,7 @@ def test_a_folder_has_returns_where_tasks_end_and_the_commands_show_them(
     shown = capsys.readouterr().out
     assert f"{data.recent_return[..., -1].mean():.4g}" in shown
     assert "reached" in shown
+    assert uj.report(data).of.item() == "recent_return"
 
     assert "finished_episodes" not in uj.sweep(uj.Uniform(), {"goes on": walk()}, **asked)
     other = uj.load(tmp_path).sel(env="goes on")

@@ -1,6 +1,7 @@
 """Facts about a sweep's Dataset that tables and pictures both need."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -43,26 +44,69 @@ def longest(data: "xr.Dataset") -> "xr.Dataset":
 
 
 def measure(data: "xr.Dataset", of: str | None = None) -> str:
-    """The measure to show. By default it is regret if every point knows that, else reward."""
-    if of is not None:
-        if checks.choice("measure", of, MEASURES) == "gap_regret" and of not in data:
-            raise ValueError("this sweep has no gap_regret: run it with gap_regret=True")
-        if of in RETURNS and "finished_episodes" not in data:
-            raise ValueError(
-                "this sweep has no returns: its problems never end, or it was stored by a version "
-                "that did not record them"
-            )
-        return of
+    """Check that the sweep has the measure `of`, or choose the default one.
+
+    The default is regret if every environment has a ρ*, which is declared for no other purpose.
+    Failing that, tasks that end are judged by their returns: their total reward may be the same
+    for every learner, and includes any `terminal_reward`. All else is judged by total reward.
+    """
+    if of is None:
+        return "regret" if _has_regret(data) else _measure_without_regret(data)
+    if checks.choice("measure", of, MEASURES) == "gap_regret" and of not in data:
+        raise ValueError(
+            "this sweep has no gap_regret: run it in a new folder with gap_regret=True, or with "
+            "--gap-regret"
+        )
+    if of in RETURNS and "finished_episodes" not in data:
+        raise ValueError(
+            "this sweep has no returns: its problems never end, or it was stored by a version "
+            "that did not record them"
+        )
+    return of
+
+
+def _has_regret(data: "xr.Dataset") -> bool:
     if data.optimal_gain.notnull().all():
-        return "regret"
+        return True
     # A gain that changes with time shows only in the regret itself, which failed runs lack.
-    has_regret = data.regret.notnull()
-    return "regret" if has_regret.any() and (has_regret | ~data.ok).all() else "reward"
+    is_known = data.regret.notnull()
+    return bool(is_known.any() and (is_known | ~data.ok).all())
+
+
+def _measure_without_regret(data: "xr.Dataset") -> str:
+    # With a horizon, total reward is the sum of the returns, and tells learners apart.
+    if "finished_episodes" not in data or "episode" in data.coords:
+        return "reward"
+    if has_final_values(data, "recent_return"):
+        return "recent_return"
+    if count := int((data.ok & (final(data.finished_episodes) == 0)).sum()):
+        warnings.warn(
+            f"{count:,} runs finished no episode, so the measure is total reward and not "
+            "recent_return: choose a measure yourself, or give the task a time_limit",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return "reward"
+
+
+def final(curves: "xr.DataArray") -> "xr.DataArray":
+    """The values at the last recorded step, or at the one step that has been selected."""
+    return curves.isel(step=-1, drop=True, missing_dims="ignore")
+
+
+def has_final_values(data: "xr.Dataset", of: str) -> bool:
+    """Whether every run that is `ok` ends with a value of this measure."""
+    return of in data and bool((final(data[of]).notnull() | ~data.ok).all())
+
+
+def in_words(of: str) -> str:
+    """The name of a measure as a heading has it, such as "gap regret"."""
+    return "pseudo-regret" if of == "pseudo_regret" else of.replace("_", " ")
 
 
 def check_known(data: "xr.Dataset", of: str) -> None:
     """Refuse a measure that some environment lacks."""
-    lacks = data.ok & data[of].isel(step=-1, missing_dims="ignore").isnull()
+    lacks = data.ok & final(data[of]).isnull()
     for env in points(dims_of(data, "env"), data):
         if lacks.sel(env).any():
             raise unknown(of, label(env))
@@ -75,7 +119,7 @@ def unknown(of: str, env: str = "") -> ValueError:
             f"{of} is unknown: a run in {env or 'the environment'} finished {few}, or was stored "
             "by a version that did not record returns"
         )
-    lacks = "no optimal_gain or mean_reward"
+    lacks = "no optimal_gain" if of == "regret" else "no optimal_gain or no mean_reward"
     if of == "gap_regret":
         lacks = "no sound action_gap, nor masses from which the gaps can be worked out"
     return ValueError(f"{of} is unknown: {env or 'the environment'} gives {lacks}")
@@ -89,8 +133,8 @@ def uses_gain(of: str) -> bool:
 def final_scores(data: "xr.Dataset", of: str) -> "xr.DataArray":
     """Each run's final value, negated if it is a regret, so that more is better."""
     check_known(data, of)
-    final = data[of].isel(step=-1, drop=True, missing_dims="ignore").astype(np.float64)
-    return (-final if of in REGRETS else final).where(data.ok)
+    values = final(data[of]).astype(np.float64)
+    return (-values if of in REGRETS else values).where(data.ok)
 
 
 def has_failed(data: "xr.Dataset") -> "xr.DataArray":
@@ -169,7 +213,7 @@ def _lacking(data: "xr.Dataset", dim: str, dims: list[str]) -> set[Label | None]
         first = array.isel({dim: 0}, drop=True)
         return (array == first) | (array.isnull() & first.isnull())
 
-    finals = [data[x].isel(step=-1, missing_dims="ignore") for x in MEASURES if x in data]
+    finals = [final(data[x]) for x in MEASURES if x in data]
     tests = [is_same(x) for x in (setting, *finals)]
     if data.sizes[dim] == 1:
         tests.append(setting.isnull() | (setting == ""))

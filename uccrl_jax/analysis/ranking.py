@@ -14,6 +14,7 @@ from uccrl_jax.analysis.datasets import (
     Labels,
     dims_of,
     distinct,
+    final,
     final_scores,
     gain_error,
     has_failed,
@@ -94,8 +95,7 @@ def rank(
                     f"in {label(place) or 'the environment'}, the reference that scores 1 is no "
                     f"better than the one that scores 0, by {of}"
                 )
-        final_error = gain_error(data, of).isel(step=-1, missing_dims="ignore")
-        error = gathered(final_error.broadcast_like(data.ok))[0, :, :1]
+        error = gathered(final(gain_error(data, of)).broadcast_like(data.ok))[0, :, :1]
         normalised = scores.between(runs, zero, one)
         iqm = scores.anchored_iqm(runs, zero, one, error)
 

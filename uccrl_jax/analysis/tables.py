@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from uccrl_jax.analysis.datasets import LENGTH_DIMS, RETURNS
+from uccrl_jax.analysis.datasets import LENGTH_DIMS, in_words
 from uccrl_jax.analysis.markup import for_latex, for_markdown
 from uccrl_jax.analysis.reports import QUANTILES
 from uccrl_jax.core import checks
@@ -140,8 +140,7 @@ def _telling(table: "pd.DataFrame") -> list[str]:
 
 def _heading(table: "pd.DataFrame", name: str) -> str:
     if name in ("mean", "difference") and "of" in table and table["of"].nunique() == 1:
-        of = table["of"].iloc[0]
-        of = of.replace("_", " " if of in RETURNS else "-")
+        of = in_words(table["of"].iloc[0])
         return f"Mean {of}" if name == "mean" else f"Difference in {of}"
     if name.startswith(("agent.", "env.")):
         return name.split(".", 1)[1]

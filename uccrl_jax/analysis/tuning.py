@@ -49,7 +49,8 @@ def tune(
 
     data, per_env = whole(data), checks.flag("per_env", per_env)
     learners, is_tuning = _settings(data), _tuning_seeds(data, seeds)
-    scores = final_scores(data, measure(data, of)).isel(seed=is_tuning)
+    tuning = data.isel(seed=is_tuning)  # the other seeds have no say, even in the default measure
+    scores = final_scores(tuning, measure(tuning, of))
     apart = dims_of(data, *LENGTH_DIMS, *["env"] * per_env)
     envs = [env for env, _ in distinct([] if per_env else dims_of(data, "env"), data)]
 

@@ -81,18 +81,16 @@ def show(frame: "pd.DataFrame", title: str) -> None:
 
 
 def asked_for(data: "xr.Dataset") -> str | None:
-    """Gap regret, if the sweep has it for every run that went well, or else the usual measure."""
-    return "gap_regret" if _has_finals(data, "gap_regret") else usual_measure(data)
+    """The measure that `uccrl run` shows: gap regret if every run has it, or else the usual one."""
+    return "gap_regret" if datasets.has_final_values(data, "gap_regret") else usual_measure(data)
 
 
 def usual_measure(data: "xr.Dataset") -> str | None:
-    """Returns, for tasks that end. None leaves it to `measure`, as for problems with a horizon."""
-    has_returns = "finished_episodes" in data and _has_finals(data, "recent_return")
-    return "recent_return" if has_returns and "episode" not in data.coords else None
+    """The default measure if it is a return, after which pictures are then named.
 
-
-def _has_finals(data: "xr.Dataset", name: str) -> bool:
-    return name in data and bool((data[name].isel(step=-1).notnull() | ~data.ok).all())
+    None lets each panel of a plot show regret or reward, as its own environment allows.
+    """
+    return of if (of := datasets.measure(data)) in datasets.RETURNS else None
 
 
 def show_summary(data: "xr.Dataset") -> None:
