@@ -19,7 +19,7 @@ from tests.helpers import assert_same_bits, keys
 from uccrl_jax.agents import BY_NAME
 from uccrl_jax.core.random import as_numbers
 from uccrl_jax.engine.state import State
-from uccrl_jax.saving import archive
+from uccrl_jax.saving import archive, states
 from uccrl_jax.saving.trees import CLASSES
 
 POLICY = saved.FOLDER / "policy.npz"
@@ -225,6 +225,27 @@ def test_foreign_files_are_refused_by_name(path):
             uj.load_policy(path)
     with pytest.raises(ValueError, match="holds a policy, not a state: use load_policy"):
         uj.load_state(POLICY)
+
+
+def test_each_loader_points_to_the_right_one(tmp_path):
+    with pytest.raises(ValueError, match=r"written by `save`.*`load_state` or `load_policy`"):
+        uj.load(POLICY)
+    with pytest.raises(IsADirectoryError, match="a sweep open with `load`"):
+        uj.load_state(tmp_path)
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    uj.save("~/mine.npz", policy := uj.load_policy(POLICY))
+    assert (tmp_path / "mine.npz").exists()
+    assert_same(uj.load_policy("~/mine.npz"), policy)
+
+
+@pytest.mark.parametrize(("name", "kind"), uj.envs.BY_NAME.items())
+def test_a_benchmark_loads_without_an_instance_just_if_its_state_is_one_array(name, kind):
+    is_array = isinstance(jax.eval_shape(kind().reset, jax.random.key(0)), jax.ShapeDtypeStruct)
+    assert (name in states._ENVS) == is_array
+    assert states._name(kind) == (name if is_array else kind.__name__)  # as files have it
 
 
 @pytest.mark.parametrize(

@@ -14,21 +14,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from uccrl_jax.core.version import __version__
-from uccrl_jax.sweeps.store.files import whole_file
+from uccrl_jax.sweeps.store.files import ARCHIVE_HEADER, is_archive, whole_file
 
 Json: TypeAlias = Any
 
 FORMAT = 1
-_HEADER = "uccrl-jax.json"
-_FIRST_NAME = slice(30, 30 + len(_HEADER))  # where a zip names its first member
 _DIGITS = 64
+_OF_SWEEPS = "The results of a sweep open with `load`"
 
 
 def write(path: Path, header: dict[str, Json], arrays: dict[str, np.ndarray]) -> None:
     header = {"format": FORMAT, "version": __version__, **header}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open(_HEADER, "w") as member:
+        with archive.open(ARCHIVE_HEADER, "w") as member:
             member.write(json.dumps(header, allow_nan=False).encode())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -41,15 +40,15 @@ def write(path: Path, header: dict[str, Json], arrays: dict[str, np.ndarray]) ->
 
 
 def read(path: Path) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
-    with path.open("rb") as file:
-        start = file.read(_FIRST_NAME.stop)
-        if start[_FIRST_NAME] != _HEADER.encode():
-            raise ValueError(f"{path} was not written by `save`, or its start is damaged")
-        contents = start + file.read()
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, but `save` writes one file. {_OF_SWEEPS}")
+    if not is_archive(path):
+        raise ValueError(f"{path} was not written by `save`, or its start is damaged. {_OF_SWEEPS}")
+    contents = path.read_bytes()
     if contents[-_DIGITS:] != _digest(memoryview(contents)):
         raise ValueError(f"{path} is damaged or cut short: its checksum does not match")
     with zipfile.ZipFile(io.BytesIO(contents)) as archive:
-        header = json.loads(archive.read(_HEADER))
+        header = json.loads(archive.read(ARCHIVE_HEADER))
         if header["format"] > FORMAT:
             raise ValueError(
                 f"{path} has format {header['format']}, from uccrl-jax {header['version']}, but "

@@ -27,9 +27,12 @@ from uccrl_jax.saving import archive
 from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
 
-_ENVS: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
-"""The kinds of environment whose states are one array, and load without an instance."""
-del _ENVS["puddle-world"]  # a task that ends has a record for its state
+_STOCK: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
+_ENVS = {name: kind for name, kind in _STOCK.items() if kind.ended is Env.ended}
+"""The environments whose state is one array, and so loads without an instance.
+
+The state of a task that ends is a record, whose layout comes from its `reset`.
+"""
 
 _OUTLINED = "live", "memory", "stats", "env_state"
 """Fields whose layout comes from `init` or `reset`. Only their arrays are stored."""
@@ -57,7 +60,7 @@ def save(path: str | os.PathLike[str], state: LearnerState | Policy) -> None:
         name: (writer.leaves if name in _OUTLINED else writer.value)(name, value)
         for name, value in values.items()
     }
-    archive.write(Path(path), header, writer.arrays)
+    archive.write(Path(path).expanduser(), header, writer.arrays)
 
 
 def load_state(
@@ -123,7 +126,7 @@ def _opened(
     if agent is not None:
         checks.instance("agent", agent, Agent, "UCCRLKD()")
     reread_user_code()
-    header, arrays = archive.read(Path(path))
+    header, arrays = archive.read(Path(path).expanduser())
     if (held := header["holds"]) != wanted:
         raise ValueError(f"{path} holds a {held}, not a {wanted}: use load_{held}")
     try:

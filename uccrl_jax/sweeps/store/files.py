@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole or not at all, and knowing it again later."""
+"""Writing a file so that it appears whole or not at all, and recognising it later."""
 
 import contextlib
 import hashlib
@@ -10,6 +10,9 @@ from typing import BinaryIO
 
 _UNFINISHED = ".unfinished"
 _WRITTEN = ".uccrl-written"
+
+ARCHIVE_HEADER = "uccrl-jax.json"
+"""The first member of the zip archives that `save` writes."""
 
 
 @contextlib.contextmanager
@@ -48,6 +51,13 @@ def _recorded(path: Path) -> list[str]:
     listing = path.with_name(_WRITTEN)
     lines = listing.read_text("utf-8", "replace").splitlines() if listing.exists() else []
     return [line.split()[0] for line in lines if line.endswith(f"  {path.name}")]
+
+
+def is_archive(path: Path) -> bool:
+    """Whether `save` wrote this file, as far as its start can tell."""
+    with path.open("rb") as file:
+        file.seek(30)  # where a zip names its first member
+        return file.read(len(ARCHIVE_HEADER)) == ARCHIVE_HEADER.encode()
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from uccrl_jax.sweeps.store import growth, layout, locks, results
 from uccrl_jax.sweeps.store.encoding import from_json, to_json
-from uccrl_jax.sweeps.store.files import record, remove_unfinished, whole_file
+from uccrl_jax.sweeps.store.files import is_archive, record, remove_unfinished, whole_file
 from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION, check_size, upgraded
 from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import Part, Table, describe_missing, has_missing, with_others
@@ -195,16 +195,7 @@ def load(path: PathLike) -> "xr.Dataset":
     If some points lack seeds that others have, it warns, and the variable `missing` marks them.
     """
     folder = Path(path).expanduser()
-    file = folder / RESULTS if folder.is_dir() else folder
-    if not file.exists():
-        hint = (
-            ": the sweep has not finished, so run it again"
-            if file.with_name(MANIFEST).exists()
-            else ""
-        )
-        if shards_in(file.parent):
-            hint = ": merge its shards first"
-        raise FileNotFoundError(f"no results at {file}{hint}")
+    file = _results_at(folder)
     data, digest = results.read(file)
     if (folder / MANIFEST).exists() and digest != _digest(folder):
         manifest = read_manifest(folder)
@@ -214,6 +205,27 @@ def load(path: PathLike) -> "xr.Dataset":
             data = gathered(folder, manifest, seeds, repair=False).dataset()
     warn_of_missing(data)
     return data
+
+
+def _results_at(path: Path) -> Path:
+    """The file that `load` is to read. If there is none, the error says what to do instead."""
+    file = path / RESULTS if path.is_dir() else path
+    if not file.exists():
+        if file.name != RESULTS:
+            hint = "there is no such file or folder"
+        elif shards_in(file.parent):
+            hint = "merge its shards first"
+        elif file.with_name(MANIFEST).exists():
+            hint = "the sweep has not finished, so run it again"
+        else:
+            hint = "no sweep has been run in that folder"
+        raise FileNotFoundError(f"no results at {file}: {hint}")
+    if is_archive(file):
+        raise ValueError(
+            f"{file} was written by `save`, and is not a sweep's results: open it with "
+            "`load_state` or `load_policy`"
+        )
+    return file
 
 
 def warn_of_missing(data: "xr.Dataset") -> None:
