@@ -19,7 +19,8 @@ import uccrl_jax as uj
 from tests.helpers import walk
 from uccrl_jax.sweeps import batches, points, workers
 from uccrl_jax.sweeps.programs import Programs
-from uccrl_jax.sweeps.store import identity, manifest, storage
+from uccrl_jax.sweeps.store import identity, storage
+from uccrl_jax.sweeps.store.differences import difference
 from uccrl_jax.sweeps.store.table import Part
 from uccrl_jax.sweeps.sweep import prepare
 
@@ -187,10 +188,10 @@ def test_a_default_that_resolves_otherwise_makes_another_experiment(name, refuse
     old, new = (prepare(uj.UCCRL(), TILT, 1000)[0] for _ in range(2))
     old["points"][0]["optimal_gain"] += 1e-7  # as on another device
     old["points"][0]["settings"][name] *= 2
-    found = manifest.difference(old, new)
+    found = difference(old, new)
     assert found is None if refused is None else refused in found
     spelled_out = prepare(uj.UCCRL(cells=new["points"][0]["settings"]["cells"]), TILT, 1000)[0]
-    assert "spells out a setting" in manifest.difference(new, spelled_out)
+    assert "spells out a setting" in difference(new, spelled_out)
 
 
 def test_renaming_a_function_keeps_the_experiment():
@@ -202,7 +203,7 @@ def test_renaming_a_function_keeps_the_experiment():
 
     old, new = (prepare(uj.UCCRL(radius=f), TILT, 1000)[0] for f in (first, second))
     assert old["points"][0]["settings"] != new["points"][0]["settings"]
-    assert manifest.difference(old, new) is None
+    assert difference(old, new) is None
 
 
 def test_fingerprints_follow_what_functions_compute():

@@ -12,7 +12,7 @@ import uccrl_jax as uj
 from tests.helpers import walk
 from uccrl_jax.core.pytree import static
 from uccrl_jax.envs.benchmarks import vortex
-from uccrl_jax.sweeps.store import manifest
+from uccrl_jax.sweeps.store.differences import difference
 from uccrl_jax.sweeps.sweep import prepare
 
 AGENT, TILT = uj.UCCRL(cells=1), uj.envs.CosineTilt()
@@ -77,7 +77,7 @@ def test_printing_is_no_callback():
         return s, 0.5
 
     first, second = (prepare(AGENT, walk(step=step), 10)[0] for _ in range(2))
-    assert (first["version"], manifest.difference(first, second)) == (None, None)
+    assert (first["version"], difference(first, second)) == (None, None)
 
 
 class Periodic(uj.UCCRL, kw_only=True):
@@ -120,12 +120,12 @@ def test_an_edit_to_a_users_method_or_global_makes_another_experiment(monkeypatc
 )
 def test_an_edit_to_the_package_makes_another_experiment(owner, method, edit, monkeypatch):
     old, same = (prepare(uj.KernelUCRL(), uj.envs.Vortex(), 1000)[0] for _ in range(2))
-    assert manifest.difference(old, same) is None
+    assert difference(old, same) is None
     monkeypatch.setattr(owner, method, edit)
     new = prepare(uj.KernelUCRL(), uj.envs.Vortex(), 1000)[0]
-    assert re.search("KernelUCRL or Vortex has been edited", manifest.difference(old, new))
+    assert re.search("KernelUCRL or Vortex has been edited", difference(old, new))
     new["traced_by"][0] = "9.0"  # a later release may rearrange its code
-    assert manifest.difference(old, new) is None
+    assert difference(old, new) is None
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uccrl_jax as uj
-from uccrl_jax.sweeps.store import growth, layout
+from uccrl_jax.sweeps.store import differences, growth, layout
 from uccrl_jax.sweeps.store.sources import source
 from uccrl_jax.sweeps.sweep import prepare
 
@@ -114,3 +114,12 @@ def test_what_lacks_a_setting_has_no_gaps_along_it():
     assert (keys[:, 1, 0] == keys[:, 1, 1]).all()
     assert (keys[1, ..., 0] == keys[1, ..., 1]).all()
     assert (keys == layout.HOLE).sum() == 6
+
+
+def test_settings_for_a_box_of_actions_are_stored_only_with_one():
+    def given(env, **settings):
+        return prepare(uj.KernelUCRL(**settings), env, 10, is_stored=False)[0]["points"][0]
+
+    assert not any("action" in name for x in ("given", "settings") for name in given(TILT)[x])
+    unset, chosen = given(uj.envs.Hoop()), given(uj.envs.Hoop(), action_cells=3)
+    assert "action_cells = None, not 3" in differences.learner_difference(unset, chosen)

@@ -10,6 +10,7 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.engine.returns import RECENT
 from uccrl_jax.sweeps.points import Label
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 from uccrl_jax.sweeps.store.table import has_missing
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 REGRETS = ("regret", "pseudo_regret", "gap_regret")
 RETURNS = ("recent_return", "best_return")
 MEASURES = (*REGRETS, "reward", *RETURNS)
-LENGTH_DIMS = ("steps", "total_episodes")
 
 Labels: TypeAlias = Mapping[str, Label | None]
 """A point's labels by dimension. None stands for a setting that the point lacks."""

@@ -35,6 +35,11 @@ _LATEX = str.maketrans(
 )
 
 
+def as_typed(label: object) -> str:
+    """A grid's value, with all its digits. A column of floats makes 1.0 of the 1 that was typed."""
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
 def for_latex(text: str, math: bool = False) -> str:
     return _escaped(text, math, lambda x: re.sub("-(?=-)", "-{}", x.translate(_LATEX)))
 

@@ -17,6 +17,7 @@ from uccrl_jax.analysis.datasets import (
     distinct,
     gain_error,
     has_failed,
+    in_words,
     label,
     longest,
     measure,
@@ -44,8 +45,8 @@ if TYPE_CHECKING:
 
 MAX_LINES = len(COLOURS) * len(DASHES)
 MAX_PANELS = MAX_LINES
-MAX_MARKS = 1000
-"""Of a curve. The intervals take some 200 kB for each, and the eye sees no more."""
+MAX_DRAWN_STEPS = 1000
+"""The most recorded steps in a curve. Each takes some 200 kB to resample, and more do not show."""
 
 _ERROR_STYLE: dict[str, Any] = {"linewidth": 0.6, "linestyle": ":", "marker": ""}
 
@@ -124,7 +125,7 @@ def new_figure(size: tuple[float, float]) -> "Figure":
 
 
 class _Contents(NamedTuple):
-    """What a plot shows."""
+    """The panels and curves of a plot, and how to draw them."""
 
     panels: list[tuple["xr.Dataset", str, str]]  # each one's results, label and measure
     curves: list[tuple[dict[str, Label], str, dict[str, Any]]]  # each one's point, label and style
@@ -140,14 +141,14 @@ def _contents(
     has_panels: bool,
     **flags: bool,
 ) -> _Contents:
-    """Refuse bad input before there is a figure."""
+    """Work out what to draw. Bad input is rejected here, before there is a figure."""
     data = whole(data)
     if "step" not in data.dims:
         raise ValueError("data has one step selected, so there is no curve to draw")
     # One learner may finish no episode. The others are drawn, and the legend says so.
     if of is not None and not (measure(data, of) in RETURNS and data[of].notnull().any()):
         check_known(data, of)
-    data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
+    data = data.isel(step=spaced(MAX_DRAWN_STEPS, data.sizes["step"]) - 1)
     by_panel = dims_of(data, "env") if has_panels else []
     envs = distinct(by_panel, data)
     curves = distinct([dim for dim in point_dims(data) if dim not in by_panel], data)
@@ -224,7 +225,7 @@ def _given_axes(ax: object, panels: int) -> list["Axes"]:
 
 
 def _names(agent: "xr.DataArray", curve: str) -> list[str]:
-    """What `colors` may call a curve."""
+    """The keys by which `colors` may name a curve, with the narrowest first."""
     return [curve, *(str(agent[x].item()) for x in ("agent", "family") if x in agent.coords)]
 
 
@@ -271,7 +272,7 @@ def _caption(data: "xr.Dataset") -> str:
 
 
 def _title(panel: "xr.Dataset", notes: bool) -> str:
-    """Of the only panel: its environment's label, or else its description, which is a note."""
+    """The title of a lone panel: its environment's label, or with `notes` its description."""
     if "env" in panel.coords and panel.env.size == 1:
         return str(panel.env.item())
     names = np.unique(panel.get("environment", []))
@@ -309,8 +310,8 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
     from matplotlib import rcParams
 
     per = "step" if unit == "t" else unit
-    names = {"reward": f"Average reward per {per}", "pseudo_regret": "Pseudo-regret"}
-    names["gap_regret"] = "Gap regret"
+    names = {of: in_words(of).capitalize() for of in REGRETS}
+    names["reward"] = f"Average reward per {per}"
     names["recent_return"] = f"Mean return of the last {RECENT} episodes"
     names["best_return"] = f"Best mean return of {RECENT} episodes"
     columns = len({ax.bbox.x0 for ax in axes}) if is_grid else len(axes)
@@ -319,4 +320,4 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
             ax.set_xlabel(per.capitalize())
         if not (is_grid and i % columns and of == measures[i - 1]):
             room = 1.1 * layout.extent(ax)[1]
-            ax.set_ylabel(layout.wrapped(names.get(of, "Regret"), room, rcParams["axes.labelsize"]))
+            ax.set_ylabel(layout.wrapped(names[of], room, rcParams["axes.labelsize"]))

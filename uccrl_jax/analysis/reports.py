@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from uccrl_jax.analysis.datasets import (
-    LENGTH_DIMS,
     RETURNS,
     check_results,
     distinct,
@@ -20,6 +19,7 @@ from uccrl_jax.analysis.datasets import (
 )
 from uccrl_jax.analysis.statistics import Interval, mean_interval, slope_interval
 from uccrl_jax.core import checks
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from uccrl_jax.analysis.datasets import LENGTH_DIMS, in_words
-from uccrl_jax.analysis.markup import for_latex, for_markdown
+from uccrl_jax.analysis.datasets import in_words
+from uccrl_jax.analysis.markup import as_typed, for_latex, for_markdown
 from uccrl_jax.analysis.reports import QUANTILES
 from uccrl_jax.core import checks
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +100,9 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
     if any(table.index.names):  # as after set_index or groupby
         table = table.reset_index()
     table = table.rename(columns=str)
-    names = _telling(table) if names is None else [names] if isinstance(names, str) else names
+    names = (
+        _default_columns(table) if names is None else [names] if isinstance(names, str) else names
+    )
     cells = {name: _cells(table, checks.choice("column", name, list(table))) for name in names}
     if not cells:
         raise ValueError("the table has no columns to show")
@@ -127,7 +130,7 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
     return found
 
 
-def _telling(table: "pd.DataFrame") -> list[str]:
+def _default_columns(table: "pd.DataFrame") -> list[str]:
     """The columns that a reader needs."""
     hidden = set()
     if "low" in table and "high" in table and any(name in table for name in _ESTIMATES):
@@ -172,9 +175,7 @@ def _label(value: object) -> str:
 
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if pd.isna(value) is True:
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return "" if pd.isna(value) is True else as_typed(value)
 
 
 def _rounded(values: list[float], half: float) -> _Cell:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uccrl_jax.analysis.datasets import (
-    LENGTH_DIMS,
     dims_of,
     distinct,
     final_scores,
@@ -19,7 +18,8 @@ from uccrl_jax.analysis.datasets import (
 )
 from uccrl_jax.analysis.scores import percentiles
 from uccrl_jax.core import checks
-from uccrl_jax.sweeps.points import Label, seed_numbers
+from uccrl_jax.sweeps.points import Label, are_listed, seed_numbers
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -109,8 +109,8 @@ def _settings(data: "xr.Dataset") -> dict[str, list[tuple[dict[str, Label], str]
 
 
 def _tuning_seeds(data: "xr.Dataset", seeds: int | Iterable[int] | None) -> np.ndarray:
-    """A mask. A count is taken from the seeds that every point has, unless it has none at all."""
-    if isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) != 0:
+    """Mark the seeds to choose on. A count is taken from those shared by all points with runs."""
+    if are_listed(seeds):
         wanted = seed_numbers(seeds)
         if len(absent := np.setdiff1d(wanted, data.seed)):
             raise ValueError(f"seeds has {absent[0]}, which the sweep lacks")

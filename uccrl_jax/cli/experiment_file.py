@@ -15,7 +15,15 @@ from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters import classic, gymnax
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
-from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, is_learners_own, settings_of
+from uccrl_jax.sweeps.points import (
+    LENGTH_KEYS,
+    MAX_SEEDS,
+    changed,
+    first_env,
+    grid_keys,
+    is_learners_own,
+    settings_of,
+)
 
 Value = TypeVar("Value")
 
@@ -33,7 +41,6 @@ KEYS = (
     "version",
     "out",
 )
-_LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy", "observe")
 _PER_AXIS = ("cells", "bins", "tiles")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
@@ -45,10 +52,10 @@ def experiment(
     """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
     entries = {} if file is None else read(file)
     flags = {name: value for name, value in flags.items() if value is not None}
-    if flags.keys() & _LENGTHS:
-        entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
+    if flags.keys() & LENGTH_KEYS:
+        entries = {key: value for key, value in entries.items() if key not in LENGTH_KEYS}
         grid = _table(entries.get("grid", {}))
-        entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
+        entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in LENGTH_KEYS}
     settings = to_sweep(entries | flags, file and file.parent, "agent" not in flags)
     if (folder := out or entries.get("out")) is None:
         raise ValueError("say where the results go, with --out DIR")
@@ -81,7 +88,7 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -
     grid |= inner
 
     found: dict[str, Any] = {}
-    for name in ("steps", "episodes"):
+    for name in LENGTH_KEYS:
         if name in entries and name in grid:
             raise ValueError(f"{name} is given twice: on its own, and in the grid")
         if isinstance(entries.get(name), list):
@@ -109,7 +116,7 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -
 
 def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Add the learners and the length that suit the first environment, if they are not given."""
-    has_length = (settings.keys() | settings["grid"].keys()) & _LENGTHS
+    has_length = any(key in settings or key in settings["grid"] for key in LENGTH_KEYS)
     if has_length and settings["agents"]:
         return settings
     first = first_env(settings["env"], settings["grid"])
@@ -207,10 +214,7 @@ def _grid(
     table: object, problems: Mapping[str, object], learners: Mapping[str, object], own_grids: bool
 ) -> dict[str, object]:
     """The table [grid], with the keys that `sweep` takes."""
-    shared = ["steps", "episodes"]
-    for kind, makers in (("env", problems), ("agent", learners)):
-        shared += [f"{kind}.{name}" for maker in makers.values() for name in settings_of(maker)]
-    own = [f"agent.{label}.{name}" for label, x in learners.items() for name in settings_of(x)]
+    shared, own = grid_keys(learners, problems)
     found: dict[str, object] = {}
     for typed, values in _flatten(_table(table), shared + own):
         is_own = is_learners_own(typed.lower())
@@ -231,7 +235,7 @@ def _grid_values(key: str, values: object, folder: Path | None, kinds: list[type
 def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
     """A typed value, as learners of these kinds take it. A user's own text stays as it is."""
     name = key.rpartition(".")[2]
-    if key in _LENGTHS:
+    if key in LENGTH_KEYS:
         return arguments.count(key, value)
     if not isinstance(value, str):
         return value

@@ -9,11 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from uccrl_jax.analysis import datasets, reports
+from uccrl_jax.analysis.markup import as_typed
 from uccrl_jax.analysis.ranking import rank
 from uccrl_jax.analysis.statistics import LEVEL
 from uccrl_jax.analysis.thresholds import steps_to_reach
 from uccrl_jax.cli import arguments
 from uccrl_jax.engine.returns import RECENT
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +41,7 @@ def statistics(data: "xr.Dataset", of: str | None, against: str | None) -> Table
         joined = pd.concat(paired, names=["agent"]).reset_index("agent")
         joined.insert(1, "less", base)
         found["differences"] = "Differences, paired by seed", joined
-    lengths = max(data.sizes.get(dim, 0) for dim in datasets.LENGTH_DIMS)
+    lengths = max(data.sizes.get(dim, 0) for dim in LENGTH_DIMS)
     if lengths >= reports.FEWEST_LENGTHS and data.pseudo_regret.notnull().any():
         title = "Growth of final pseudo-regret with the run's length"
         found["exponents"] = title, reports.exponents(data)
@@ -70,7 +72,7 @@ def show(frame: "pd.DataFrame", title: str) -> None:
     for name, column in frame.items():
         table.add_column(Text(str(name)), justify="right" if column.dtype.kind in "if" else "left")
     # A grid's values are labels, and rounding would make two of them read the same.
-    formats = [_label if "." in str(name) else _cell for name in frame.columns]
+    formats = [as_typed if "." in str(name) else _cell for name in frame.columns]
     for row in frame.itertuples(index=False):
         table.add_row(*(Text(text(value)) for text, value in zip(formats, row, strict=True)))
     console = Console(width=10_000)
@@ -121,10 +123,6 @@ def show_summary(data: "xr.Dataset") -> None:
     title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
     ends = np.unique(lengths)
     show(summary, "\n".join(title + [f"Steps: {ends[0]:,}"] * (len(ends) == 1)))
-
-
-def _label(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _cell(value: str | float) -> str:

@@ -26,6 +26,7 @@ from uccrl_jax.envs.spec import Spec
 from uccrl_jax.saving import archive
 from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
+from uccrl_jax.sweeps.store.differences import describe_revision
 
 _STOCK: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
 _ENVS = {name: kind for name, kind in _STOCK.items() if kind.ended is Env.ended}
@@ -87,7 +88,7 @@ def load_state(
     def check_revision(name: str, old: int, new: int) -> None:
         if old != new and not any_revision:
             raise ValueError(
-                f"{path} cannot go on: {_revised(name, old, new)}. To look at it, pass "
+                f"{path} cannot go on: {describe_revision(name, old, new)}. To look at it, pass "
                 "any_revision=True"
             )
 
@@ -112,7 +113,7 @@ def load_policy(path: str | os.PathLike[str], *, agent: Agent | None = None) -> 
     with _opened(path, "policy", agent) as (header, reader, learner):
         policy = _rebuilt(Policy, header, reader, agent=learner)
     if header["revision"] != learner.revision:
-        change = _revised(type(learner).__name__, header["revision"], learner.revision)
+        change = describe_revision(type(learner).__name__, header["revision"], learner.revision)
         message = f"{path} may not act as it did when it was saved: {change}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return policy
@@ -173,7 +174,3 @@ def _rebuilt(kind: type, header: Json, reader: Reader, **known: Any) -> Any:
 
 def _name(kind: type[Env]) -> str:
     return next((name for name, stock in _ENVS.items() if stock is kind), kind.__name__)
-
-
-def _revised(name: str, old: int, new: int) -> str:
-    return f"the numbers of {name} have changed, from revision {old} to {new}"

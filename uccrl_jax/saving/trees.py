@@ -6,7 +6,6 @@ model that the user supplies, which gives the code, while the file gives the num
 
 import dataclasses
 import math
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +29,7 @@ from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.spec import Spec
 from uccrl_jax.estimation import kernels
 from uccrl_jax.saving.archive import Json
+from uccrl_jax.sweeps.points import stable_repr
 
 CLASSES: Mapping[str, type] = {
     **agents.BY_NAME,
@@ -220,7 +220,7 @@ def _kind(value: object) -> str:
 
 
 def _text(value: object) -> str | None:
-    """Of a constant such as a member of an enum. Code may be edited, so it has none."""
+    """The text of a constant, such as a member of an enum. Code may be edited, so it has none."""
     if callable(value) or not jax.tree_util.all_leaves([value]):
         return None
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    return stable_repr(value)

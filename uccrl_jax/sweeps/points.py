@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -34,12 +34,13 @@ Item = TypeVar("Item")
 
 MAX_SEEDS = 2**22
 MAX_POINTS = 10_000
+LENGTH_KEYS = "steps", "episodes"
 
 
 class Point(NamedTuple):
     agent: Agent
     env: Env
-    record_steps: np.ndarray  # the recorded steps
+    record_steps: np.ndarray  # the last is the length of the run
     origin: tuple[str, ...] = ()  # the labels and grid values that made the two
     log: logs.Log | None = None
 
@@ -82,23 +83,21 @@ def expand(
     record: Record,
     data: Any = None,
 ) -> Points:
+    """Check the arguments of `sweep`, and make a point of each combination that they ask for."""
     if grid is not None:
         checks.instance("grid", grid, Mapping, '{"agent.scale": [0.5, 1]}')
     by_label = _labelled(agents)
     envs = _by_label("env", env.items()) if isinstance(env, Mapping) else {"": env}
     varied = {key: _values(key, values) for key, values in (grid or {}).items()}
-    shared = [f"agent.{name}" for agent in by_label.values() for name in settings_of(agent)]
-    shared += [f"env.{name}" for one in envs.values() for name in settings_of(one)]
-    own = [f"agent.{label}.{name}" for label, x in by_label.items() for name in settings_of(x)]
+    shared, own = grid_keys(by_label, envs)
     for key in varied:
-        known = own if is_learners_own(str(key)) else ["steps", "episodes", *shared]
-        checks.choice("grid key", key, dict.fromkeys(known))
+        checks.choice("grid key", key, own if is_learners_own(str(key)) else shared)
     dims = {key: x.labels for key, x in varied.items() if not is_learners_own(key)}
-    if (
-        sum(x is not None for x in (steps, episodes, varied.get("steps"), varied.get("episodes")))
-        != 1
-    ):
-        raise ValueError("give either steps or episodes, once: on its own or in the grid")
+    if sum(x is not None for x in (steps, episodes, *map(varied.get, LENGTH_KEYS))) != 1:
+        raise ValueError(
+            "give the length of the runs exactly once: either steps or episodes, and either "
+            "directly or in the grid"
+        )
     keys = {label: _own_keys(label, varied) for label in by_label}
     rows = sum(math.prod(len(varied[key].values) for key in one) for one in keys.values())
     if (count := len(envs) * rows * math.prod(map(len, dims.values()))) > MAX_POINTS:
@@ -111,7 +110,10 @@ def expand(
     made: dict[Hashable, tuple[Agent | Env, str]] = {}
 
     def vary(kind: str, label: str, original: object, chosen: Mapping[str, int]) -> tuple[Any, str]:
-        """One that lacks a setting stays as it is. Each is made once, so that it compiles once."""
+        """A learner or environment with the grid's values for the settings that it has.
+
+        Each is made once, so that it compiles once. Its origin is returned beside it.
+        """
         given = {key.rpartition(".")[2]: key for key in chosen if key.startswith(f"{kind}.")}
         own = {name: given[name] for name in settings_of(original) if name in given}
         index = kind, label, *(chosen[key] for key in own.values())
@@ -150,6 +152,16 @@ def expand(
     return Points(axes, points, variants, envs)
 
 
+def grid_keys(
+    agents: Mapping[str, object], envs: Mapping[str, object]
+) -> tuple[list[str], list[str]]:
+    """The keys that a grid may have: those that add a dimension, and those of one learner."""
+    shared = [f"agent.{name}" for agent in agents.values() for name in settings_of(agent)]
+    shared += [f"env.{name}" for env in envs.values() for name in settings_of(env)]
+    own = [f"agent.{label}.{name}" for label, x in agents.items() for name in settings_of(x)]
+    return [*LENGTH_KEYS, *dict.fromkeys(shared)], own
+
+
 def is_learners_own(key: str) -> bool:
     """Whether a grid key is "agent.LABEL.NAME". The label may hold dots, but the name cannot."""
     return key.startswith("agent.") and key.count(".") > 1
@@ -162,8 +174,13 @@ def first_env(env: object, grid: Mapping[str, object]) -> object:
     return changed(first, {name: _values(key, grid[key]).values[0] for name, key in keys.items()})
 
 
+def are_listed(seeds: object) -> TypeGuard[Iterable[int]]:
+    """Whether these are the seeds themselves, and not a count of them."""
+    return isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) != 0
+
+
 def seed_numbers(seeds: object) -> np.ndarray:
-    if not isinstance(seeds, Iterable) or getattr(seeds, "ndim", 1) == 0:
+    if not are_listed(seeds):
         return np.arange(checks.integer("seeds", seeds, high=MAX_SEEDS), dtype=np.uint32)
     listed = list(itertools.islice(seeds, MAX_SEEDS + 1))
     checks.integer("the number of seeds", len(listed), high=MAX_SEEDS)
@@ -197,7 +214,12 @@ def plain(value: object) -> Setting:
     if value is None or isinstance(value, int | float | str):
         return value
     with in_full():
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # an address differs in each process
+        return stable_repr(value)
+
+
+def stable_repr(value: object) -> str:
+    """`repr` without memory addresses, which differ in each process."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def changed(original: object, changes: Mapping[str, object]) -> Any:
@@ -249,7 +271,7 @@ def _variants(
 
 def _values(key: str, given: object) -> _Values:
     """From a list, or from a dict by label. Lengths are their own labels."""
-    is_length, is_labelled = key in ("steps", "episodes"), isinstance(given, Mapping)
+    is_length, is_labelled = key in LENGTH_KEYS, isinstance(given, Mapping)
     is_one = isinstance(given, str) or getattr(given, "shape", None) == ()
     is_list = isinstance(given, Iterable) and not is_one and not (is_length and is_labelled)
     listed = list(itertools.islice(cast(Iterable, given), MAX_POINTS + 1)) if is_list else []

@@ -155,28 +155,31 @@ def prepare(
     is_stored: bool = True,
     gap_regret: bool = False,
 ) -> tuple[Manifest, dict[str, Recipe]]:
-    """Refuse any bad point before the first is run. Points that are the same share a recipe."""
+    """Check every point of a sweep, and return its manifest and a recipe for each fingerprint.
+
+    Nothing is run. With `is_stored`, the manifest also has what a folder needs in order to grow.
+    """
     if version is not None:
         checks.instance("version", version, str, '"1", in quotes')
-    plan = points.expand(agents, env, steps, episodes, grid, record, data)
+    planned = points.expand(agents, env, steps, episodes, grid, record, data)
     reread_user_code()
     diagnostics = checks.flag("diagnostics", diagnostics)
     gap_regret = checks.flag("gap_regret", gap_regret)
     with ThreadPoolExecutor(1) as pool:
         # The manifest needs a benchmark's gain, which XLA can compile while Python traces.
-        if not has_live_code(jax.tree.structure(first := plan.points[0].env)):
+        if not has_live_code(jax.tree.structure(first := planned.points[0].env)):
             pool.submit(lambda: first.optimal_gain)
-        beginnings = [beginning(point, diagnostics, gap_regret) for point in plan.points]
-    description = manifest.describe(plan, diagnostics, gap_regret, version, is_stored)
+        beginnings = [beginning(point, diagnostics, gap_regret) for point in planned.points]
+    description = manifest.describe(planned, diagnostics, gap_regret, version, is_stored)
     keys = [point["key"] for point in description["points"]]
     alike: dict[str, list[Beginning]] = {}
     for key, one in zip(keys, beginnings, strict=True):
         alike.setdefault(key, []).append(one)
-    envs = {id(point.env): point.env for point in plan.points}
+    envs = {id(point.env): point.env for point in planned.points}
     gaps = {which: gaps_of(env) if gap_regret else None for which, env in envs.items()}
     return description, {
         key: recipe(key, point, diagnostics, alike[key], record, gaps[id(point.env)])
-        for key, point in dict(zip(keys, plan.points, strict=True)).items()
+        for key, point in dict(zip(keys, planned.points, strict=True)).items()
     }
 
 

@@ -33,7 +33,7 @@ def describe(
     (agent, env, record_steps, _, log), spec = point, point.env.spec
     resolved = agent._resolved(spec, point.total_steps)
     settings = _plain_settings(resolved, spec)
-    if "learner" in settings:  # of the user's
+    if "learner" in settings:  # a user's own setting must not hide the name of the class
         settings["setting_learner"] = settings.pop("learner")
     notes = [*resolved.notes(), *action_note(resolved)]
     if isinstance(agent, CellAgent):
@@ -77,6 +77,11 @@ def describe(
 
 
 def _plain_settings(agent: Agent, spec: Spec) -> dict[str, Any]:
+    """The settings to store. Those for a box of actions are left out on a problem without one.
+
+    `Pytree.__repr__` knows no problem, and hides them when they are None. That would not do here:
+    with a box None is stored, so that a later call which gives a value is seen to differ.
+    """
     has_box = isinstance(spec.actions, BoxActions)
     shown = (one for one in agent.settings() if has_box or not one.metadata.get("is_for_boxes"))
     return {one.name: plain(getattr(agent, one.name)) for one in shown}

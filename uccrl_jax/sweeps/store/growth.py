@@ -5,8 +5,16 @@ import math
 from collections.abc import Callable, Hashable
 
 from uccrl_jax.sweeps.points import MAX_POINTS, Label
-from uccrl_jax.sweeps.store import manifest as manifests
-from uccrl_jax.sweeps.store.layout import LENGTHS, Axes, Place, along, describe, laid_out, located
+from uccrl_jax.sweeps.store import differences
+from uccrl_jax.sweeps.store.layout import (
+    LENGTH_DIMS,
+    Axes,
+    Place,
+    along,
+    describe,
+    laid_out,
+    located,
+)
 from uccrl_jax.sweeps.store.schema import Manifest, PointEntry
 
 _RELABEL = "give a changed learner or environment a new label, or "
@@ -52,13 +60,13 @@ def union(old: Manifest, new: Manifest, functions: bool = True) -> Manifest:
         was,
         now,
         lambda place, _: along(place, "env"),
-        lambda a, b: manifests.env_difference(a, b, functions),
+        lambda a, b: differences.env_difference(a, b, functions),
     )
     _check_groups(
         was,
         now,
-        lambda place, x: (along(place, *LENGTHS), x["horizon"]),
-        manifests.length_difference,
+        lambda place, x: (along(place, *LENGTH_DIMS), x["horizon"]),
+        differences.length_difference,
     )
     if old["traced_by"] != new["traced_by"]:  # code is compared only within one release
         was = {place: point.copy() for place, point in was.items()}
@@ -72,12 +80,12 @@ def _version(old: Manifest, new: Manifest) -> str | None:
 
 
 def _check_points(old: Manifest, new: Manifest, functions: bool) -> None:
-    if reason := manifests.difference(old, new, functions):
+    if reason := differences.difference(old, new, functions):
         raise ConflictError(reason, _RELABEL * reason.startswith("at "))
     was, now = located(old), located(new)
-    _check_groups(was, now, lambda _, x: x["family"], manifests.learner_difference)
-    _check_groups(was, now, lambda place, _: along(place, "agent"), manifests.choice_difference)
-    _check_groups(was, now, lambda place, _: dict(place).get("env"), manifests.maker_difference)
+    _check_groups(was, now, lambda _, x: x["family"], differences.learner_difference)
+    _check_groups(was, now, lambda place, _: along(place, "agent"), differences.choice_difference)
+    _check_groups(was, now, lambda place, _: dict(place).get("env"), differences.maker_difference)
 
 
 def _check_groups(
@@ -168,7 +176,7 @@ def _lacks(point: PointEntry, dim: str) -> bool:
 
 def _matching(dim: str, labels: list[Label], point: PointEntry) -> set[Label]:
     """The labels that a point's own length or setting has. Without the setting it has them all."""
-    if dim in LENGTHS:
+    if dim in LENGTH_DIMS:
         unit = 1 if dim == "steps" else point["horizon"] or math.nan
         return {label for label in labels if label == point["marks"][-1] / unit}
     if _lacks(point, dim):

@@ -16,7 +16,7 @@ Place: TypeAlias = frozenset[tuple[str, Label]]
 HOLE = "-"
 """The key of a place that has no point."""
 
-LENGTHS = ("steps", "total_episodes")
+LENGTH_DIMS = ("steps", "total_episodes")
 
 
 def places(axes: Axes) -> Iterator[Place]:
@@ -67,8 +67,8 @@ def filled(manifest: Manifest) -> list[PointEntry]:
         return manifest["points"]
     points = located(manifest)
     by_env = {along(place, "env"): point for place, point in points.items()}
-    by_length = {along(place, *LENGTHS): point for place, point in points.items()}
-    by_both = {(along(place, *LENGTHS), x["horizon"]): x for place, x in points.items()}
+    by_length = {along(place, *LENGTH_DIMS): point for place, point in points.items()}
+    by_both = {(along(place, *LENGTH_DIMS), x["horizon"]): x for place, x in points.items()}
     unknown: PointEntry = {
         **manifest["points"][0],
         "environment": "",
@@ -78,7 +78,7 @@ def filled(manifest: Manifest) -> list[PointEntry]:
     }
 
     def hole(place: Place) -> PointEntry:
-        env, length = by_env.get(along(place, "env"), unknown), along(place, *LENGTHS)
+        env, length = by_env.get(along(place, "env"), unknown), along(place, *LENGTH_DIMS)
         run = by_both.get((length, env["horizon"])) or by_length.get(length, unknown)
         return {**env, "key": HOLE, "settings": {}, "marks": run["marks"]}
 

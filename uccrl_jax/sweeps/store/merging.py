@@ -10,7 +10,8 @@ import numpy as np
 
 from uccrl_jax import envs
 from uccrl_jax.sweeps.store import growth, layout, results, storage
-from uccrl_jax.sweeps.store.manifest import check_size, difference
+from uccrl_jax.sweeps.store.differences import difference
+from uccrl_jax.sweeps.store.manifest import check_size
 from uccrl_jax.sweeps.store.schema import Manifest, Shard
 from uccrl_jax.sweeps.store.storage import PathLike
 from uccrl_jax.sweeps.store.table import Part

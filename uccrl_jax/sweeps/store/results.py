@@ -117,12 +117,12 @@ def _keys(data: "xr.Dataset", manifest: Manifest) -> list[str] | None:
     if (first := manifest.get("first_layout")) is None:
         return None
     # This is all that a file of format 1 can show of its experiment.
-    axes, marks = first["axes"], [points[key]["marks"] for key in first["keys"]]
+    axes, recorded = first["axes"], [points[key]["marks"] for key in first["keys"]]
     has_layout = (
         data.ok.dims == (*axes, "seed")
         and all(data[dim].values.tolist() == labels for dim, labels in axes.items())
-        and data.sizes["step"] == max(map(len, marks))
-        and set(data.t.values[..., -1].flat) == {steps[-1] for steps in marks}
+        and data.sizes["step"] == max(map(len, recorded))
+        and set(data.t.values[..., -1].flat) == {steps[-1] for steps in recorded}
     )
     return first["keys"] if has_layout else None
 

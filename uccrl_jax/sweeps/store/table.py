@@ -139,7 +139,7 @@ class Table:
             return whole.isel({dim: 0 for dim in dims if dim.split(".")[0] in but})
 
         def of_envs(name: _OfEnv) -> xr.DataArray:
-            return of_points([p[name] for p in self.points], ("agent", "steps", "total_episodes"))
+            return of_points([p[name] for p in self.points], ("agent", *layout.LENGTH_DIMS))
 
         fixed = ("agent", "env") if len({p["horizon"] for p in self.points}) == 1 else ("agent",)
         t = of_points([self._widen(np.array([p["marks"]]))[0] for p in self.points], fixed)
