@@ -32,6 +32,13 @@ def test_runs_that_were_never_made_are_left_out():
     assert np.isnan(row.low)
 
 
+def test_environments_go_side_by_side_however_many_seeds_reached_it():
+    data = reaching([[0, 0, 0], [0, 0, 9]]).rename(agent="env").expand_dims(agent=["a"])
+    head, _, row = uj.to_markdown(uj.steps_to_reach(data, 1), across="env").splitlines()
+    cells = dict(zip(head.split(" | "), row.split(" | "), strict=True))
+    assert (cells["quick: reached"], cells["slow: reached"]) == ("3", "2")
+
+
 def test_more_return_is_better():
     data = reaching([[0] * 4, [9] * 4])
     assert uj.rank(data, "best_return", reference=(0, 2)).overall.iqm.tolist() == [0.5, 0]

@@ -23,8 +23,8 @@ _HEADINGS = {
     "is_error_estimated": "Error estimated",
 }
 _ESTIMATES = "mean", "difference", "exponent", "iqm", "chance"
-_DETAILS = "setting", "seeds", "failed", "is_error_estimated"
-_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", "reached", *QUANTILES
+_DETAILS = "setting", "seeds", "failed", "reached", "is_error_estimated"
+_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", *QUANTILES
 _MOST_DIGITS = 7  # that a float32 has
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
