@@ -18,7 +18,8 @@ def test_run_leaves_results_a_picture_and_a_table(tmp_path):
     data = uj.load(tmp_path / "a b")
     assert dict(data.sizes) == {"agent": 1, "seed": 3, "step": 200}
     assert f"{float(data.regret[0, :, -1].mean()):.4g}" in done.stdout
-    assert "Steps a second" in done.stdout
+    assert "Steps per second" in done.stdout
+    assert '"told the span": ' in done.stdout
     assert (tmp_path / "a b" / "regret.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -40,7 +41,7 @@ def test_counts(text):
         ("--shard 3", "--shard must look like"),
         ("--shard 5/4", "shard's number"),
         ("--env nowhere:env", "cannot import"),
-        ("missing.toml", "missing.toml"),
+        ("missing.toml", "there is no experiment file missing.toml"),
         ("--episodes 10", "no horizon"),
         ("--env twin-rooms --steps 30", "cuts an episode"),
         ("--env twin-rooms --agent uccrl", "UCCRL is for continuing problems"),

@@ -198,7 +198,9 @@ def test_an_own_environment_gives_its_state_a_layout(path):
 def test_a_state_of_another_revision_opens_only_on_request(path, kind, monkeypatch):
     uj.save(path, saved.load("run"))
     monkeypatch.setattr(kind, "revision", 99)
-    with pytest.raises(ValueError, match=rf"mine\.npz cannot go on: .* {kind.__name__} .* to 99"):
+    with pytest.raises(
+        ValueError, match=rf"mine\.npz cannot be resumed: .* {kind.__name__} .* to 99"
+    ):
         uj.load_state(path)
     assert uj.load_state(path, any_revision=True).t == 50
 

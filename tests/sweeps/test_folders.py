@@ -258,11 +258,11 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     assert sweep(tmp_path / "all")[1] == 0
     more = sweep(tmp_path / "all", SEEDS + 1)[0]
     xr.testing.assert_equal(uj.merge([here, there], tmp_path / "all"), more)
-    with pytest.raises(ValueError, match="shard 2 is doubled"):
+    with pytest.raises(ValueError, match="shard 2 appears twice"):
         uj.merge([here, there, there], tmp_path / "again")
 
     sweep(tmp_path / "other", 6, shard=(2, 3))
-    with pytest.raises(ValueError, match=r"foreign.*other seeds"):
+    with pytest.raises(ValueError, match=r"cannot be merged.*other seeds"):
         uj.merge([here, tmp_path / "other"], tmp_path / "again")
     other = functools.partial(uj.sweep, uj.UCCRL(cells=4, scale=2), TILT, SEEDS, STEPS)
     before = contents(tmp_path)
@@ -274,7 +274,7 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     assert contents(tmp_path) == before
     other(out=tmp_path / "foreign", shard=(2, 3))
     shutil.move(tmp_path / "foreign" / "shard-2-of-3", here)
-    with pytest.raises(ValueError, match=r"foreign.*scale = 2"):
+    with pytest.raises(ValueError, match=r"cannot be merged.*scale = 2"):
         uj.merge(here)
     shutil.rmtree(there / "shard-2-of-3" / "parts")
     (there / "shard-2-of-3" / "results.nc").unlink()

@@ -232,7 +232,7 @@ def test_merge_refuses_conflicts(first, folder, tmp_path):
     path, part = next(storage.read_parts(folder / "parts", "values"))
     part.values["reward"][-1] += 1
     storage.write_part(path.parent, part, path.name)
-    with pytest.raises(ValueError, match=f"other results at agent 'a', seed {part.seeds[-1]}"):
+    with pytest.raises(ValueError, match=f"different results at agent 'a', seed {part.seeds[-1]}"):
         uj.merge([first, folder], tmp_path / "new")
     assert not (tmp_path / "new").exists()
     part.about["provenance"]["device"] = "another"

@@ -50,7 +50,7 @@ def test_callbacks_in_a_radius_are_told_apart():
 def test_a_folder_with_callbacks_goes_on_only_under_its_version(tmp_path):
     env = simulator(0.5)
     uj.sweep(AGENT, env, 1, 100, record=1, out=tmp_path)
-    with pytest.raises(FileExistsError, match="callbacks count as others unless") as caught:
+    with pytest.raises(FileExistsError, match="callbacks cannot be compared") as caught:
         uj.sweep(AGENT, simulator(0.9), 2, 100, record=1, out=tmp_path)
     with pytest.raises(FileExistsError, match="not 'mine'"):
         uj.sweep(AGENT, simulator(0.9), 2, 100, record=1, out=tmp_path, version="mine")

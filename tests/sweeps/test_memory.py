@@ -192,7 +192,7 @@ def test_running_out_halves_the_batch_and_loses_nothing_saved(
     if method == "restore":
         interrupt(tmp_path)
     fail_at(monkeypatch, method, call, error)
-    with pytest.warns(RuntimeWarning, match="with 5 seeds in a batch: going on with 3"):
+    with pytest.warns(RuntimeWarning, match="with 5 seeds in a batch: continuing with 3"):
         data, seen = sweep(tmp_path)
     xr.testing.assert_equal(data, whole)
     done, total = zip(*seen, strict=True)
@@ -264,7 +264,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory(card, monkeypatch):
 @pytest.mark.slow
 def test_a_folder_goes_on_under_another_schedule_and_says_so(whole, tmp_path):
     interrupt(tmp_path)
-    with pytest.warns(RuntimeWarning, match="schedule blocks, and goes on under lanes"):
+    with pytest.warns(RuntimeWarning, match="schedule blocks, and resumes under lanes"):
         data, seen = sweep(tmp_path, schedule="lanes")
     xr.testing.assert_equal(data, whole)
     assert seen[-1][0] == SEEDS * (STEPS - 1024)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 CURVES = {"reward": 1e-4, "pseudo_regret": 1e-4, "episodes": 0}
-"""What is compared, and the difference a step that counts as none.
+"""What is compared, and the difference per step that counts as none.
 
 Rounding can shift every seed the same way by a little, as through the last bits of ρ*.
 """
@@ -27,7 +27,7 @@ class Agreement(NamedTuple):
 
 
 def agreement(first: "xr.Dataset", second: "xr.Dataset") -> Agreement:
-    """Of two sweeps of one point, with rewards of about unit size. A lone NaN gives z = ∞."""
+    """Compare two sweeps of one point, whose rewards are near 1 in size. A lone NaN gives z = ∞."""
     a, b = (
         np.stack([data[name].values[0] for name in CURVES], axis=1).astype(np.float64)
         for data in (first, second)

@@ -31,7 +31,7 @@ def check_results(data: object) -> None:
 
 
 def whole(data: "xr.Dataset") -> "xr.Dataset":
-    """With the dimensions `agent` and `seed`, even if one learner or seed has been selected."""
+    """Check results, and restore the dimension `agent` or `seed` if a selection has dropped it."""
     check_results(data)
     if not was_run(data).any():
         raise ValueError("data has no runs: those that were selected are all `missing`")

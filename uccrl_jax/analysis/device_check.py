@@ -130,7 +130,7 @@ def compare(cases: Sequence[Case], reference: Executor) -> Iterator[Comparison |
 
 
 def timings(one: Case, reference: Executor) -> tuple[Timing, Timing] | Failure:
-    """On the device, and then in the reference, so that they do not compete for the CPU."""
+    """Time the device and then the reference, so that they do not compete for the CPU."""
     seeds = TIMED_SEEDS_ON_CPU if jax.default_backend() == "cpu" else TIMED_SEEDS
     try:
         here = _results(one, seeds, "lanes")
@@ -172,7 +172,7 @@ class _Sweep:
         return data
 
     def run_in_two(self) -> "xr.Dataset":
-        """Stop after the first chunk, and go on from its checkpoint."""
+        """Stop after the first chunk, and resume from its checkpoint."""
 
         def interrupt(done: int, total: int) -> None:
             raise InterruptedError

@@ -9,7 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from uccrl_jax.agents.average_reward.base import CellAgent
-from uccrl_jax.analysis.plots import COLOURS, new_figure
+from uccrl_jax.analysis.legends import COLOURS
+from uccrl_jax.analysis.plots import new_figure
 from uccrl_jax.core import checks
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.engine import learning, policies, stepwise
@@ -68,7 +69,14 @@ def plot_density(
     fine = spec.cells([512 if i == axis else 1 for i in range(spec.dim)])
     exact = env and exact_model.masses_at(env, spec, Grid(fine, fine), jnp.asarray(point), played)
     if exact is not None:
-        draw(np.asarray(exact), fine, color=COLOURS[1], linewidth=1.5, baseline=None, label="truth")
+        draw(
+            np.asarray(exact),
+            fine,
+            color=COLOURS[1],
+            linewidth=1.5,
+            baseline=None,
+            label="true density",
+        )
     ax.set(
         xlabel=f"Next state[{axis}]", ylabel="Density", title=f"From {point} under action {played}"
     )

@@ -18,7 +18,7 @@ def check_outputs(*paths: Path) -> None:
 
 
 def write_outputs(outputs: Mapping[Path, bytes]) -> None:
-    """All of them, or if one is refused none."""
+    """Write every file, or none of them if one may not be replaced."""
     check_outputs(*(p for p, new in outputs.items() if p.exists() and p.read_bytes() != new))
     for path, contents in outputs.items():
         with files.whole_file(path) as file:

@@ -23,7 +23,10 @@ MAX_GROUPS = 100
 """More seeds than this are left out in groups."""
 
 _ALLOWANCE = 1.25
-"""For one more seed, in ranges between deciles. With 1, whole numbers were barely covered."""
+"""What one more seed could change, as a multiple of the range from the first decile to the last.
+
+A multiple of 1 is barely enough for scores that are whole numbers.
+"""
 
 
 class Anchor(NamedTuple):
@@ -36,7 +39,7 @@ class Anchor(NamedTuple):
     weights: np.ndarray  # [learners, environments]; 1 for that learner
 
     def at(self, runs: np.ndarray) -> np.ndarray:
-        """[..., environments]"""
+        """The anchor's value in each environment, with the shape [..., environments]."""
         used = self.weights.any(axis=-1)
         middles = interquartile_mean(runs[..., used, :, None, :])
         return self.given + (self.weights[used] * middles).sum(axis=-2)

@@ -13,7 +13,10 @@ import numpy as np
 LEVEL = 0.95
 RESAMPLES = 3999
 BOOTSTRAP_SEEDS = range(8, 5001)
-"""Others get Student's interval. Fewer give too little variety, and for more it is the same."""
+"""The numbers of seeds that are bootstrapped. Any other number gets Student's interval.
+
+Fewer seeds give too few distinct resamples, and with more the two intervals agree.
+"""
 
 
 class Interval(NamedTuple):
@@ -22,7 +25,7 @@ class Interval(NamedTuple):
     high: np.ndarray
 
     def widened(self, error: np.ndarray | float) -> "Interval":
-        """Allowing for an error that all seeds share, such as that of ρ*."""
+        """Allow for an error that all seeds share, such as that of ρ*."""
         return Interval(self.estimate, self.low - error, self.high + error)
 
 
@@ -89,9 +92,9 @@ def share_interval(hits: np.ndarray, count: int) -> Interval:
 
 
 def _within(interval: Interval, values: np.ndarray) -> Interval:
-    """Clipped to the seeds' own range, which one outlier would take a bootstrap far past.
+    """Clip to the seeds' own range, which one outlier would take a bootstrap far past.
 
-    With few seeds the truth lies outside that range too often.
+    With few seeds the true value lies outside that range too often.
     """
     if len(values) < BOOTSTRAP_SEEDS.start:
         return interval

@@ -10,7 +10,7 @@ _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for 
 
 
 def enable() -> None:
-    """Unless the user has set that up already."""
+    """Turn on JAX's persistent cache, unless the user has given it a folder already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(_folder()))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

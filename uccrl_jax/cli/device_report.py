@@ -87,7 +87,7 @@ def _show_comparisons(learners: Sequence[str], reference: Executor) -> list[str]
 def _show_timings(learners: Sequence[str], reference: Executor) -> list[str]:
     faults = []
     typer.echo()
-    _header("Timed sweep", "On", "Seeds × steps", "Seconds", "Million steps a second")
+    _header("Timed sweep", "On", "Seeds × steps", "Seconds", "Million steps per second")
     for name in learners:
         found = device_check.timings(device_check.case(name, is_timed=True), reference)
         if isinstance(found, Failure):

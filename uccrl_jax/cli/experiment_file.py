@@ -49,7 +49,7 @@ _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
 def experiment(
     file: Path | None, out: Path | None, flags: Mapping[str, object]
 ) -> tuple[dict[str, Any], Path]:
-    """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
+    """The arguments of `sweep`, and its folder. Flags override the file's entries."""
     entries = {} if file is None else read(file)
     flags = {name: value for name, value in flags.items() if value is not None}
     if flags.keys() & LENGTH_KEYS:
@@ -63,9 +63,11 @@ def experiment(
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A file's entries. `out` starts in its folder."""
+    """A file's entries. A relative `out` is taken to be beside the file."""
     try:
         entries = _with_keys("key", tomllib.loads(path.read_text(encoding="utf-8-sig")), KEYS)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"there is no experiment file {path}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
     if not entries:
@@ -78,7 +80,11 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -> dict[str, Any]:
-    """Modules are looked for in `folder` first. Learners' `own_grids` go when the learners do."""
+    """Turn a file's entries into the arguments of `sweep`.
+
+    Modules are looked for in `folder` first. Without `own_grids` the keys "agent.LABEL.NAME" are
+    dropped, as they must be when `--agent` has replaced the learners that they name.
+    """
     problems, _ = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME, folder)
     makers, inner = _group("learner", entries.get("agent", []), agents.BY_NAME, folder)
     learners = {label: make() if callable(make) else make for label, make in makers.items()}
@@ -204,9 +210,10 @@ def _named(
 def _refuse_lists(prefix: str, label: str, settings: Mapping[str, object]) -> None:
     for key, value in settings.items():
         if isinstance(value, list) and key not in _PER_AXIS:
-            alone = f", or grid.{key} in the table of {label} alone" * (prefix == "agent")
+            alone = f", or for {label} alone, put grid.{key} in its table" * (prefix == "agent")
             raise ValueError(
-                f"{key} is a list: to try each, put {prefix}.{key} under [grid]{alone}"
+                f"{key} takes one value, not a list: to try each, put {prefix}.{key} under "
+                f"[grid]{alone}"
             )
 
 
@@ -233,7 +240,7 @@ def _grid_values(key: str, values: object, folder: Path | None, kinds: list[type
 
 
 def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
-    """A typed value, as learners of these kinds take it. A user's own text stays as it is."""
+    """Convert a value from the file to what these classes take. Other text stays as it is."""
     name = key.rpartition(".")[2]
     if key in LENGTH_KEYS:
         return arguments.count(key, value)

@@ -24,26 +24,30 @@ if TYPE_CHECKING:
 Tables: TypeAlias = dict[str, tuple[str, "pd.DataFrame"]]
 """Titles and tables, by the names of their files."""
 
+_INTERVAL = f"From low to high is a {LEVEL:.0%} interval of"
 _ESTIMATED = (
     "Where is_error_estimated is True, the error of the optimal gain is estimated and not proved. "
     "The interval allows for that estimate."
 )
+_TOLD_SPAN = '"told the span": the environment gave the learner a bound on the span of the bias.'
 
 
 def statistics(data: "xr.Dataset", of: str | None, against: str | None) -> Tables:
+    """Final values, and where the sweep allows them, differences and exponents."""
     import pandas as pd
 
     labels = data.agent.values.tolist()
     base = labels[0] if against is None else arguments.match("learner", against, labels)
-    found = {"summary": ("Final values, with 95% intervals of the mean", reports.report(data, of))}
+    title = f"Final values over seeds. {_INTERVAL} the mean"
+    found = {"summary": (title, reports.report(data, of))}
     if len(labels) > 1:
         paired = {x: reports.compare(data, x, base, of) for x in labels if x != base}
         joined = pd.concat(paired, names=["agent"]).reset_index("agent")
         joined.insert(1, "less", base)
-        found["differences"] = "Differences, paired by seed", joined
+        found["differences"] = f"Each learner minus {base}, paired by seed", joined
     lengths = max(data.sizes.get(dim, 0) for dim in LENGTH_DIMS)
     if lengths >= reports.FEWEST_LENGTHS and data.pseudo_regret.notnull().any():
-        title = "Growth of final pseudo-regret with the run's length"
+        title = "The exponent with which final pseudo-regret grows in the length of the run"
         found["exponents"] = title, reports.exponents(data)
     return found
 
@@ -53,16 +57,17 @@ def ranking(data: "xr.Dataset", of: str | None, references: list[str]) -> Tables
     labels = [datasets.label(shown) for _, shown in learners]
     ends = [arguments.match("learner", text, labels) for text in references]
     found = rank(data, of, reference=ends[0] if len(ends) == 1 else ends or None)
+    title = f"Ranking by the interquartile mean (iqm) of the scores. {_INTERVAL} it"
     return {
-        "ranking": ("Interquartile means of the scores, with 95% intervals", found.overall),
+        "ranking": (title, found.overall),
         "chances": ("The chance that a run of one learner beats a run of another", found.pairs),
-        "scores": ("Mean normalised scores", found.scores),
+        "scores": ("Mean normalised score in each environment; higher is better", found.scores),
     }
 
 
 def reaching(data: "xr.Dataset", threshold: float) -> Tables:
     title = f"Median steps until the mean return of {RECENT} episodes reaches {threshold:g}"
-    return {"reaching": (f"{title}, with 95% intervals", steps_to_reach(data, threshold))}
+    return {"reaching": (f"{title}, with {LEVEL:.0%} intervals", steps_to_reach(data, threshold))}
 
 
 def show(frame: "pd.DataFrame", title: str) -> None:
@@ -75,11 +80,14 @@ def show(frame: "pd.DataFrame", title: str) -> None:
     formats = [as_typed if "." in str(name) else _cell for name in frame.columns]
     for row in frame.itertuples(index=False):
         table.add_row(*(Text(text(value)) for text, value in zip(formats, row, strict=True)))
-    console = Console(width=10_000)
-    console.print(Text(title))
-    console.print(table)
+    _print(title)
+    _print(table)
     if "is_error_estimated" in frame and frame.is_error_estimated.any():
-        console.print(Text(_ESTIMATED))
+        _print(_ESTIMATED)
+
+
+def _print(shown: str | Table) -> None:
+    Console(width=10_000).print(Text(shown) if isinstance(shown, str) else shown)
 
 
 def asked_for(data: "xr.Dataset") -> str | None:
@@ -96,7 +104,8 @@ def usual_measure(data: "xr.Dataset") -> str | None:
 
 
 def show_summary(data: "xr.Dataset") -> None:
-    of = asked_for(data)
+    """Print the table that ends `uccrl run`: each point's final mean, and how fast it ran."""
+    of = datasets.measure(data, asked_for(data))
     frame, dims = reports.report(data, of), datasets.point_dims(data)
     runs = datasets.was_run(data).sum("seed")
     lengths = data.t.isel(step=-1, drop=True).broadcast_like(runs)
@@ -108,21 +117,21 @@ def show_summary(data: "xr.Dataset") -> None:
 
     frame["missing"] = data.sizes["seed"] - frame.seeds - frame.failed
     summary = frame[[*dims, *(x for x in ("missing", "failed") if frame[x].any())]].copy()
-    name = (
-        f"return, last {RECENT} episodes" if of == "recent_return" else datasets.measure(data, of)
-    )
-    summary[f"Mean {name.replace('_', ' ')}"] = frame["mean"]
+    names = {"recent_return": f"return, last {RECENT} episodes", "reward": "total reward"}
+    summary[f"Mean {names.get(of, datasets.in_words(of))}"] = frame["mean"]
     summary[f"{LEVEL:.0%} interval"] = [
         "-" if np.isnan(a) else f"{_cell(a)} to {_cell(b)}"
         for a, b in zip(frame.low, frame.high, strict=True)
     ]
     if "is_error_estimated" in frame:
         summary["is_error_estimated"] = frame.is_error_estimated
-    summary["Steps a second"] = column((runs * lengths / seconds).round())
-    summary["Device"], summary["Settings"] = data.attrs["device"], column(data.notes)
+    summary["Steps per second"] = column((runs * lengths / seconds).round())
+    summary["Device"], summary["Notes"] = data.attrs["device"], column(data.notes)
     title = [*np.unique(data.environment), f"Seeds: {data.sizes['seed']:,}"]
     ends = np.unique(lengths)
-    show(summary, "\n".join(title + [f"Steps: {ends[0]:,}"] * (len(ends) == 1)))
+    show(summary, "\n".join(title + [f"Steps per run: {ends[0]:,}"] * (len(ends) == 1)))
+    if "told_span" in data and (data.told_span == 1).any():
+        _print(_TOLD_SPAN)
 
 
 def _cell(value: str | float) -> str:

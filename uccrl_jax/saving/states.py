@@ -88,8 +88,8 @@ def load_state(
     def check_revision(name: str, old: int, new: int) -> None:
         if old != new and not any_revision:
             raise ValueError(
-                f"{path} cannot go on: {describe_revision(name, old, new)}. To look at it, pass "
-                "any_revision=True"
+                f"{path} cannot be resumed: {describe_revision(name, old, new)}. To look at it, "
+                "pass any_revision=True"
             )
 
     with _opened(path, "state", agent) as (header, reader, learner):

@@ -15,7 +15,10 @@ from uccrl_jax.sweeps.store.states import stored
 from uccrl_jax.sweeps.store.table import Part, joint_provenance, unknown
 
 CHUNK_SECONDS, WIDE_CHUNK_SECONDS = 0.5, 10.0
-"""A chunk cannot be interrupted. But thousands of lanes wait for the slowest at its end."""
+"""How long a chunk lasts. It is short, since it cannot be interrupted.
+
+On an accelerator it is longer, since thousands of lanes wait for the slowest at its end.
+"""
 
 OVERHEADS_A_CHUNK = 8
 """A chunk also lasts this many times what it costs to start one, as by copying a large state."""
@@ -92,7 +95,7 @@ class Batch:
         return bool(np.any(self.values.get("ok", True)))
 
     def part(self, keep_state: bool) -> Part:
-        """What is to be saved, without the padding."""
+        """The results so far, ready to save, without the seeds that only pad the batch."""
         arrays = stored(self.state) if keep_state else {}
         # On a CPU the arrays are views of the state, which the next chunk writes over.
         copy = True if self._programs.device.platform == "cpu" else None

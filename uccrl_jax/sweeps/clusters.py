@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 CLUSTERS = ("slurm", "local")
 REQUEUES = 100
-"""After time-outs, by default. It ends a job that never gets as far as a checkpoint."""
+"""How often a job may time out by default. The limit ends one that never reaches a checkpoint."""
 
 _MINUTES = {"slurm": 60, "local": 365 * 24 * 60}
 _TASK_COUNTS = ("nodes", "ntasks", "ntasks_per_node", "tasks_per_node")
@@ -125,7 +125,7 @@ def _parameters(cluster: str, options: Mapping[str, object]) -> tuple[dict[str, 
 
 
 def _minutes(key: str, value: object) -> int:
-    """From any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Read minutes from any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not (clock := _CLOCK.fullmatch(str(value))):
         raise ValueError(
             f"{key} must be minutes, or a time such as 02:00:00 or 1-12, got {value!r}"

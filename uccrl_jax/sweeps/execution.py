@@ -36,7 +36,7 @@ class _Task(NamedTuple):
         return self.saved.about["t"] if self.saved else 0
 
     def split(self, size: int, count: int) -> "list[_Task]":
-        """Into batches of `count` seeds, padded to one size so that they share a compilation."""
+        """Split into batches of `count` seeds, padded to one size, which compiles once."""
         recipe = self.recipe._replace(size=size)
         cuts = (slice(first, first + count) for first in range(0, len(self.seeds), count))
         return [_Task(recipe, self.seeds[x], self.saved and self.saved.rows(x)) for x in cuts]
@@ -113,7 +113,7 @@ class Execution:
         return again
 
     def _run_batch(self, programs: Programs, task: _Task, stop: threading.Event) -> list[_Task]:
-        """If the memory runs out, return the task as it was when last saved."""
+        """Run one batch. If the memory runs out, return the task as it was when last saved."""
         throttle, unsaved, has_checkpoint = Throttle(), 0, False
         try:
             batch = Batch(programs, task.seeds, task.saved)
@@ -174,15 +174,15 @@ class Execution:
         used = joint_provenance(self.table.provenance, *saved).get("schedule", self.schedule)
         if tasks and used != self.schedule:
             warnings.warn(
-                f"the folder has work done under the schedule {used}, and goes on under "
-                f"{self.schedule}: its statistics hold, but rounding may part a seed's run from "
-                "the same one under a single schedule",
+                f"the folder has work done under the schedule {used}, and resumes under "
+                f"{self.schedule}: its statistics remain valid, but a seed's run may round "
+                "differently than it would under a single schedule",
                 RuntimeWarning,
                 stacklevel=4,
             )
 
     def _add(self, part: Part) -> None:
-        """A seed that was saved without a state that fits is run again, if one is wanted now."""
+        """Enter finished seeds. Under `keep_state`, those without a usable state are run again."""
         outline, kinds = self.recipes[part.key].outline, self.recipes[part.key].kinds
         has_state = bool(part.state) and states.fits(outline, part.state)
         rows = range(len(part.seeds) if has_state else 0)

@@ -36,12 +36,12 @@ _PADDING = Status.BAD_SETTING
 
 
 class Programs:
-    """Compiled from shapes alone, so that their memory is known before any is taken.
+    """A batch's programs, compiled from shapes, so that their memory is known before they run.
 
     Args:
         recipe: with the batch's size and schedule.
         device: where they will run.
-        is_fresh: whether the seeds are to start. Those of a checkpoint need only go on.
+        is_fresh: whether the seeds are to start. Those of a checkpoint need only be resumed.
     """
 
     def __init__(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> None:
@@ -86,7 +86,7 @@ class Programs:
         return self.recipe.beginning.kind.unflatten(jax.tree.leaves(state))
 
     def restore(self, arrays: dict[str, np.ndarray], count: int) -> State:
-        """From the first `count` rows of a checkpoint's arrays."""
+        """Rebuild a batch from the first `count` rows of a checkpoint's arrays."""
         rows = np.arange(self.recipe.size)
         if any(len(x) != len(rows) for x in arrays.values()):
             arrays = {name: x[rows % count] for name, x in arrays.items()}
@@ -121,7 +121,7 @@ def _for_each(function: Callable[..., Tree], *batches: object) -> Tree:
     return jax.tree.map(lambda x: lax.expand_dims(x, [0]), found)
 
 
-# The beginning has read the users' code already.
+# No probe is needed: `beginning` has traced the user's code, and is part of the cache's key.
 @compiled("key_kind", "beginning", "diagnostics", probe=lambda *_: None)
 def _start(
     agent: Agent,

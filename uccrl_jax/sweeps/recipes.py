@@ -19,7 +19,7 @@ from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.sweeps.points import Point
 
 MOST_RECORDS = 2**16
-"""That a chunk is given, so that its cost does not grow with a long record."""
+"""The most recorded steps in a chunk, so that its cost does not grow with a long record."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Beginning:
 
 
 class Recipe(NamedTuple):
+    """All that a worker needs in order to compile and run a batch of one point's seeds."""
+
     key: str
     point: Point
     diagnostics: bool
@@ -67,7 +69,10 @@ def recipe(
     record: Record,
     gaps: Gaps | None,
 ) -> Recipe:
-    """Points that run alike may still differ, as two learners can in their `greedy`."""
+    """Make the recipe of the points that share a fingerprint, from the beginning of each.
+
+    Each keeps its own kind of state, since learners that run alike may differ in their `greedy`.
+    """
     point = point._replace(env=ready(point.env, diagnostics))
     kinds = tuple(x.kind for x in beginnings)
     records = min(room(record, len(point.record_steps)), MOST_RECORDS)
@@ -75,7 +80,7 @@ def recipe(
 
 
 def beginning(point: Point, diagnostics: bool, gap_regret: bool) -> Beginning:
-    """It raises the errors that `run` would, and compiles nothing."""
+    """Trace the start of a run. That raises the errors that `run` would, and compiles nothing."""
     env, key = ready(point.env, diagnostics), jax.eval_shape(fixed_key)
     traces = [start.trace(point.agent, env, key, point.total_steps, diagnostics, gap_regret)]
     if point.log:

@@ -18,8 +18,8 @@ from uccrl_jax.sweeps.recipes import Recipe
 
 SMALL_BATCH_BYTES = 2**23
 SMALL_BATCH_STEPS = 2**19
-BATCHES_A_WORKER = 32
-"""Enough for the workers to finish together, and few enough to cost Python little time."""
+BATCHES_PER_WORKER = 32
+"""This many batches are enough for the workers to finish together, and cost Python little time."""
 
 ASSUMED_LIMIT = 2**32
 """The bytes of an accelerator that does not report its memory."""
@@ -64,7 +64,7 @@ def wanted(recipe: Recipe, device: jax.Device, share: int) -> tuple[int, int]:
         return share, share
     # Each size is compiled, so there are few, and the length of the run has no say in them.
     size = at_a_time = CPU_LANES if recipe.schedule == "lanes" else 1
-    even = math.ceil(share / BATCHES_A_WORKER)
+    even = math.ceil(share / BATCHES_PER_WORKER)
     most = SMALL_BATCH_BYTES // _least_bytes(recipe) if even > size else 0
     while size < even and 8 * size <= min(most, max(8, even)):
         size *= 8
@@ -79,7 +79,7 @@ class Sizes:
         self._recent: dict[Hashable, Programs] = {}
 
     def compile(self, recipe: Recipe, device: jax.Device, is_fresh: bool) -> Programs:
-        """For the recipe's size, or for an equal share of it that fits the device."""
+        """Compile for the recipe's size, or for an equal share of it that fits the device."""
         # A batch may take less time than it does to look its programs up in JAX's caches.
         recent, name = self._recent, (recipe.key, self._allowed(recipe), device, is_fresh)
         if name not in recent:
@@ -116,13 +116,13 @@ class Sizes:
         return programs
 
     def halve(self, recipe: Recipe, device: jax.Device, error: Exception) -> None:
-        """After a batch of the recipe's size has run out of memory."""
+        """Halve the size of a batch that has run out of memory, or raise if it had one seed."""
         if recipe.size == 1:
             raise _no_room(recipe, device, str(error).splitlines()[0].rstrip(".")) from error
         self._lower(recipe, math.ceil(recipe.size / 2))
         warnings.warn(
-            f"{device.device_kind} ran out of memory with {recipe.size:,} seeds in a batch: going "
-            f"on with {self._allowed(recipe):,}",
+            f"{device.device_kind} ran out of memory with {recipe.size:,} seeds in a batch: "
+            f"continuing with {self._allowed(recipe):,}",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -132,14 +132,14 @@ class Sizes:
         return min(recipe.size, most or recipe.size)
 
     def _lower(self, recipe: Recipe, most: float) -> None:
-        """To equal shares of the recipe's size, since a lane of padding costs as much as a seed."""
+        """Shrink to an equal share of the recipe's size, since padding costs as much as seeds."""
         if most < self._allowed(recipe):
             batches = math.ceil(recipe.size / max(1, int(most)))
             self._most[recipe.program] = math.ceil(recipe.size / batches)
 
 
 def _least_bytes(recipe: Recipe) -> int:
-    """What a seed takes at the least: its state, and the curves of a chunk."""
+    """The fewest bytes that a seed takes: its state, and the curves of a chunk."""
     curves = jax.eval_shape(lambda state: Curves.blank(state, recipe.records), recipe.outline)
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves((recipe.outline, curves)))
 

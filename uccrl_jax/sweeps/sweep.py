@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 _FAILURES_SHOWN = 5
 _REMEDIES = {
-    Status.NOT_CONVERGED: "see `unconverged`, and raise max_sweeps",
+    Status.NOT_CONVERGED: "raise max_sweeps; `unconverged` counts the plans that were cut short",
     Status.OUT_OF_ROOM: "raise max_representatives, min_dist or max_episodes",
 }
 

@@ -12,6 +12,8 @@ from uccrl_jax.sweeps.store import layout
 from uccrl_jax.sweeps.store.manifest import UNNAMED
 from uccrl_jax.sweeps.store.schema import Manifest, PointEntry, Source
 
+_RETRACED = "or this version of jax or uccrl_jax traces it differently"
+
 
 def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | None:
     """Between two sweeps, at the points that have the same labels or the same fingerprint.
@@ -28,7 +30,10 @@ def difference(old: Manifest, new: Manifest, functions: bool = True) -> str | No
             return f"its seeds were drawn with {option}={value}, not {new['seeding'][option]}"
     if old["version"] is not None and new["version"] not in (None, old["version"]):
         if str(new["version"]).startswith(UNNAMED):
-            return f'its callbacks count as others unless you give version="{old["version"]}"'
+            return (
+                "callbacks cannot be compared: if yours have not changed, give "
+                f'version="{old["version"]}"'
+            )
         return f"it has version = {old['version']!r}, not {new['version']!r}"
     # Between releases only revisions tell whether numbers have changed. Within one, code does.
     by_code = old["traced_by"] == new["traced_by"]
@@ -100,7 +105,7 @@ def env_difference(was: PointEntry, now: PointEntry, functions: bool) -> str | N
         if any("environment" in point.get("own", []) for point in (was, now)):
             return "format 1 can compare an environment of your own only under the same learner"
     elif functions and old != new:
-        return "a function or table of the environment differs, or jax or uccrl_jax traces it anew"
+        return f"a function or table of the environment differs, {_RETRACED}"
     return _revised(was, now, ["environment"])
 
 
@@ -162,7 +167,7 @@ def _point_difference(was: PointEntry, now: PointEntry, functions: bool) -> str 
     if now.get("calls_out") and not was.get("calls_out"):
         return "this sweep has a callback, and the folder names no version of one"
     if own:
-        return "a function or table of your own differs, or jax or uccrl_jax traces it anew"
+        return f"a function or table of your own differs, {_RETRACED}"
     return "a table differs, or one of the two spells out a setting that the other leaves unset"
 
 

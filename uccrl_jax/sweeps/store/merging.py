@@ -33,7 +33,8 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
         raise ValueError("paths is empty")
     if out is None and (len(roots) != 1 or not storage.shards_in(roots[0])):
         raise ValueError(
-            "give one folder that holds the shards, or say where the result goes with out"
+            "say where the result goes, with out= or --out: only a single folder of shards can "
+            "be merged in place"
         )
     folder = roots[0] if out is None else Path(out).expanduser()
     sources = [(x, storage.read_manifest(x)) for root in roots for x in _sweeps_in(root, folder)]
@@ -54,7 +55,7 @@ def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
 
 
 def borrow(neighbours: list[Path], folder: Path, manifest: Manifest, seeds: np.ndarray) -> None:
-    """Spare a shard the runs that its sweep's folder has, and that folder those of its shards."""
+    """Copy the runs that need not be repeated: to a shard from its sweep's folder, or back."""
     agreeing = [x for x in neighbours if not difference(storage.read_manifest(x), manifest)]
     _copy_runs(agreeing, folder, manifest, seeds)
 
@@ -98,7 +99,7 @@ def _union(sources: list[tuple[Path, Manifest]]) -> Manifest:
             whole = growth.union(manifests[i], whole)
         except growth.ConflictError as error:
             later = f"{sources[i + 1][0]}" + " or a folder after it" * (i + 2 < len(sources))
-            raise ValueError(f"{sources[i][0]} is foreign to {later}: {error}") from None
+            raise ValueError(f"{sources[i][0]} cannot be merged with {later}: {error}") from None
     whole.pop("shard", None)
     whole.pop("first_layout", None)
     return whole
@@ -122,14 +123,14 @@ def _with_named_envs(manifests: list[Manifest]) -> list[Manifest]:
 
 
 def _seeds_of_shards(shards: list[tuple[Path, Manifest]]) -> list[np.ndarray]:
-    """The seeds of each sweep that was split into these shards. Each must have all of its own."""
+    """The seeds of each sweep that was split into these shards. None may lack a shard."""
     sweeps: dict[tuple[int, str, str], dict[int, tuple[Path, list[int]]]] = {}
     for folder, manifest in shards:
         shard = manifest["shard"]
         asked = shard["count"], shard["all_seeds"], ",".join(sorted(shard["keys"]))
         seen = sweeps.setdefault(asked, {})
         if (index := shard["index"]) in seen:
-            raise ValueError(f"shard {index} is doubled: {seen[index][0]} and {folder}")
+            raise ValueError(f"shard {index} appears twice: in {seen[index][0]} and in {folder}")
         seen[index] = folder, shard["seeds"]
     found = []
     for (count, *_), seen in sweeps.items():
@@ -138,8 +139,8 @@ def _seeds_of_shards(shards: list[tuple[Path, Manifest]]) -> list[np.ndarray]:
             for folder, manifest in shards:
                 if folder not in own and manifest["shard"]["index"] in missing:
                     raise ValueError(
-                        f"{folder} is foreign to {own[0]}: it was last run with other seeds, "
-                        "other points or another number of shards"
+                        f"{folder} cannot be merged with {own[0]}: it was last run with other "
+                        "seeds, other points or another number of shards"
                     )
             raise ValueError(f"of {count} shards, these are missing: {missing}")
         found.append(np.zeros(sum(len(seeds) for _, seeds in seen.values()), np.uint32))
@@ -171,10 +172,10 @@ def _check_runs(folders: dict[Path, Manifest]) -> None:
             (earlier, a), (later, b) = found[i], found[j]
             place = next(at for at, x in layout.located(folders[later]).items() if x["key"] == key)
             where = f"{layout.describe(place)}, seed {seed}"
-            message = f"{earlier} and {later} have other results at {where}"
+            message = f"{earlier} and {later} have different results at {where}"
             if (a.provenance, a.about.get("batch")) == (b.provenance, b.about.get("batch")):
                 raise ValueError(f"{message}, although both ran it in the same way")
-            message += ", as devices, schedules and versions may round otherwise"
+            message += ", as devices, schedules and versions may round differently"
             warnings.warn(f"{message}: those of the first are kept", RuntimeWarning, stacklevel=3)
 
 

@@ -98,7 +98,8 @@ def _opened(path: Path) -> Iterator["xr.Dataset"]:
             if getattr(error, "errno", None):  # a failing disk is not damage
                 raise
             raise UnreadableError(
-                f"{path} is damaged, or is not a sweep's results: the sweep's command rebuilds it"
+                f"{path} is damaged, or is not a sweep's results: if it is damaged, run the sweep "
+                "again to rebuild it"
             ) from error
         with data:
             if "format_version" not in data.attrs:

@@ -38,7 +38,7 @@ def restored(outline: State, arrays: dict[str, np.ndarray]) -> State:
 
 
 def _with_returns(outline: State, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A run that was saved before returns were kept goes on, and its returns are unknown."""
+    """A run that was saved before returns were kept can resume, and its returns are unknown."""
     if outline.returns is None or ".returns.finished" in arrays or ".t" not in arrays:
         return arrays
     return arrays | {

@@ -30,7 +30,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MANIFEST, RESULTS, PARTS, CHECKPOINTS = "experiment.json", "results.nc", "parts", "checkpoints"
 PICTURE = "regret.png"
 saved_file = functools.partial(
-    whole_file, advice=". What was saved before is safe, and the same command will go on from there"
+    whole_file,
+    advice=". What was saved before is safe, and the same command will resume from there",
 )
 
 
@@ -184,7 +185,7 @@ def save(table: Table, folder: Path) -> None:
 
 
 def _digest(folder: Path) -> str:
-    """Of the parts' names. A part is never written twice under one name."""
+    """A digest of the parts' names. A part is never written twice under one name."""
     names = sorted(path.name for path in (folder / PARTS).glob("*.npz"))
     return hashlib.sha256(repr(names).encode()).hexdigest()[:20]
 
@@ -232,7 +233,7 @@ def warn_of_missing(data: "xr.Dataset") -> None:
     if has_missing(data):
         warnings.warn(
             f"{describe_missing(data)}. They are NaN and not `ok`, and `missing` marks them. "
-            "A sweep of those points in this folder runs them",
+            "To run them, sweep over those points and seeds in this folder",
             RuntimeWarning,
             stacklevel=3,
         )

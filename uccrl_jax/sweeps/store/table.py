@@ -66,7 +66,7 @@ def unknown(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def has_missing(data: "xr.Dataset") -> bool:
-    """In format 1, a variable of that name can only be a setting of a user's learner."""
+    """Whether some runs are missing. In format 1, `missing` can only be a user's own setting."""
     return "missing" in data and data.missing.dims == data.ok.dims
 
 
@@ -112,7 +112,7 @@ class Table:
         self.provenance = joint_provenance(self.provenance, part.provenance)
 
     def dataset(self, count: int | None = None) -> "xr.Dataset":
-        """Of all the seeds, or the first `count`. Runs that are `missing` look like failed ones."""
+        """The Dataset of all seeds, or of the first `count`. Missing runs look like failed ones."""
         import xarray as xr
 
         axes = self.manifest["axes"]
