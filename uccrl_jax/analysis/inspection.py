@@ -38,9 +38,24 @@ def plot_density(
     axis: int = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the learned density of the next state along one axis, and the truth if `env` has it.
+    """Draw the learned density of the next state, from one state and under one action.
 
-    An action in a box is given in the environment's units, and the nearest on the grid is drawn.
+    It is for the continuing learners that plan on cells, and for any `PlanningAgent` that has a
+    `partition` and a `confidence_set`. The legend gives the visits to that cell and action, and the
+    L1 radius of the confidence set if it has one.
+
+    Args:
+        state: `result.state`, or a state of your own loop. It cannot be a batch.
+        env: the environment, or None. If it has `masses`, the true density is drawn too.
+        obs: the state to start from, in the environment's units.
+        action: the index of an action. With a box of actions it is a vector in the environment's
+            units, or a number if the box has one axis, and the nearest action on the learner's grid
+            is drawn.
+        axis: the axis of the next state whose marginal density is drawn.
+        ax: the Axes to draw in. By default a new figure is made.
+
+    Returns:
+        The matplotlib Axes.
     """
     learning.check_state(state)
     if env is not None:
@@ -86,11 +101,20 @@ def plot_density(
 
 
 def plot_policy(state: LearnerState, *, stage: int = 0) -> "Figure":
-    """Draw `policy(state)` in 1-D or 2-D, with the learner's `panels`.
+    """Draw `policy(state)` over the states of a problem with one or two dimensions.
 
-    A learner on cells also shows its last plan's bias, and each cell's visits. With a horizon the
-    policy is that of one `stage`. A stochastic policy is shown by one draw at each point. A box
-    of actions has a panel for each axis, in the environment's units.
+    It draws any learner that has a policy. A box of actions has a panel for each axis, with a
+    continuous scale in the environment's units. A stochastic policy is shown by one draw at each
+    point. A learner on cells also gets panels for the bias of its last plan and for each cell's
+    visits, and any learner may add more with its method `panels`.
+
+    Args:
+        state: `result.state`, or a state of your own loop. It cannot be a batch.
+        stage: with a horizon, the stage whose policy is drawn. That is the number of steps already
+            taken in the episode.
+
+    Returns:
+        A new matplotlib Figure.
     """
     from matplotlib.ticker import MaxNLocator
 

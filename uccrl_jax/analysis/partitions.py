@@ -27,15 +27,25 @@ def plot_partition(
     at: ArrayLike | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the leaves of `AdaQL` or `AdaMB` in the problem's units, coloured by their Q.
+    """Draw the partition of states and actions that `AdaQL` or `AdaMB` has made.
+
+    Each leaf, which is a cube that has not been split, is drawn in the problem's units and coloured
+    by its optimistic Q-value. If states and actions have more than two axes together, the picture
+    is a slice.
 
     Args:
-        state: the learner's.
-        stage: the steps taken in the episode.
-        axes: the two to draw, numbered through the states' and then the actions'. By default the
-            first of each. Finite actions take one axis, of their indices.
-        at: a point on all those axes, through which the slice is cut. By default the centre.
-        ax: where to draw.
+        state: `result.state`, or a state of your own loop. It cannot be a batch.
+        stage: the stage whose partition is drawn. That is the number of steps already taken in the
+            episode.
+        axes: the two axes to draw, numbered from 0 through those of the states and then those of
+            the actions. The default is the first of each. Finite actions have one axis, which holds
+            their indices.
+        at: the point through which the slice is cut, as a state followed by an action. The default
+            is the centre.
+        ax: the Axes to draw in. By default a new figure is made.
+
+    Returns:
+        The matplotlib Axes.
     """
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import MaxNLocator

@@ -62,22 +62,40 @@ def plot(
     notes: bool = True,
     math: bool = False,
 ) -> "Axes":
-    """Draw each learner's mean curve with its 95% interval, in a panel for each environment.
+    r"""Draw each learner's mean curve with its 95% interval, in a panel for each environment.
 
-    It follows matplotlib's rcParams, and returns the first panel: `.figure` is the whole picture.
-    The interval allows for the error of ρ*. Failed seeds are left out, and counted in the legend.
+    The intervals are those of `report`, and so allow for the error of the optimal gain. Failed
+    seeds are left out. There may be 28 panels of 28 curves, and each curve goes through at most
+    1,000 of the recorded steps.
+
+    The plot follows matplotlib's `rcParams`, `text.usetex` included. Where those are at their
+    defaults, it uses Okabe and Ito's colours, a smaller legend, and an 8-point font in a figure
+    less than 5 inches wide.
 
     Args:
-        data: what `sweep`, `load` or `tune` returns.
-        ax: your own Axes: one for each environment, or a single one for all the curves.
-        of: "regret", "pseudo_regret", "gap_regret"; "reward", which is drawn as an average; or
-            "recent_return" or "best_return", whose curves begin once every seed has a value. By
-            default regret, where ρ* is known.
-        log: use logarithmic axes.
-        width: of a new figure, in inches; by default that of rcParams["figure.figsize"].
-        colors: by the label of a learner or of a curve.
-        notes: show the learners' notes, the number of seeds and the error of ρ*.
-        math: set what labels have between two dollar signs as mathematics.
+        data: what `sweep`, `load`, `merge` or `tune` returns, or a selection from it.
+        ax: your own Axes, one for each environment. A single one gets all the curves. In a figure
+            with `layout="constrained"`, room is made for the legend. By default a new figure is
+            made.
+        of: the measure, as in `report`, except that each panel chooses its own default. Reward is
+            drawn as an average per step, or with a horizon per episode. A curve of returns begins
+            once every seed has a value.
+        log: use logarithmic axes. The axis of reward or returns stays linear, and so does that of
+            regret if no mean is above 0.
+        width: the width of a new figure in inches, from 2 to 100; 3.25 is one column of a paper.
+            The default is that of `rcParams["figure.figsize"]`. Titles and the legend are wrapped
+            to it, and the height is what they need. Nothing is wrapped again if the figure is
+            resized later. It cannot be given with `ax`.
+        colors: colours by the label of a learner or of a curve, as in `{"UCCRL": "tab:red"}`. The
+            dict may have other figures' labels too.
+        notes: show each learner's notes, such as its cells, and the number of seeds and the error
+            of the optimal gain. A note that is true in only some panels names them. Failed seeds
+            are counted in the notes, or without them in a warning.
+        math: set the parts of labels between two dollar signs as mathematics, as in
+            `r"$\epsilon$-greedy"`.
+
+    Returns:
+        The matplotlib Axes of the first panel, whose `figure` is the whole picture.
     """
     from matplotlib.axes import Axes
 

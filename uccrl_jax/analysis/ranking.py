@@ -39,11 +39,22 @@ MAX_COMPARISONS = 10**7
 
 
 class Ranking(NamedTuple):
-    """Three tables, each with the best learner first. `low` and `high` are 95% intervals."""
+    """The three tables that `rank` returns, as a named tuple. Each has the best learner first.
 
-    overall: "pd.DataFrame"  # each learner's `iqm`: the interquartile mean of its scores
-    pairs: "pd.DataFrame"  # for each two learners, the `chance` that `agent` beats `against`
-    scores: "pd.DataFrame"  # each learner's mean `score` in each environment
+    Attributes:
+        overall: a row for each learner, `agent`, with `of`, `seeds`, the number of runs that
+            `failed`, and `iqm` with a 95% interval from `low` to `high`. That is the interquartile
+            mean: the mean of the middle half of its scores, over all environments and seeds. A run
+            on a quartile counts in part.
+        pairs: a row for each two learners, with the `chance` that a run of `agent` beats an
+            independent run of `against`, and its 95% interval from `low` to `high`. It is averaged
+            over environments, a tie counts half, and it does not depend on `reference`.
+        scores: a row for each `agent` and `env`, with the mean `score`.
+    """
+
+    overall: "pd.DataFrame"
+    pairs: "pd.DataFrame"
+    scores: "pd.DataFrame"
 
     def __repr__(self) -> str:
         return "\n\n".join(f"{name}:\n{table}" for name, table in self._asdict().items())
@@ -54,18 +65,27 @@ def rank(
 ) -> Ranking:
     """Rank learners by their final results in all of a sweep's environments.
 
-    By default a run's score is the share of all the runs in its environment that it beats. That
-    needs no ρ* and has no units, but depends on which learners there are. A failed run counts as
-    the worst in its environment. If there are several lengths of run, the longest is ranked.
+    Every run gets a score on a common scale, and learners are ordered by the interquartile mean of
+    their scores, as in Agarwal et al. (2021). A failed run counts as the worst in its environment.
+    Only the longest runs are ranked, and only the seeds that all points have, of which there must
+    be 3 or more. Learners² × environments × seeds may be at most 10^7.
 
     Args:
-        data: what `sweep` or `tune` returns. Each setting in a grid counts as a learner, or as an
-            environment.
-        of: the final value to rank by, as in `report`.
-        reference: a linear scale in place of the default. In a pair, the first scores 0 and the
-            second 1; each is a number in the units of `of`, or a learner's label, for its
-            interquartile mean. A lone label scores 0, with 1 for no regret. A dict gives these by
-            environment.
+        data: what `sweep`, `load`, `merge` or `tune` returns. Each setting in a grid counts as a
+            learner, or as an environment, of its own.
+        of: the measure whose final value is scored, as in `report`.
+        reference: the scale. With None, a run's score is the share of all the runs in its
+            environment that it beats. That needs no optimal gain and has no units, but it ignores
+            by how much a run wins, and changes when a learner is added. Of two learners, one that
+            always wins scores 0.75. A pair such as `("Uniform", "Oracle")` or `(900, 0)` gives a
+            linear scale, on which the first scores 0 and the second 1. Each is a number in the
+            units of `of`, or a learner's label, which stands for its interquartile mean in that
+            environment. If `of` is a regret, a lone label scores 0, and no regret scores 1. A dict
+            gives a label or a pair for each environment. With an `"env.NAME"` grid as well as a
+            dict of environments, its keys are tuples such as `("Steep", 0.9)`.
+
+    Returns:
+        A `Ranking`, with the tables `overall`, `pairs` and `scores`.
     """
     import pandas as pd
 

@@ -38,13 +38,35 @@ class _Finals(NamedTuple):
 
 
 def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
-    """For each point, the final value's mean with its 95% interval, and its quantiles.
+    """Tabulate each point's final values: their mean over seeds, its 95% interval, and quantiles.
 
-    `of` is "regret", "pseudo_regret", "gap_regret", "reward", "recent_return" or "best_return"; by
-    default regret if that is known, and else reward. The interval is widened by `error`, the bound
-    on what the error of ρ* and rounding add to all seeds. If the error of some point's ρ* is
-    estimated and not proved, a column `is_error_estimated` says which. The result of `tune` has a
-    column `setting`.
+    A point is one learner, environment and length of run. A learner or environment that lacks a
+    setting of the grid has one row, with None for that setting, and a point that was never run has
+    no row. After the point's labels come these columns.
+
+    | Column | Meaning |
+    |---|---|
+    | `setting` | The setting that `tune` chose, if the data comes from there. |
+    | `of` | The measure. |
+    | `seeds`, `failed` | How many seeds were used, and how many were left out, with a warning. |
+    | `mean`, `low`, `high` | The mean, and the ends of its interval. |
+    | `min`, `q05`, `q25`, `median`, `q75`, `q95`, `max` | The quantiles over seeds. |
+    | `error` | A bound on what rounding and the error of the optimal gain ρ* add to every seed. |
+    | `is_error_estimated` | Whether that bound is only an estimate. It is absent if none is. |
+
+    The interval is a studentised bootstrap interval for 8 to 5,000 seeds, and otherwise Student's.
+    It is then widened by `error` on each side. A mean of returns is NaN unless every seed has one.
+
+    Args:
+        data: what `sweep`, `load`, `merge` or `tune` returns, or a selection from it.
+        of: the measure: `"regret"`, `"pseudo_regret"` or `"reward"`; `"gap_regret"`, if the sweep
+            asked for it; or `"recent_return"` or `"best_return"`, for tasks that end and problems
+            with a horizon. The default is `"regret"` if every environment has a ρ*. Failing that,
+            it is `"recent_return"` for tasks that end, provided that every run has finished an
+            episode, and otherwise `"reward"`. Folders of version 0.1.0 have no returns.
+
+    Returns:
+        A `pandas.DataFrame` with a row for each point.
     """
 
     def row(values: np.ndarray, error: np.ndarray) -> dict[str, float]:
@@ -57,9 +79,21 @@ def report(data: "xr.Dataset", of: str | None = None) -> "pd.DataFrame":
 
 
 def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.DataFrame":
-    """The mean of learner a's final value less b's, paired by seed, with its 95% interval.
+    """Tabulate the mean of one learner's final value minus another's, paired by seed.
 
-    Both have the same ρ*, so its error cancels.
+    Each row has its labels, `of`, `seeds` and `failed` as in `report`, and then the `difference`,
+    with a 95% interval from `low` to `high`. A seed is left out if it failed for either learner.
+    Both learners have the same optimal gain, so its error cancels.
+
+    Args:
+        data: what `sweep`, `load`, `merge` or `tune` returns.
+        a: the label of the first learner.
+        b: the label of the learner whose value is subtracted.
+        of: the measure, as in `report`. A negative difference favours `a` if this is a regret, and
+            favours `b` otherwise.
+
+    Returns:
+        A `pandas.DataFrame` with a row for each environment and combination of the grid's values.
     """
     check_results(data)
     finals = _finals(data.drop_vars(["regret_error", "is_error_estimated"], errors="ignore"), of)
@@ -81,10 +115,23 @@ def compare(data: "xr.Dataset", a: str, b: str, of: str | None = None) -> "pd.Da
 
 
 def exponents(data: "xr.Dataset") -> "pd.DataFrame":
-    """How final pseudo-regret grows with T, over separate runs from a grid of four or more.
+    """Estimate the exponent with which final pseudo-regret grows in the length of the run, T.
 
-    Each point has a row for the fit to all T, then one for each neighbouring pair. The slope of
-    one run's curve is another quantity, since the number of cells depends on T.
+    The exponent is the least-squares slope of the logarithm of the mean pseudo-regret on log T,
+    over separate runs of each length. The slope of one run's curve is another quantity, since a
+    learner's defaults, such as its number of cells, depend on T.
+
+    Each learner and environment has a row whose `fit` is `"all"`, for all the lengths, and then one
+    whose `fit` is `"local"` for each neighbouring pair. A row has its labels, `of`, `seeds` and
+    `failed` as in `report`, the lengths `from` and `to`, and the `exponent`, with a 95% interval
+    from `low` to `high`. A seed is left out if it failed at any length. The interval is unbounded
+    if the error of the optimal gain could take a mean to 0.
+
+    Args:
+        data: a sweep whose grid has four or more values of `"steps"` or `"episodes"`.
+
+    Returns:
+        A `pandas.DataFrame`.
     """
     import pandas as pd
 

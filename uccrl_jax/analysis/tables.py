@@ -45,7 +45,23 @@ def to_markdown(
     across: str | None = None,
     math: bool = False,
 ) -> str:
-    """Return a report as a Markdown table. The arguments are those of `to_latex`."""
+    """Write a table of results in Markdown.
+
+    An estimate shares a cell with its interval. Both are rounded to the second significant digit of
+    half the interval's width.
+
+    Args:
+        table: what `report`, `compare`, `exponents` or `steps_to_reach` returns, or one of the
+            tables of `rank`.
+        columns: the columns to show, such as `["agent", "mean", "median"]`. By default they are the
+            labels and the estimate, with the counts of seeds only if those differ or some failed.
+        across: a column, such as `"env"`, whose labels become columns of their own.
+        math: set the parts of labels between two dollar signs as mathematics. Otherwise every
+            character stays text.
+
+    Returns:
+        The table as text, which ends with a newline.
+    """
 
     def written(cell: _Cell) -> str:
         if isinstance(cell, str):
@@ -66,17 +82,19 @@ def to_latex(
     across: str | None = None,
     math: bool = False,
 ) -> str:
-    """Return a report as a LaTeX `tabular`, which needs the package booktabs.
+    """Write a table of results as a LaTeX `tabular`, which needs the package `booktabs`.
 
-    An estimate shares a cell with its interval. Both are rounded to the second significant digit of
-    half the interval's width.
+    The cells are those of `to_markdown`. Greek letters and common signs such as ≤ become commands,
+    so that pdfLaTeX accepts them.
 
     Args:
-        table: from `report`, `compare` or `exponents`, or one of the tables of `rank`.
-        columns: those to show. By default the labels and the estimate, with the counts of seeds
-            only if they differ or some failed.
-        across: a column, such as "env", whose labels become columns of their own.
-        math: set what labels have between two dollar signs as mathematics.
+        table: a table of results, as in `to_markdown`.
+        columns: the columns to show. The default is that of `to_markdown`.
+        across: a column, such as `"env"`, whose labels become columns of their own.
+        math: set the parts of labels between two dollar signs as mathematics.
+
+    Returns:
+        The table as text, which ends with a newline.
     """
 
     def written(cell: _Cell) -> str:

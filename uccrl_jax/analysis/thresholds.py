@@ -26,14 +26,20 @@ def first_reached(data: Result, threshold: float) -> np.ndarray: ...
 @overload
 def first_reached(data: "xr.Dataset", threshold: Threshold) -> "xr.DataArray": ...
 def first_reached(data: "Result | xr.Dataset", threshold: Threshold) -> "np.ndarray | xr.DataArray":
-    """For each run, the steps until the mean return of 20 episodes in a row reaches a threshold.
+    """Find how many steps each run took until 20 episodes in a row averaged a given return.
 
-    Every episode is looked at, and the answer is rounded up to the next recorded step. It is
-    infinite for a run that ended or failed first, and NaN for one whose returns are unknown.
+    No episode is missed, but the answer is rounded up to the next recorded step. So
+    `record=range(50, 30_001, 50)` gives it to within 50 steps. It is infinite for a run that ended
+    or failed first, and NaN for one whose returns are unknown.
 
     Args:
-        data: what `sweep` or `load` returns; or a `Result`, which may be a batch.
-        threshold: a return. For a sweep it may be a dict by the labels of `env`.
+        data: a sweep's Dataset, or a `Result`, which may be a batch. The task must end or have a
+            horizon.
+        threshold: the mean return to reach or exceed. For a sweep it may be a dict by the labels of
+            `env`.
+
+    Returns:
+        An `xarray.DataArray` by point and seed, or for a `Result` an array of the batch's shape.
     """
     if isinstance(data, Result):
         if data.best_return is None or data.finished_episodes is None:
@@ -52,11 +58,22 @@ def first_reached(data: "Result | xr.Dataset", threshold: Threshold) -> "np.ndar
 
 
 def steps_to_reach(data: "xr.Dataset", threshold: Threshold) -> "pd.DataFrame":
-    """For each point, the median over seeds of `first_reached`, with its 95% interval.
+    """Tabulate the median over seeds of `first_reached`, with its 95% interval.
 
-    A seed that never reached the threshold, or failed first, counts as slower than all that did. So
-    the median is infinite unless over half of the seeds `reached` it. The interval assumes nothing
-    about the distribution, and needs six seeds.
+    Each row has a point's labels, the number of `seeds`, how many of them `failed`, how many
+    `reached` the threshold, and the `median`, with an interval from `low` to `high`. A seed that
+    never reached the threshold, or failed first, counts as slower than all that did. So the median
+    is infinite unless more than half of the seeds reached it. The interval lies between two of the
+    seeds' own values, assumes nothing about their distribution, and is NaN with fewer than six
+    seeds. Runs whose returns are unknown are left out, with a warning.
+
+    Args:
+        data: what `sweep`, `load`, `merge` or `tune` returns.
+        threshold: the mean return of 20 episodes in a row to reach, or a dict of them by the labels
+            of `env`.
+
+    Returns:
+        A `pandas.DataFrame` with a row for each point.
     """
     data = whole(data)
     steps, rows = first_reached(data, threshold), []

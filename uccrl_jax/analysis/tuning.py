@@ -32,18 +32,28 @@ def tune(
     seeds: int | Iterable[int] | None = None,
     per_env: bool = True,
 ) -> "xr.Dataset":
-    """Pick each learner's best setting on some seeds, and return its results on the others.
+    """Choose each learner's best setting on some seeds, and return its results on the others.
 
-    The result has one entry of `agent` for each learner, and the choice in the variable `setting`.
-    `report`, `compare`, `rank` and `plot` take it as they take a sweep's. A setting loses to any
-    other that has finished more of the tuning seeds. Each length of run has a choice of its own.
+    The best of several settings looks better than it is on the seeds that chose it, so those are
+    dropped. `report`, `compare`, `rank` and `plot` take the result as they take a sweep's. It has
+    one label of `agent` for each learner, whether the grid was shared or the learner's own. The
+    variable `setting` has the choice, and the attribute `tuning_seeds` the seeds that made it.
+
+    Each length of run has a choice of its own. If some tuning runs failed or are missing, `tune`
+    warns, and chooses among the settings that finished the most.
 
     Args:
-        data: a sweep with a grid over learners' settings, shared or their own.
-        of: the final value to choose by, as in `report`.
-        seeds: the seeds to choose on, or how many of the first. By default half of them.
-        per_env: choose a setting for each environment, by its mean. If False, choose one for all,
-            by the mean share of the learner's runs in the same environment that its runs beat.
+        data: a sweep with a grid over learners' settings.
+        of: the measure whose final value decides, as in `report`.
+        seeds: the seeds to choose on, or how many of the first seeds. The default is the first half
+            of those that all points have.
+        per_env: if True, each environment gets the setting with the best mean, and each value of an
+            `"env.NAME"` grid counts as an environment. If False, one setting serves them all. It
+            has the best mean of `rank`'s default score among that learner's settings, so that no
+            environment counts for more because of its units.
+
+    Returns:
+        An `xarray.Dataset` of the chosen settings, on the seeds that had no part in the choice.
     """
     import xarray as xr
 

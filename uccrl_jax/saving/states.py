@@ -40,9 +40,16 @@ _OUTLINED = "live", "memory", "stats", "env_state"
 
 
 def save(path: str | os.PathLike[str], state: LearnerState | Policy) -> None:
-    """Write a state or a policy, or a batch of them, to one file. It appears whole or not at all.
+    """Write a state or a policy to one file, for `load_state` or `load_policy` to read.
 
-    The file holds settings and arrays, and no code. `numpy.load` reads its arrays too.
+    The file holds settings and arrays, and no code or pickle. It is a zip archive, whose arrays
+    `numpy.load` reads too, and it carries a SHA-256 of all its bytes. An existing file is replaced
+    in one step, so a crash leaves either the old one or the new.
+
+    Args:
+        path: the file's name, such as `"state.npz"`. No suffix is added.
+        state: `result.state`, a state from `init`, `act` or `update`, or what `policy` returns. It
+            may be a batch from `jax.vmap`, but cannot be saved inside `jax.jit` or `jax.vmap`.
     """
     checks.instance("path", path, str | os.PathLike, '"state.npz"')  # type: ignore[arg-type]
     if not isinstance(state, Policy):
@@ -71,15 +78,30 @@ def load_state(
     env: Env | None = None,
     any_revision: bool = False,
 ) -> LearnerState:
-    """Read a state that `save` wrote. It goes on to the same bits as the original.
+    """Read a state that `save` wrote, in this release or an earlier one.
+
+    A run resumed from it is the same to the bit as one resumed from the original, on the same
+    device and version of JAX, and with `jax_enable_x64` as it was. Loading imports and runs nothing
+    that the file names, so you supply whatever code was your own.
 
     Args:
-        agent: needed if the learner, or a function among its settings, is your own. It supplies
-            only the code: the settings come from the file.
-        env: needed to `resume` in a task that ends, a gymnax environment or a subclass of `Env`.
-            Without it, only the learner's part of such a state is loaded.
-        any_revision: open it even if the numbers of its learner or environment have changed since.
-            That is for looking at it: going on would mix two algorithms.
+        path: the file.
+        agent: needed if the learner, or a function or kernel among its settings, is your own. Pass
+            such a learner. It supplies only the code: the settings come from the file, and so do
+            the parameters of a `jax.tree_util.Partial`.
+        env: needed to `resume` in a task that ends, a gymnax environment or your own subclass of
+            `Env`. Without it, only the learner's part of such a state is loaded, which serves
+            `learned`, `policy`, `act` and `update`.
+        any_revision: open the file even if its learner or environment now has another `revision`,
+            which means that its numbers have changed. Use this only to look at the state, since
+            resuming it would mix two algorithms.
+
+    Returns:
+        The state, or the batch of states, that was saved.
+
+    Raises:
+        ValueError: the file is damaged, was not written by `save`, is in a later format, holds a
+            policy, is of another revision, or does not fit `agent` or `env`.
     """
     if env is not None:
         checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
@@ -109,7 +131,23 @@ def load_state(
 
 
 def load_policy(path: str | os.PathLike[str], *, agent: Agent | None = None) -> Policy:
-    """Read a policy that `save` wrote. `agent` is as in `load_state`."""
+    """Read a policy that `save` wrote, in this release or an earlier one.
+
+    The policy acts as the original did, and works under `jax.jit`. If its learner now has another
+    `revision`, it opens with a warning.
+
+    Args:
+        path: the file.
+        agent: needed if the learner, or a function or kernel among its settings, is your own. As in
+            `load_state`, it supplies only the code.
+
+    Returns:
+        The policy, which is called like one that `policy` returns.
+
+    Raises:
+        ValueError: the file is damaged, was not written by `save`, is in a later format, holds a
+            state, or does not fit `agent`.
+    """
     with _opened(path, "policy", agent) as (header, reader, learner):
         policy = _rebuilt(Policy, header, reader, agent=learner)
     if header["revision"] != learner.revision:

@@ -40,7 +40,12 @@ _REMEDIES = {
 
 
 class SweepError(RuntimeError):
-    """Some seeds failed. `data` holds every result, and has been saved if `out` was given."""
+    """Some runs of a sweep failed. This is a `RuntimeError`, whose message lists the first few.
+
+    Attributes:
+        data: the Dataset that `sweep` would have returned, with the failed runs marked as not
+            `ok`. It has been saved if `out` was given.
+    """
 
     def __init__(self, message: str, data: "xr.Dataset | None" = None) -> None:
         super().__init__(message)
@@ -67,34 +72,92 @@ def sweep(
     on_failure: str = "raise",
     progress: bool | Callable[[int, int], None] | None = True,
 ) -> "xr.Dataset":
-    """Run each learner with each seed, on every core or device. Returns an `xarray.Dataset`.
+    """Run learners on environments with many seeds, on every core or device.
+
+    A *point* is one learner, environment and length of run, and every point is run with every seed.
+    The learners' defaults and the optimal gain ρ* are worked out at each point. A sweep has at most
+    10,000 points, 2^22 seeds, and 2^28 recorded values (points × seeds × recorded steps) in all its
+    shards together.
+
+    The Dataset's dimensions are `env` if `env` is a dict, `agent`, one for each shared key of
+    `grid`, `seed` and `step`. It has these variables.
+
+    - **By point, seed and step**, as in `Result`: `reward`, `regret`, `pseudo_regret` and
+      `episodes`, and `gap_regret` if that was asked for. If some task ends or has a horizon, there
+      are also `finished_episodes`, `total_return`, `total_length`, `recent_return`,
+      `recent_length` and `best_return`. With `diagnostics`, there are also `gain`, `span`,
+      `sweeps`, `uncovered` and `pessimistic`.
+    - **By point and seed**, as in `Result`: `ok`, `status`, `failed_at` and `unconverged`, and with
+      `keep_state` also `state`. A Dataset from `load` or `merge` may have `missing`.
+    - **By point:** `learner`, the name of its class; each setting as it was resolved, which is NaN
+      or "" for a learner that lacks it; `told_span`, whether a learner on cells took the
+      environment's span as its bound; `logged_steps`, if there is `data`; and `notes`, which
+      legends show. A setting that is named like a result gets the prefix `setting_`.
+    - **By environment:** `environment`, its description; `optimal_gain`; `regret_error`, which is
+      also by step; and `is_error_estimated`, if that is true of any environment.
+
+    The coordinate `t` holds the recorded steps. If every point records the same steps, they label
+    `step` too. If every environment has a horizon, the coordinate `episode` counts its episodes.
+    `isel(step=-1)` is always the end, because a run with fewer records repeats its first. If some
+    learner has a grid of its own, the coordinates `family` and `setting` split each label of
+    `agent` into the learner's label and its values.
+
+    The attributes are `device`, `machine`, `schedule`, the libraries' versions, and `seconds`. The
+    last lists each point's time without compilation, divided by the number of workers.
 
     Args:
-        agents: one, a list, or a dict by label. In a list they are labelled like "uccrl-kd".
-        env: an environment or a function that makes one; or a dict of them, for a dimension `env`.
-        seeds: the seeds, or how many. Seed i is `jax.random.key(i)`.
-        steps: of each run.
-        episodes: in place of `steps`, if the environment has a horizon.
-        grid: more dimensions, such as {"agent.scale": [0.5, 1], "env.kappa": [1, 2]}, or lists
-            of "steps" or "episodes". A key such as "agent.kd.scale" is for the learner labelled
-            "kd" alone, and adds labels to `agent`. Values may be a dict by label.
-        data: logged steps that every run learns from first, as in `run`; or a dict of them by
-            the labels of `env`, with None for a cold start.
-        record: as in `run`.
-        out: a folder for checkpoints and results. The same call goes on where it stopped,
-            and a call with other seeds or points runs only those that the folder lacks.
-        shard: (i, n) runs every n-th seed, in a folder inside `out`, for `merge` to join.
-        version: your name for the code behind callbacks, which JAX cannot see. A folder of a
-            sweep with callbacks goes on only under the version that it has.
-        keep_state: add the variable `state`, whose items `resume` takes. `load` does not have it.
-        diagnostics: add those of `run`'s diagnostics that are one number a step.
-        gap_regret: add the variable of that name, as in `run`. A folder has it in all its runs
-            or in none.
-        schedule: as in `run`. A folder may go on under another, and then warns.
-        on_failure: "raise" a `SweepError` after saving, since a mean over seeds would skip the
-            failed ones in silence; or "keep" them, as NaN.
-        progress: whether to show a bar in a terminal or a notebook; or a function, which is
-            called with the seed-steps done and the total that was left to do.
+        agents: a learner, a list of learners, or a dict of them by label. Without a dict, a stock
+            learner is labelled by its name in `uccrl list`, such as `"uccrl-kd"`, and any other by
+            the name of its class.
+        env: an environment, or a function with named keywords that makes one. A dict of these by
+            label adds the dimension `env`.
+        seeds: the number of seeds, which then count from 0, or distinct integers below 2^32. Seed
+            i is run with `jax.random.key(i)`.
+        steps: the length of each run. Give exactly one of `steps` and `episodes`, here or in
+            `grid`.
+        episodes: the length of each run in episodes, if the environment has a horizon.
+        grid: the values to try, by key, as in `{"agent.scale": [0.5, 1], "env.kappa": [1, 2]}`.
+            Every combination is run. A key `"agent.NAME"` or `"env.NAME"` adds a dimension, and
+            overrides that setting in every learner or environment. One that lacks the setting runs
+            once, and its result is repeated along the dimension. The keys `"steps"` and
+            `"episodes"` add the dimensions `steps` and `total_episodes`. A key
+            `"agent.LABEL.NAME"` is for one learner, and adds no dimension: the learner gets a
+            label along `agent` for each combination of its own keys, such as `"kd (scale=0.3)"`.
+            A setting cannot have both kinds of key. A setting's values are a list, or a dict by
+            label, which is needed if two of them print alike.
+        data: logged steps that every run learns from first, as in `run`. If `env` is a dict, this
+            may be a dict with the same labels, and None for a cold start. A folder keeps a digest
+            of the log, and rejects another.
+        record: how many steps to record, or the steps themselves, as in `run`. With a grid of
+            lengths, each run records those of the listed steps that it reaches.
+        out: a folder for checkpoints and results. The same call resumes where it stopped, and a
+            call with other seeds or points runs only those that the folder lacks.
+        shard: a pair `(i, n)`, to run only every n-th seed, starting with the i-th. The work goes
+            in `shard-i-of-n` inside `out`, for `merge` to join. Shard 0 is shard n.
+        version: your name for the code behind callbacks such as `jax.pure_callback`, which JAX
+            cannot see. A sweep with callbacks resumes only under the version that its folder has,
+            and needs one to be split into shards.
+        keep_state: add the variable `state`, whose items `resume` takes. `load` does not return it.
+        diagnostics: add those of `run`'s diagnostics that are one number at each recorded step.
+        gap_regret: add the variable `gap_regret`, as in `run`. This and `diagnostics` must each be
+            the same for all the runs in a folder.
+        schedule: `"auto"`, `"blocks"` or `"lanes"`, as in `run`. It also decides how seeds are
+            batched. A folder may be resumed under another schedule, with a warning.
+        on_failure: what to do if a run fails. `"raise"` saves everything and then raises a
+            `SweepError`, since a mean over seeds would skip the failed ones in silence. `"keep"`
+            returns the Dataset, in which those runs are not `ok`, and NaN from their failure on.
+        progress: whether to show a progress bar. It is drawn in a terminal or a notebook, and never
+            in a pipe or a log. A function takes its place, and is called with the steps done and
+            the steps that were left to do at the start, both added up over all runs. If it raises
+            an error, the sweep saves its work and stops.
+
+    Returns:
+        An `xarray.Dataset` of the points and seeds that were asked for.
+
+    Raises:
+        SweepError: some runs failed, and `on_failure` is `"raise"`.
+        FileExistsError: `out` holds another experiment, as when a label has changed its meaning.
+        BlockingIOError: another process is writing to `out`.
     """
     checks.choice("on_failure", on_failure, ("raise", "keep"))
     checks.choice("schedule", schedule, SCHEDULES)

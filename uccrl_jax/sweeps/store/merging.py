@@ -21,11 +21,29 @@ if TYPE_CHECKING:
 
 
 def merge(paths: PathLike | Sequence[PathLike], out: PathLike | None = None) -> "xr.Dataset":
-    """Join the sweeps and shards in some folders, in `out` or else in the only folder given.
+    """Join the shards of a sweep, or whole sweeps, in one folder.
 
-    Sweeps may differ in their learners, environments, grid values and seeds, but a label must
-    mean the same in all. Missing, unfinished and doubled shards are refused. The results are
-    copied, and the Dataset is what `load` would then give.
+    Sweeps may differ in their learners, environments, grid values and seeds, but a label must mean
+    the same in all of them. Every label is kept. Sweeps of one environment each get the dimension
+    `env` if those are of different kinds, with labels such as `"cosine-tilt"`.
+
+    A run that two folders both have must have the same rewards in both. If they ran it on different
+    devices, schedules, batch sizes or versions, a difference is only a warning, and the results in
+    `out`, or else those of the first folder, are kept.
+
+    Args:
+        paths: a folder or a list of folders. Each is a finished sweep, a shard, or a folder that
+            holds shards. Their results are copied, and not moved.
+        out: the folder for the joined results. It may be left out if `paths` is a single folder
+            that holds shards, which is then used.
+
+    Returns:
+        The `xarray.Dataset` that `load` then gives for that folder.
+
+    Raises:
+        ValueError: a shard is missing, unfinished, given twice or from another sweep, or two
+            folders disagree.
+        FileExistsError: `out` holds another experiment.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     roots = [Path(path).expanduser() for path in given]

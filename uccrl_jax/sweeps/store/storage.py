@@ -191,9 +191,25 @@ def _digest(folder: Path) -> str:
 
 
 def load(path: PathLike) -> "xr.Dataset":
-    """The Dataset of every finished run in a sweep's folder, or of those in its `results.nc`.
+    """Read the results of a sweep from its folder.
 
-    If some points lack seeds that others have, it warns, and the variable `missing` marks them.
+    The Dataset is laid out as `sweep` describes, without `state`. It has every finished run of all
+    the calls that have used the folder, even while a later call is under way or after it was
+    killed.
+
+    If some points lack seeds that others have, `load` warns, and adds the variable `missing`, by
+    point and seed. A missing run is not `ok`, its curves are NaN, and its counts and `status` are
+    −1. Reports leave it out.
+
+    Args:
+        path: the folder that was given to `sweep` as `out`, or a `results.nc` alone. A file that
+            `save` wrote opens with `load_state` or `load_policy` instead.
+
+    Returns:
+        An `xarray.Dataset`.
+
+    Raises:
+        FileNotFoundError: no sweep has finished there, or its shards have not been merged.
     """
     folder = Path(path).expanduser()
     file = _results_at(folder)
