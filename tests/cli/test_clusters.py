@@ -43,8 +43,8 @@ def queued(folder):
 
 
 def test_the_manuals_example_asks_for_a_gpu_and_cores(submit, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
-    options = page.split("uccrl submit FILE.toml --jobs 8")[1].split("```")[0].replace("\\", "")
+    page = (Path(__file__).parents[2] / "docs/how-to/clusters.md").read_text(encoding="utf-8")
+    options = page.split(".toml --jobs 8")[1].split("```")[0].replace("\\", "")
     assert submit("--jobs", "2", *options.split()) == 0
     script, job = queued(tmp_path)
     assert {"--gpus-per-node=1", "--cpus-per-task=4", "--time=120"} <= set(script.split())

@@ -217,10 +217,12 @@ def test_bad_files_exit_2_with_one_message(text, message, tmp_path, capsys):
 
 
 def test_the_manuals_file_is_read(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
-    found = read(page.split("```toml")[1].split("```")[0], tmp_path)
+    page = (Path(__file__).parents[2] / "docs/how-to/sweeps.md").read_text(encoding="utf-8")
+    text = page.split("```toml")[1].split("```")[0]
+    [own_key] = [line.split()[0] for line in text.splitlines() if line.startswith("agent.kd.")]
+    found = read(text, tmp_path)
     assert (list(found["agents"]), list(found["grid"])) == (
         ["kd", "uccrl"],
-        ["agent.scale", "agent.kd.cells", "steps"],
+        ["agent.scale", own_key, "steps"],
     )
     assert found["env"]().alpha == 0.5

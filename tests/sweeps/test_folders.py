@@ -294,3 +294,13 @@ def test_format_1_opens_and_its_checkpoint_goes_on(tmp_path):
     xr.testing.assert_equal(data.reward[:, :2], old.reward)
     assert 0 < work < STEPS
     assert data.reward[0, 2, -1] == pytest.approx(0.54 * STEPS, rel=0.02)
+
+
+def test_load_says_why_there_are_no_results(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no sweep has been run"):
+        uj.load(tmp_path)
+    (tmp_path / "experiment.json").touch()
+    with pytest.raises(FileNotFoundError, match="has not finished"):
+        uj.load(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no such file or folder"):
+        uj.load(tmp_path / "mistyped")
