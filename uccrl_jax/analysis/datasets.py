@@ -54,8 +54,8 @@ def measure(data: "xr.Dataset", of: str | None = None) -> str:
         return "regret" if _has_regret(data) else _measure_without_regret(data)
     if checks.choice("measure", of, MEASURES) == "gap_regret" and of not in data:
         raise ValueError(
-            "this sweep has no gap_regret: run it in a new folder with gap_regret=True, or with "
-            "--gap-regret"
+            "this sweep has no gap_regret: run it with gap_regret=True or --gap-regret, in a new "
+            "folder"
         )
     if of in RETURNS and "finished_episodes" not in data:
         raise ValueError(
