@@ -19,7 +19,8 @@ import uccrl_jax as uj
 from tests.helpers import walk
 from uccrl_jax.sweeps import batches, points, workers
 from uccrl_jax.sweeps.programs import Programs
-from uccrl_jax.sweeps.store import identity, manifest, storage
+from uccrl_jax.sweeps.store import identity, storage
+from uccrl_jax.sweeps.store.differences import difference
 from uccrl_jax.sweeps.store.table import Part
 from uccrl_jax.sweeps.sweep import prepare
 
@@ -187,10 +188,10 @@ def test_a_default_that_resolves_otherwise_makes_another_experiment(name, refuse
     old, new = (prepare(uj.UCCRL(), TILT, 1000)[0] for _ in range(2))
     old["points"][0]["optimal_gain"] += 1e-7  # as on another device
     old["points"][0]["settings"][name] *= 2
-    found = manifest.difference(old, new)
+    found = difference(old, new)
     assert found is None if refused is None else refused in found
     spelled_out = prepare(uj.UCCRL(cells=new["points"][0]["settings"]["cells"]), TILT, 1000)[0]
-    assert "spells out a setting" in manifest.difference(new, spelled_out)
+    assert "spells out a setting" in difference(new, spelled_out)
 
 
 def test_renaming_a_function_keeps_the_experiment():
@@ -202,7 +203,7 @@ def test_renaming_a_function_keeps_the_experiment():
 
     old, new = (prepare(uj.UCCRL(radius=f), TILT, 1000)[0] for f in (first, second))
     assert old["points"][0]["settings"] != new["points"][0]["settings"]
-    assert manifest.difference(old, new) is None
+    assert difference(old, new) is None
 
 
 def test_fingerprints_follow_what_functions_compute():
@@ -257,11 +258,11 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     assert sweep(tmp_path / "all")[1] == 0
     more = sweep(tmp_path / "all", SEEDS + 1)[0]
     xr.testing.assert_equal(uj.merge([here, there], tmp_path / "all"), more)
-    with pytest.raises(ValueError, match="shard 2 is doubled"):
+    with pytest.raises(ValueError, match="shard 2 appears twice"):
         uj.merge([here, there, there], tmp_path / "again")
 
     sweep(tmp_path / "other", 6, shard=(2, 3))
-    with pytest.raises(ValueError, match=r"foreign.*other seeds"):
+    with pytest.raises(ValueError, match=r"cannot be merged.*other seeds"):
         uj.merge([here, tmp_path / "other"], tmp_path / "again")
     other = functools.partial(uj.sweep, uj.UCCRL(cells=4, scale=2), TILT, SEEDS, STEPS)
     before = contents(tmp_path)
@@ -273,7 +274,7 @@ def test_shards_merge_to_the_whole(whole, tmp_path):
     assert contents(tmp_path) == before
     other(out=tmp_path / "foreign", shard=(2, 3))
     shutil.move(tmp_path / "foreign" / "shard-2-of-3", here)
-    with pytest.raises(ValueError, match=r"foreign.*scale = 2"):
+    with pytest.raises(ValueError, match=r"cannot be merged.*scale = 2"):
         uj.merge(here)
     shutil.rmtree(there / "shard-2-of-3" / "parts")
     (there / "shard-2-of-3" / "results.nc").unlink()
@@ -293,3 +294,13 @@ def test_format_1_opens_and_its_checkpoint_goes_on(tmp_path):
     xr.testing.assert_equal(data.reward[:, :2], old.reward)
     assert 0 < work < STEPS
     assert data.reward[0, 2, -1] == pytest.approx(0.54 * STEPS, rel=0.02)
+
+
+def test_load_says_why_there_are_no_results(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no sweep has been run"):
+        uj.load(tmp_path)
+    (tmp_path / "experiment.json").touch()
+    with pytest.raises(FileNotFoundError, match="has not finished"):
+        uj.load(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no such file or folder"):
+        uj.load(tmp_path / "mistyped")

@@ -17,6 +17,7 @@ from uccrl_jax.analysis.datasets import (
     distinct,
     gain_error,
     has_failed,
+    in_words,
     label,
     longest,
     measure,
@@ -44,8 +45,8 @@ if TYPE_CHECKING:
 
 MAX_LINES = len(COLOURS) * len(DASHES)
 MAX_PANELS = MAX_LINES
-MAX_MARKS = 1000
-"""Of a curve. The intervals take some 200 kB for each, and the eye sees no more."""
+MAX_DRAWN_STEPS = 1000
+"""The most recorded steps in a curve. Each takes some 200 kB to resample, and more do not show."""
 
 _ERROR_STYLE: dict[str, Any] = {"linewidth": 0.6, "linestyle": ":", "marker": ""}
 
@@ -61,22 +62,40 @@ def plot(
     notes: bool = True,
     math: bool = False,
 ) -> "Axes":
-    """Draw each learner's mean curve with its 95% interval, in a panel for each environment.
+    r"""Draw each learner's mean curve with its 95% interval, in a panel for each environment.
 
-    It follows matplotlib's rcParams, and returns the first panel: `.figure` is the whole picture.
-    The interval allows for the error of ρ*. Failed seeds are left out, and counted in the legend.
+    The intervals are those of `report`, and so allow for the error of the optimal gain. Failed
+    seeds are left out. There may be 28 panels of 28 curves, and each curve goes through at most
+    1,000 of the recorded steps.
+
+    The plot follows matplotlib's `rcParams`, `text.usetex` included. Where those are at their
+    defaults, it uses Okabe and Ito's colours, a smaller legend, and an 8-point font in a figure
+    less than 5 inches wide.
 
     Args:
-        data: what `sweep`, `load` or `tune` returns.
-        ax: your own Axes: one for each environment, or a single one for all the curves.
-        of: "regret", "pseudo_regret", "gap_regret"; "reward", which is drawn as an average; or
-            "recent_return" or "best_return", whose curves begin once every seed has a value. By
-            default regret, where ρ* is known.
-        log: use logarithmic axes.
-        width: of a new figure, in inches; by default that of rcParams["figure.figsize"].
-        colors: by the label of a learner or of a curve.
-        notes: show the learners' notes, the number of seeds and the error of ρ*.
-        math: set what labels have between two dollar signs as mathematics.
+        data: what `sweep`, `load`, `merge` or `tune` returns, or a selection from it.
+        ax: your own Axes, one for each environment. A single one gets all the curves. In a figure
+            with `layout="constrained"`, room is made for the legend. By default a new figure is
+            made.
+        of: the measure, as in `report`, except that each panel chooses its own default. Reward is
+            drawn as an average per step, or with a horizon per episode. A curve of returns begins
+            once every seed has a value.
+        log: use logarithmic axes. The axis of reward or returns stays linear, and so does that of
+            regret if no mean is above 0.
+        width: the width of a new figure in inches, from 2 to 100; 3.25 is one column of a paper.
+            The default is that of `rcParams["figure.figsize"]`. Titles and the legend are wrapped
+            to it, and the height is what they need. Nothing is wrapped again if the figure is
+            resized later. It cannot be given with `ax`.
+        colors: colours by the label of a learner or of a curve, as in `{"UCCRL": "tab:red"}`. The
+            dict may have other figures' labels too.
+        notes: show each learner's notes, such as its cells, and the number of seeds and the error
+            of the optimal gain. A note that is true in only some panels names them. Failed seeds
+            are counted in the notes, or without them in a warning.
+        math: set the parts of labels between two dollar signs as mathematics, as in
+            `r"$\epsilon$-greedy"`.
+
+    Returns:
+        The matplotlib Axes of the first panel, whose `figure` is the whole picture.
     """
     from matplotlib.axes import Axes
 
@@ -124,7 +143,7 @@ def new_figure(size: tuple[float, float]) -> "Figure":
 
 
 class _Contents(NamedTuple):
-    """What a plot shows."""
+    """The panels and curves of a plot, and how to draw them."""
 
     panels: list[tuple["xr.Dataset", str, str]]  # each one's results, label and measure
     curves: list[tuple[dict[str, Label], str, dict[str, Any]]]  # each one's point, label and style
@@ -140,14 +159,14 @@ def _contents(
     has_panels: bool,
     **flags: bool,
 ) -> _Contents:
-    """Refuse bad input before there is a figure."""
+    """Work out what to draw. Bad input is rejected here, before there is a figure."""
     data = whole(data)
     if "step" not in data.dims:
         raise ValueError("data has one step selected, so there is no curve to draw")
     # One learner may finish no episode. The others are drawn, and the legend says so.
     if of is not None and not (measure(data, of) in RETURNS and data[of].notnull().any()):
         check_known(data, of)
-    data = data.isel(step=spaced(MAX_MARKS, data.sizes["step"]) - 1)
+    data = data.isel(step=spaced(MAX_DRAWN_STEPS, data.sizes["step"]) - 1)
     by_panel = dims_of(data, "env") if has_panels else []
     envs = distinct(by_panel, data)
     curves = distinct([dim for dim in point_dims(data) if dim not in by_panel], data)
@@ -224,7 +243,7 @@ def _given_axes(ax: object, panels: int) -> list["Axes"]:
 
 
 def _names(agent: "xr.DataArray", curve: str) -> list[str]:
-    """What `colors` may call a curve."""
+    """The keys by which `colors` may name a curve, with the narrowest first."""
     return [curve, *(str(agent[x].item()) for x in ("agent", "family") if x in agent.coords)]
 
 
@@ -271,7 +290,7 @@ def _caption(data: "xr.Dataset") -> str:
 
 
 def _title(panel: "xr.Dataset", notes: bool) -> str:
-    """Of the only panel: its environment's label, or else its description, which is a note."""
+    """The title of a lone panel: its environment's label, or with `notes` its description."""
     if "env" in panel.coords and panel.env.size == 1:
         return str(panel.env.item())
     names = np.unique(panel.get("environment", []))
@@ -309,8 +328,8 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
     from matplotlib import rcParams
 
     per = "step" if unit == "t" else unit
-    names = {"reward": f"Average reward per {per}", "pseudo_regret": "Pseudo-regret"}
-    names["gap_regret"] = "Gap regret"
+    names = {of: in_words(of).capitalize() for of in REGRETS}
+    names["reward"] = f"Average reward per {per}"
     names["recent_return"] = f"Mean return of the last {RECENT} episodes"
     names["best_return"] = f"Best mean return of {RECENT} episodes"
     columns = len({ax.bbox.x0 for ax in axes}) if is_grid else len(axes)
@@ -319,4 +338,4 @@ def _set_labels(axes: list["Axes"], unit: str, measures: list[str], is_grid: boo
             ax.set_xlabel(per.capitalize())
         if not (is_grid and i % columns and of == measures[i - 1]):
             room = 1.1 * layout.extent(ax)[1]
-            ax.set_ylabel(layout.wrapped(names.get(of, "Regret"), room, rcParams["axes.labelsize"]))
+            ax.set_ylabel(layout.wrapped(names[of], room, rcParams["axes.labelsize"]))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from uccrl_jax.analysis.datasets import LENGTH_DIMS, RETURNS
-from uccrl_jax.analysis.markup import for_latex, for_markdown
+from uccrl_jax.analysis.datasets import in_words
+from uccrl_jax.analysis.markup import as_typed, for_latex, for_markdown
 from uccrl_jax.analysis.reports import QUANTILES
 from uccrl_jax.core import checks
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +23,8 @@ _HEADINGS = {
     "is_error_estimated": "Error estimated",
 }
 _ESTIMATES = "mean", "difference", "exponent", "iqm", "chance"
-_DETAILS = "setting", "seeds", "failed", "is_error_estimated"
-_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", "reached", *QUANTILES
+_DETAILS = "setting", "seeds", "failed", "reached", "is_error_estimated"
+_PLAIN_WORDS = "fit", "from", "to", "steps", "less", "against", "score", *QUANTILES
 _MOST_DIGITS = 7  # that a float32 has
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -44,7 +45,23 @@ def to_markdown(
     across: str | None = None,
     math: bool = False,
 ) -> str:
-    """Return a report as a Markdown table. The arguments are those of `to_latex`."""
+    """Write a table of results in Markdown.
+
+    An estimate shares a cell with its interval. Both are rounded to the second significant digit of
+    half the interval's width.
+
+    Args:
+        table: what `report`, `compare`, `exponents` or `steps_to_reach` returns, or one of the
+            tables of `rank`.
+        columns: the columns to show, such as `["agent", "mean", "median"]`. By default they are the
+            labels and the estimate, with the counts of seeds only if those differ or some failed.
+        across: a column, such as `"env"`, whose labels become columns of their own.
+        math: set the parts of labels between two dollar signs as mathematics. Otherwise every
+            character stays text.
+
+    Returns:
+        The table as text, which ends with a newline.
+    """
 
     def written(cell: _Cell) -> str:
         if isinstance(cell, str):
@@ -65,17 +82,19 @@ def to_latex(
     across: str | None = None,
     math: bool = False,
 ) -> str:
-    """Return a report as a LaTeX `tabular`, which needs the package booktabs.
+    """Write a table of results as a LaTeX `tabular`, which needs the package `booktabs`.
 
-    An estimate shares a cell with its interval. Both are rounded to the second significant digit of
-    half the interval's width.
+    The cells are those of `to_markdown`. Greek letters and common signs such as ≤ become commands,
+    so that pdfLaTeX accepts them.
 
     Args:
-        table: from `report`, `compare` or `exponents`, or one of the tables of `rank`.
-        columns: those to show. By default the labels and the estimate, with the counts of seeds
-            only if they differ or some failed.
-        across: a column, such as "env", whose labels become columns of their own.
-        math: set what labels have between two dollar signs as mathematics.
+        table: a table of results, as in `to_markdown`.
+        columns: the columns to show. The default is that of `to_markdown`.
+        across: a column, such as `"env"`, whose labels become columns of their own.
+        math: set the parts of labels between two dollar signs as mathematics.
+
+    Returns:
+        The table as text, which ends with a newline.
     """
 
     def written(cell: _Cell) -> str:
@@ -99,7 +118,9 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
     if any(table.index.names):  # as after set_index or groupby
         table = table.reset_index()
     table = table.rename(columns=str)
-    names = _telling(table) if names is None else [names] if isinstance(names, str) else names
+    names = (
+        _default_columns(table) if names is None else [names] if isinstance(names, str) else names
+    )
     cells = {name: _cells(table, checks.choice("column", name, list(table))) for name in names}
     if not cells:
         raise ValueError("the table has no columns to show")
@@ -127,7 +148,7 @@ def _columns(table: "pd.DataFrame", names: Sequence[str] | None, across: str | N
     return found
 
 
-def _telling(table: "pd.DataFrame") -> list[str]:
+def _default_columns(table: "pd.DataFrame") -> list[str]:
     """The columns that a reader needs."""
     hidden = set()
     if "low" in table and "high" in table and any(name in table for name in _ESTIMATES):
@@ -140,8 +161,7 @@ def _telling(table: "pd.DataFrame") -> list[str]:
 
 def _heading(table: "pd.DataFrame", name: str) -> str:
     if name in ("mean", "difference") and "of" in table and table["of"].nunique() == 1:
-        of = table["of"].iloc[0]
-        of = of.replace("_", " " if of in RETURNS else "-")
+        of = in_words(table["of"].iloc[0])
         return f"Mean {of}" if name == "mean" else f"Difference in {of}"
     if name.startswith(("agent.", "env.")):
         return name.split(".", 1)[1]
@@ -173,9 +193,7 @@ def _label(value: object) -> str:
 
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if pd.isna(value) is True:
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return "" if pd.isna(value) is True else as_typed(value)
 
 
 def _rounded(values: list[float], half: float) -> _Cell:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uccrl_jax.analysis.datasets import (
-    LENGTH_DIMS,
     dims_of,
     distinct,
     final_scores,
@@ -19,7 +18,8 @@ from uccrl_jax.analysis.datasets import (
 )
 from uccrl_jax.analysis.scores import percentiles
 from uccrl_jax.core import checks
-from uccrl_jax.sweeps.points import Label, seed_numbers
+from uccrl_jax.sweeps.points import Label, are_listed, seed_numbers
+from uccrl_jax.sweeps.store.layout import LENGTH_DIMS
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,24 +32,35 @@ def tune(
     seeds: int | Iterable[int] | None = None,
     per_env: bool = True,
 ) -> "xr.Dataset":
-    """Pick each learner's best setting on some seeds, and return its results on the others.
+    """Choose each learner's best setting on some seeds, and return its results on the others.
 
-    The result has one entry of `agent` for each learner, and the choice in the variable `setting`.
-    `report`, `compare`, `rank` and `plot` take it as they take a sweep's. A setting loses to any
-    other that has finished more of the tuning seeds. Each length of run has a choice of its own.
+    The best of several settings looks better than it is on the seeds that chose it, so those are
+    dropped. `report`, `compare`, `rank` and `plot` take the result as they take a sweep's. It has
+    one label of `agent` for each learner, whether the grid was shared or the learner's own. The
+    variable `setting` has the choice, and the attribute `tuning_seeds` the seeds that made it.
+
+    Each length of run has a choice of its own. If some tuning runs failed or are missing, `tune`
+    warns, and chooses among the settings that finished the most.
 
     Args:
-        data: a sweep with a grid over learners' settings, shared or their own.
-        of: the final value to choose by, as in `report`.
-        seeds: the seeds to choose on, or how many of the first. By default half of them.
-        per_env: choose a setting for each environment, by its mean. If False, choose one for all,
-            by the mean share of the learner's runs in the same environment that its runs beat.
+        data: a sweep with a grid over learners' settings.
+        of: the measure whose final value decides, as in `report`.
+        seeds: the seeds to choose on, or how many of the first seeds. The default is the first half
+            of those that all points have.
+        per_env: if True, each environment gets the setting with the best mean, and each value of an
+            `"env.NAME"` grid counts as an environment. If False, one setting serves them all. It
+            has the best mean of `rank`'s default score among that learner's settings, so that no
+            environment counts for more because of its units.
+
+    Returns:
+        An `xarray.Dataset` of the chosen settings, on the seeds that had no part in the choice.
     """
     import xarray as xr
 
     data, per_env = whole(data), checks.flag("per_env", per_env)
     learners, is_tuning = _settings(data), _tuning_seeds(data, seeds)
-    scores = final_scores(data, measure(data, of)).isel(seed=is_tuning)
+    tuning = data.isel(seed=is_tuning)  # the other seeds have no say, even in the default measure
+    scores = final_scores(tuning, measure(tuning, of))
     apart = dims_of(data, *LENGTH_DIMS, *["env"] * per_env)
     envs = [env for env, _ in distinct([] if per_env else dims_of(data, "env"), data)]
 
@@ -108,8 +119,8 @@ def _settings(data: "xr.Dataset") -> dict[str, list[tuple[dict[str, Label], str]
 
 
 def _tuning_seeds(data: "xr.Dataset", seeds: int | Iterable[int] | None) -> np.ndarray:
-    """A mask. A count is taken from the seeds that every point has, unless it has none at all."""
-    if isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) != 0:
+    """Mark the seeds to choose on. A count is taken from those shared by all points with runs."""
+    if are_listed(seeds):
         wanted = seed_numbers(seeds)
         if len(absent := np.setdiff1d(wanted, data.seed)):
             raise ValueError(f"seeds has {absent[0]}, which the sweep lacks")

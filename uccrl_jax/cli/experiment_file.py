@@ -15,7 +15,15 @@ from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters import classic, gymnax
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.estimation import kernels
-from uccrl_jax.sweeps.points import MAX_SEEDS, changed, first_env, is_learners_own, settings_of
+from uccrl_jax.sweeps.points import (
+    LENGTH_KEYS,
+    MAX_SEEDS,
+    changed,
+    first_env,
+    grid_keys,
+    is_learners_own,
+    settings_of,
+)
 
 Value = TypeVar("Value")
 
@@ -33,7 +41,6 @@ KEYS = (
     "version",
     "out",
 )
-_LENGTHS = {"steps", "episodes"}
 _FUNCTIONS = ("radius", "estimator", "metric", "profile", "kernel", "policy", "observe")
 _PER_AXIS = ("cells", "bins", "tiles")
 _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
@@ -42,13 +49,13 @@ _KERNELS = ("epanechnikov", "biweight", "gaussian", "legendre", "boxes")
 def experiment(
     file: Path | None, out: Path | None, flags: Mapping[str, object]
 ) -> tuple[dict[str, Any], Path]:
-    """The arguments of `sweep`, and its folder. Flags override the file, and it the defaults."""
+    """The arguments of `sweep`, and its folder. Flags override the file's entries."""
     entries = {} if file is None else read(file)
     flags = {name: value for name, value in flags.items() if value is not None}
-    if flags.keys() & _LENGTHS:
-        entries = {key: value for key, value in entries.items() if key not in _LENGTHS}
+    if flags.keys() & LENGTH_KEYS:
+        entries = {key: value for key, value in entries.items() if key not in LENGTH_KEYS}
         grid = _table(entries.get("grid", {}))
-        entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in _LENGTHS}
+        entries["grid"] = {key: x for key, x in grid.items() if key.lower() not in LENGTH_KEYS}
     settings = to_sweep(entries | flags, file and file.parent, "agent" not in flags)
     if (folder := out or entries.get("out")) is None:
         raise ValueError("say where the results go, with --out DIR")
@@ -56,9 +63,11 @@ def experiment(
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A file's entries. `out` starts in its folder."""
+    """A file's entries. A relative `out` is taken to be beside the file."""
     try:
         entries = _with_keys("key", tomllib.loads(path.read_text(encoding="utf-8-sig")), KEYS)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"there is no experiment file {path}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from error
     if not entries:
@@ -71,7 +80,11 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -> dict[str, Any]:
-    """Modules are looked for in `folder` first. Learners' `own_grids` go when the learners do."""
+    """Turn a file's entries into the arguments of `sweep`.
+
+    Modules are looked for in `folder` first. Without `own_grids` the keys "agent.LABEL.NAME" are
+    dropped, as they must be when `--agent` has replaced the learners that they name.
+    """
     problems, _ = _group("environment", entries.get("env", "cosine-tilt"), envs.BY_NAME, folder)
     makers, inner = _group("learner", entries.get("agent", []), agents.BY_NAME, folder)
     learners = {label: make() if callable(make) else make for label, make in makers.items()}
@@ -81,7 +94,7 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -
     grid |= inner
 
     found: dict[str, Any] = {}
-    for name in ("steps", "episodes"):
+    for name in LENGTH_KEYS:
         if name in entries and name in grid:
             raise ValueError(f"{name} is given twice: on its own, and in the grid")
         if isinstance(entries.get(name), list):
@@ -109,7 +122,7 @@ def to_sweep(entries: Mapping[str, Any], folder: Path | None, own_grids: bool) -
 
 def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     """Add the learners and the length that suit the first environment, if they are not given."""
-    has_length = (settings.keys() | settings["grid"].keys()) & _LENGTHS
+    has_length = any(key in settings or key in settings["grid"] for key in LENGTH_KEYS)
     if has_length and settings["agents"]:
         return settings
     first = first_env(settings["env"], settings["grid"])
@@ -197,9 +210,10 @@ def _named(
 def _refuse_lists(prefix: str, label: str, settings: Mapping[str, object]) -> None:
     for key, value in settings.items():
         if isinstance(value, list) and key not in _PER_AXIS:
-            alone = f", or grid.{key} in the table of {label} alone" * (prefix == "agent")
+            alone = f", or for {label} alone, put grid.{key} in its table" * (prefix == "agent")
             raise ValueError(
-                f"{key} is a list: to try each, put {prefix}.{key} under [grid]{alone}"
+                f"{key} takes one value, not a list: to try each, put {prefix}.{key} under "
+                f"[grid]{alone}"
             )
 
 
@@ -207,10 +221,7 @@ def _grid(
     table: object, problems: Mapping[str, object], learners: Mapping[str, object], own_grids: bool
 ) -> dict[str, object]:
     """The table [grid], with the keys that `sweep` takes."""
-    shared = ["steps", "episodes"]
-    for kind, makers in (("env", problems), ("agent", learners)):
-        shared += [f"{kind}.{name}" for maker in makers.values() for name in settings_of(maker)]
-    own = [f"agent.{label}.{name}" for label, x in learners.items() for name in settings_of(x)]
+    shared, own = grid_keys(learners, problems)
     found: dict[str, object] = {}
     for typed, values in _flatten(_table(table), shared + own):
         is_own = is_learners_own(typed.lower())
@@ -229,9 +240,9 @@ def _grid_values(key: str, values: object, folder: Path | None, kinds: list[type
 
 
 def _value(key: str, value: object, folder: Path | None, kinds: list[type]) -> object:
-    """A typed value, as learners of these kinds take it. A user's own text stays as it is."""
+    """Convert a value from the file to what these classes take. Other text stays as it is."""
     name = key.rpartition(".")[2]
-    if key in _LENGTHS:
+    if key in LENGTH_KEYS:
         return arguments.count(key, value)
     if not isinstance(value, str):
         return value

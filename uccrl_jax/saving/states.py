@@ -26,19 +26,30 @@ from uccrl_jax.envs.spec import Spec
 from uccrl_jax.saving import archive
 from uccrl_jax.saving.archive import Json
 from uccrl_jax.saving.trees import MisfitError, MissingModelError, Reader, Writer
+from uccrl_jax.sweeps.store.differences import describe_revision
 
-_ENVS: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
-"""The kinds of environment whose states are one array, and load without an instance."""
-del _ENVS["puddle-world"]  # a task that ends has a record for its state
+_STOCK: dict[str, type[Env]] = {**envs.BY_NAME, "tabular": envs.Tabular, "make-env": Continuing}
+_ENVS = {name: kind for name, kind in _STOCK.items() if kind.ended is Env.ended}
+"""The environments whose state is one array, and so loads without an instance.
+
+The state of a task that ends is a record, whose layout comes from its `reset`.
+"""
 
 _OUTLINED = "live", "memory", "stats", "env_state"
 """Fields whose layout comes from `init` or `reset`. Only their arrays are stored."""
 
 
 def save(path: str | os.PathLike[str], state: LearnerState | Policy) -> None:
-    """Write a state or a policy, or a batch of them, to one file. It appears whole or not at all.
+    """Write a state or a policy to one file, for `load_state` or `load_policy` to read.
 
-    The file holds settings and arrays, and no code. `numpy.load` reads its arrays too.
+    The file holds settings and arrays, and no code or pickle. It is a zip archive, whose arrays
+    `numpy.load` reads too, and it carries a SHA-256 of all its bytes. An existing file is replaced
+    in one step, so a crash leaves either the old one or the new.
+
+    Args:
+        path: the file's name, such as `"state.npz"`. No suffix is added.
+        state: `result.state`, a state from `init`, `act` or `update`, or what `policy` returns. It
+            may be a batch from `jax.vmap`, but cannot be saved inside `jax.jit` or `jax.vmap`.
     """
     checks.instance("path", path, str | os.PathLike, '"state.npz"')  # type: ignore[arg-type]
     if not isinstance(state, Policy):
@@ -57,7 +68,7 @@ def save(path: str | os.PathLike[str], state: LearnerState | Policy) -> None:
         name: (writer.leaves if name in _OUTLINED else writer.value)(name, value)
         for name, value in values.items()
     }
-    archive.write(Path(path), header, writer.arrays)
+    archive.write(Path(path).expanduser(), header, writer.arrays)
 
 
 def load_state(
@@ -67,15 +78,30 @@ def load_state(
     env: Env | None = None,
     any_revision: bool = False,
 ) -> LearnerState:
-    """Read a state that `save` wrote. It goes on to the same bits as the original.
+    """Read a state that `save` wrote, in this release or an earlier one.
+
+    A run resumed from it is the same to the bit as one resumed from the original, on the same
+    device and version of JAX, and with `jax_enable_x64` as it was. Loading imports and runs nothing
+    that the file names, so you supply whatever code was your own.
 
     Args:
-        agent: needed if the learner, or a function among its settings, is your own. It supplies
-            only the code: the settings come from the file.
-        env: needed to `resume` in a task that ends, a gymnax environment or a subclass of `Env`.
-            Without it, only the learner's part of such a state is loaded.
-        any_revision: open it even if the numbers of its learner or environment have changed since.
-            That is for looking at it: going on would mix two algorithms.
+        path: the file.
+        agent: needed if the learner, or a function or kernel among its settings, is your own. Pass
+            such a learner. It supplies only the code: the settings come from the file, and so do
+            the parameters of a `jax.tree_util.Partial`.
+        env: needed to `resume` in a task that ends, a gymnax environment or your own subclass of
+            `Env`. Without it, only the learner's part of such a state is loaded, which serves
+            `learned`, `policy`, `act` and `update`.
+        any_revision: open the file even if its learner or environment now has another `revision`,
+            which means that its numbers have changed. Use this only to look at the state, since
+            resuming it would mix two algorithms.
+
+    Returns:
+        The state, or the batch of states, that was saved.
+
+    Raises:
+        ValueError: the file is damaged, was not written by `save`, is in a later format, holds a
+            policy, is of another revision, or does not fit `agent` or `env`.
     """
     if env is not None:
         checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
@@ -84,8 +110,8 @@ def load_state(
     def check_revision(name: str, old: int, new: int) -> None:
         if old != new and not any_revision:
             raise ValueError(
-                f"{path} cannot go on: {_revised(name, old, new)}. To look at it, pass "
-                "any_revision=True"
+                f"{path} cannot be resumed: {describe_revision(name, old, new)}. To look at it, "
+                "pass any_revision=True"
             )
 
     with _opened(path, "state", agent) as (header, reader, learner):
@@ -105,11 +131,27 @@ def load_state(
 
 
 def load_policy(path: str | os.PathLike[str], *, agent: Agent | None = None) -> Policy:
-    """Read a policy that `save` wrote. `agent` is as in `load_state`."""
+    """Read a policy that `save` wrote, in this release or an earlier one.
+
+    The policy acts as the original did, and works under `jax.jit`. If its learner now has another
+    `revision`, it opens with a warning.
+
+    Args:
+        path: the file.
+        agent: needed if the learner, or a function or kernel among its settings, is your own. As in
+            `load_state`, it supplies only the code.
+
+    Returns:
+        The policy, which is called like one that `policy` returns.
+
+    Raises:
+        ValueError: the file is damaged, was not written by `save`, is in a later format, holds a
+            state, or does not fit `agent`.
+    """
     with _opened(path, "policy", agent) as (header, reader, learner):
         policy = _rebuilt(Policy, header, reader, agent=learner)
     if header["revision"] != learner.revision:
-        change = _revised(type(learner).__name__, header["revision"], learner.revision)
+        change = describe_revision(type(learner).__name__, header["revision"], learner.revision)
         message = f"{path} may not act as it did when it was saved: {change}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return policy
@@ -123,7 +165,7 @@ def _opened(
     if agent is not None:
         checks.instance("agent", agent, Agent, "UCCRLKD()")
     reread_user_code()
-    header, arrays = archive.read(Path(path))
+    header, arrays = archive.read(Path(path).expanduser())
     if (held := header["holds"]) != wanted:
         raise ValueError(f"{path} holds a {held}, not a {wanted}: use load_{held}")
     try:
@@ -170,7 +212,3 @@ def _rebuilt(kind: type, header: Json, reader: Reader, **known: Any) -> Any:
 
 def _name(kind: type[Env]) -> str:
     return next((name for name, stock in _ENVS.items() if stock is kind), kind.__name__)
-
-
-def _revised(name: str, old: int, new: int) -> str:
-    return f"the numbers of {name} have changed, from revision {old} to {new}"

@@ -98,7 +98,8 @@ def _opened(path: Path) -> Iterator["xr.Dataset"]:
             if getattr(error, "errno", None):  # a failing disk is not damage
                 raise
             raise UnreadableError(
-                f"{path} is damaged, or is not a sweep's results: the sweep's command rebuilds it"
+                f"{path} is damaged, or is not a sweep's results: if it is damaged, run the sweep "
+                "again to rebuild it"
             ) from error
         with data:
             if "format_version" not in data.attrs:
@@ -117,12 +118,12 @@ def _keys(data: "xr.Dataset", manifest: Manifest) -> list[str] | None:
     if (first := manifest.get("first_layout")) is None:
         return None
     # This is all that a file of format 1 can show of its experiment.
-    axes, marks = first["axes"], [points[key]["marks"] for key in first["keys"]]
+    axes, recorded = first["axes"], [points[key]["marks"] for key in first["keys"]]
     has_layout = (
         data.ok.dims == (*axes, "seed")
         and all(data[dim].values.tolist() == labels for dim, labels in axes.items())
-        and data.sizes["step"] == max(map(len, marks))
-        and set(data.t.values[..., -1].flat) == {steps[-1] for steps in marks}
+        and data.sizes["step"] == max(map(len, recorded))
+        and set(data.t.values[..., -1].flat) == {steps[-1] for steps in recorded}
     )
     return first["keys"] if has_layout else None
 

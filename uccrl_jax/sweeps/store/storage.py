@@ -17,7 +17,7 @@ import numpy as np
 
 from uccrl_jax.sweeps.store import growth, layout, locks, results
 from uccrl_jax.sweeps.store.encoding import from_json, to_json
-from uccrl_jax.sweeps.store.files import record, remove_unfinished, whole_file
+from uccrl_jax.sweeps.store.files import is_archive, record, remove_unfinished, whole_file
 from uccrl_jax.sweeps.store.manifest import FORMAT_VERSION, check_size, upgraded
 from uccrl_jax.sweeps.store.schema import Manifest
 from uccrl_jax.sweeps.store.table import Part, Table, describe_missing, has_missing, with_others
@@ -30,7 +30,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MANIFEST, RESULTS, PARTS, CHECKPOINTS = "experiment.json", "results.nc", "parts", "checkpoints"
 PICTURE = "regret.png"
 saved_file = functools.partial(
-    whole_file, advice=". What was saved before is safe, and the same command will go on from there"
+    whole_file,
+    advice=". What was saved before is safe, and the same command will resume from there",
 )
 
 
@@ -184,27 +185,34 @@ def save(table: Table, folder: Path) -> None:
 
 
 def _digest(folder: Path) -> str:
-    """Of the parts' names. A part is never written twice under one name."""
+    """A digest of the parts' names. A part is never written twice under one name."""
     names = sorted(path.name for path in (folder / PARTS).glob("*.npz"))
     return hashlib.sha256(repr(names).encode()).hexdigest()[:20]
 
 
 def load(path: PathLike) -> "xr.Dataset":
-    """The Dataset of every finished run in a sweep's folder, or of those in its `results.nc`.
+    """Read the results of a sweep from its folder.
 
-    If some points lack seeds that others have, it warns, and the variable `missing` marks them.
+    The Dataset is laid out as `sweep` describes, without `state`. It has every finished run of all
+    the calls that have used the folder, even while a later call is under way or after it was
+    killed.
+
+    If some points lack seeds that others have, `load` warns, and adds the variable `missing`, by
+    point and seed. A missing run is not `ok`, its curves are NaN, and its counts and `status` are
+    −1. Reports leave it out.
+
+    Args:
+        path: the folder that was given to `sweep` as `out`, or a `results.nc` alone. A file that
+            `save` wrote opens with `load_state` or `load_policy` instead.
+
+    Returns:
+        An `xarray.Dataset`.
+
+    Raises:
+        FileNotFoundError: no sweep has finished there, or its shards have not been merged.
     """
     folder = Path(path).expanduser()
-    file = folder / RESULTS if folder.is_dir() else folder
-    if not file.exists():
-        hint = (
-            ": the sweep has not finished, so run it again"
-            if file.with_name(MANIFEST).exists()
-            else ""
-        )
-        if shards_in(file.parent):
-            hint = ": merge its shards first"
-        raise FileNotFoundError(f"no results at {file}{hint}")
+    file = _results_at(folder)
     data, digest = results.read(file)
     if (folder / MANIFEST).exists() and digest != _digest(folder):
         manifest = read_manifest(folder)
@@ -216,11 +224,32 @@ def load(path: PathLike) -> "xr.Dataset":
     return data
 
 
+def _results_at(path: Path) -> Path:
+    """The file that `load` is to read. If there is none, the error says what to do instead."""
+    file = path / RESULTS if path.is_dir() else path
+    if not file.exists():
+        if file.name != RESULTS:
+            hint = "there is no such file or folder"
+        elif shards_in(file.parent):
+            hint = "merge its shards first"
+        elif file.with_name(MANIFEST).exists():
+            hint = "the sweep has not finished, so run it again"
+        else:
+            hint = "no sweep has been run in that folder"
+        raise FileNotFoundError(f"no results at {file}: {hint}")
+    if is_archive(file):
+        raise ValueError(
+            f"{file} was written by `save`, and is not a sweep's results: open it with "
+            "`load_state` or `load_policy`"
+        )
+    return file
+
+
 def warn_of_missing(data: "xr.Dataset") -> None:
     if has_missing(data):
         warnings.warn(
             f"{describe_missing(data)}. They are NaN and not `ok`, and `missing` marks them. "
-            "A sweep of those points in this folder runs them",
+            "To run them, sweep over those points and seeds in this folder",
             RuntimeWarning,
             stacklevel=3,
         )
