@@ -68,7 +68,7 @@ def tune(
     for place in points(apart, data):
         for name, settings in learners.items():
             runs = np.array([[scores.sel(place | env | x) for env in envs] for x, _ in settings])
-            best = _best(runs)
+            best = best_setting(runs)
             chosen.append(settings[best])
             if len(settings) > 1 and np.isnan(runs).any():
                 unfinished.add(name)
@@ -136,7 +136,7 @@ def _tuning_seeds(data: "xr.Dataset", seeds: int | Iterable[int] | None) -> np.n
     return np.isin(np.arange(data.sizes["seed"]), shared[:count])
 
 
-def _best(runs: np.ndarray) -> int:
+def best_setting(runs: np.ndarray) -> int:
     """The best setting, of runs [settings, environments, seeds] that are NaN if unfinished."""
     is_missing = np.isnan(runs)
     scores = runs if runs.shape[1] == 1 else percentiles(np.where(is_missing, -np.inf, runs))

@@ -362,7 +362,7 @@ def _finish(data: "xr.Dataset", folder: Path | None) -> None:
     if folder is not None:
         typer.echo(f"Wrote {folder / storage.RESULTS}")
         of = reporting.asked_for(data)
-        picture = folder / (f"{of}.png" if of in datasets.RETURNS else storage.PICTURE)
+        picture = folder / (f"{of}.png" if of else storage.PICTURE)
         try:
             plots.save_plot(data, picture, of=of)
             typer.echo(f"Wrote {picture}")

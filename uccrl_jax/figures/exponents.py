@@ -1,4 +1,4 @@
-"""How regret grows with the horizon T: as measured, and as the theorems have it."""
+"""How regret grows with the length T of a run: as measured, and as the theorems have it."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ _SLOPE = 16  # nθ
 
 
 def measured(job: Job) -> Chart:
-    """Final regret on the tilt against T, with fitted exponents beside the papers'."""
+    """Final regret on the cosine tilt against T, with fitted exponents beside the papers'."""
     seeds, lengths = 4, job.size([10**k for k in range(4, 10)], [1000, 4000, 16_000, 64_000])
     curves = []
     for style, name in enumerate(list(_LEARNERS)[: job.size(2, 1)]):
@@ -39,7 +39,7 @@ def measured(job: Job) -> Chart:
         f"α = 1, κ = 2. Separate runs with the default cells for each T, told the span. "
         f"Means of {seeds} seeds, with 95% intervals. "
         f"The legend gives exponents fitted to the {_FITTED} largest T.",
-        [Panel("Cosine tilt", "Horizon T", "Final gap regret", curves, log="xy")],
+        [Panel("Cosine tilt", "Length of the run, T", "Final gap regret", curves, log="xy")],
     )
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.analysis.datasets import final_scores
-from uccrl_jax.analysis.tuning import _best
+from uccrl_jax.analysis.tuning import best_setting
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.figures.job import Job
 from uccrl_jax.figures.leaderboard.classes import ProblemClass
@@ -54,7 +54,7 @@ def entry(job: Job, kind: str, problems: ProblemClass, benchmark: str, entrant: 
             tried = _candidates(entrant)
             seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + problems.tuning_seeds)
             trial = job.sweep(f"{folder}-tuning", tried, env, seeds, **options)
-            setting = list(tried)[_best(final_scores(trial, problems.of).values[:, None])]
+            setting = list(tried)[best_setting(final_scores(trial, problems.of).values[:, None])]
             agents["tuned"] = tried[setting]
         data = job.sweep(folder, agents, env, problems.seeds, **options)
     except FileExistsError as error:
