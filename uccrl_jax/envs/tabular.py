@@ -15,6 +15,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box, check_reward_range
 from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.gaps import FiniteGaps
+from uccrl_jax.envs.inheritance import gain_holds, nan_if_changed
 from uccrl_jax.envs.spec import Spec, finite_spec
 from uccrl_jax.planning import policy_iteration, tables
 
@@ -73,12 +74,14 @@ class Tabular(Env[jax.Array, jax.Array]):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> Scalar:
-        return self.precise_gain.total
+        return self._solve().gain.total
 
     @property
     def precise_gain(self) -> Gain:
-        return self._solve().gain
+        is_inherited = type(self).optimal_gain is Tabular.optimal_gain
+        return self._solve().gain if is_inherited and gain_holds(self) else super().precise_gain
 
     @property
     def gain_error(self) -> Scalar:
@@ -142,7 +145,7 @@ class Tabular(Env[jax.Array, jax.Array]):
 
 
 def _entry(table: np.ndarray | jax.Array, state: jax.Array, action: jax.Array) -> jax.Array:
-    """table[state, action], by one unsigned index, which needs the fewest checks."""
+    """`table[state, action]`, as `gaps.entry` reads it. Stored keys depend on these operations."""
     states, actions, *rest = table.shape
     pair = state[0].astype(jnp.int32) * actions + action
     rows = jnp.reshape(table, (states * actions, *rest))

@@ -12,6 +12,7 @@ from uccrl_jax.core.pytree import Scalar, namespace
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.types import SameArray
 from uccrl_jax.envs.base import Env
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
 _DISTRIBUTIONS = {"beta": Polynomial([0, 0, 0, 0, 0, 6, -5]), "uniform": Polynomial([0, 1])}
@@ -42,6 +43,7 @@ class Ambulance(Env[jax.Array, jax.Array], kw_only=True):
         return make_spec(low=0, high=1, action_low=0, action_high=1, horizon=self.horizon)
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         """V*/H. The best reward is a polynomial on three pieces, so the quadrature is exact."""
         ends = np.array([0, *_resting_places(self.calls, self.move_cost), 1])

@@ -13,6 +13,7 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.types import SameArray
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import clipped_normal_weights
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
 LENGTH = 6.0
@@ -37,6 +38,7 @@ class ContinuousRiverSwim(Env):
         return spec._replace(span=jnp.float32(np.ptp(_solution()[1])))
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         return _solution()[0]
 

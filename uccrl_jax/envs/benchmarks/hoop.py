@@ -10,6 +10,7 @@ from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
 GAIN, HEIGHT, GOAL = 0.87, 1.35, 0.42
@@ -38,6 +39,7 @@ class Hoop(Env):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         return GAIN
 

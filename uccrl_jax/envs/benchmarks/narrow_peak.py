@@ -16,6 +16,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import triangle_cdf
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import interpolated, shortfall
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 STRIDE = 0.1
@@ -47,6 +48,7 @@ class NarrowPeak(Env):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         return _solve().gain
 

@@ -16,6 +16,7 @@ from uccrl_jax.core.types import Array, SameArray
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import clipped_normal_weights
 from uccrl_jax.envs.gaps import Gaps, interpolated
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
 _INTERVALS = 512
@@ -81,6 +82,7 @@ class Oil(Env[jax.Array, jax.Array], kw_only=True):
         return make_spec(low=0, high=1, action_low=0, action_high=1, horizon=self.horizon)
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         """The optimal expected return of an episode, divided by its length."""
         return _gain(self._problem, _INTERVALS)

@@ -13,6 +13,7 @@ from uccrl_jax.core.smoothness import MAX_KAPPA, Smoothness
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 Shock = TypeVar("Shock")
@@ -33,6 +34,7 @@ class Product(Env, Generic[Shock]):
     kappa: int = fields.integer(default=2, low=0, high=MAX_KAPPA)
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> jax.Array:
         return self._solve()[0]
 

@@ -19,6 +19,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import clipped_normal_weights
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import Gaps, interpolated, shortfall
+from uccrl_jax.envs.inheritance import gain_holds, nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class _Rooms(Env):
         return Spec(states=box, actions=FiniteActions(len(_MOVES)), horizon=self.walk.horizon)
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         """The optimal expected return of an episode, over its length."""
         return self._gain(self.goals)
@@ -173,7 +175,9 @@ class MovingGoal(_Rooms, kw_only=True):
     def gain_error(self) -> float:
         return max(self._error(self.goals), self._error(self.moved))
 
-    def gain_at(self, t: Scalar) -> jax.Array:
+    def gain_at(self, t: Scalar) -> jax.Array | None:
+        if not gain_holds(self):
+            return None
         return jnp.where(self._has_moved(t), self._gain(self.moved), self.optimal_gain)
 
     def describe(self) -> str:

@@ -100,7 +100,7 @@ class SmoothRiver(Product[jax.Array | float], kw_only=True):
             return functools.reduce(lambda total, c: (total + c) * mean, ahead, 0 * mean)
 
         advantage = value(1) - value(0) - self.b * self._power(1 - s)
-        return jnp.where(jnp.isnan(self.optimal_gain), math.nan, jnp.maximum(advantage, 0))
+        return jnp.where(jnp.isnan(self._solve()[0]), math.nan, jnp.maximum(advantage, 0))
 
     def _bias(self) -> tuple[dict[int, Scalar], list[Scalar], Callable[[int], Scalar]]:
         """The bias's coefficients by degree, the moments of σZ, and `passed_down`.

@@ -14,6 +14,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import shortfall
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 GAIN, SPAN = 0.7, 2.0
@@ -49,6 +50,7 @@ class Vortex(Env):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         return GAIN
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import warnings
 from collections.abc import Hashable
 
@@ -13,7 +12,6 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.batching import on_host
-from uccrl_jax.core.compiler.functions import is_ours
 from uccrl_jax.core.compiler.signature import digest
 from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import FiniteActions
@@ -21,6 +19,7 @@ from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.gains import discrete
 from uccrl_jax.envs.gains.action_values import GridGaps, grid_gaps
 from uccrl_jax.envs.gaps import Gaps
+from uccrl_jax.envs.inheritance import changed_part
 
 _FEW_CELLS = 20
 """Along an axis. With 12, some of the river's gaps are off by a third of the rewards' range."""
@@ -59,16 +58,7 @@ def _warn(env: Env, what: str) -> None:
 
 def outdating_change(env: Env) -> str | None:
     """What a subclass has changed of the problem whose gaps it inherits from a stock class."""
-    kinds = type(env).__mro__
-    users = list(itertools.takewhile(lambda kind: not is_ours(kind), kinds))
-    stock, own = kinds[len(users)], {name for kind in users for name in vars(kind)}
-    if stock is Env or own & {"action_gap", "solve_gaps"}:
-        return None
-    if "spec" in own:
-        inherited = jax.eval_shape(lambda: super(users[-1], env).spec)  # type: ignore[arg-type]
-        if inherited.horizon != spec_outline(env).horizon:
-            return "horizon"
-    return next((name for name in _DYNAMICS if name in own), None)
+    return changed_part(env, _DYNAMICS, unless=("action_gap", "solve_gaps"))
 
 
 def _is_traced(env: Env) -> bool:
