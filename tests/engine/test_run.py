@@ -1,6 +1,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -51,3 +52,22 @@ def test_a_key_on_a_mesh_keeps_its_devices():
     key = jax.device_put(jax.random.key(0), jax.NamedSharding(mesh, jax.P()))
     assert all(uj.run(uj.UCCRL(cells=2), uj.envs.CosineTilt(), key, 10).ok for _ in range(2))
     assert len(key.devices()) == 1
+
+
+@pytest.mark.usefixtures("standard_promotion")
+@pytest.mark.parametrize("began_wide", [True, False])
+def test_resume_names_a_change_of_x64(began_wide):
+    def jumps():
+        return uj.make_env(
+            reset=lambda key: jnp.zeros(1),
+            step=lambda key, state, action: (jax.random.uniform(key, (1,)), state[0]),
+            low=0,
+            high=1,
+            num_actions=1,
+        )
+
+    with jax.enable_x64(began_wide):
+        state = uj.run(uj.Uniform(), env := jumps(), jax.random.key(0), 10, record=1).state
+        assert uj.resume(state, env, 10, record=1).ok
+    with jax.enable_x64(not began_wide), pytest.raises(ValueError, match="jax_enable_x64"):
+        uj.resume(state, jumps(), 10)

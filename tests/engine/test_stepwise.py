@@ -77,3 +77,24 @@ def test_refuses():
         uj.init(uj.UCCRL(), SPEC, KEY)
     with pytest.raises(TypeError, match="no environment in it"):
         uj.resume(state, walk(), 10)
+
+
+def test_a_batch_has_forward_derivatives_and_says_so():
+    class Total(uj.Agent):
+        def init(self, spec, key):
+            return jnp.float32(0)
+
+        def act(self, spec, total, obs, t, key):
+            return 0
+
+        def update(self, spec, total, step):
+            return total + step.reward
+
+    state = uj.init(Total(), uj.make_spec(low=0, high=2, num_actions=1), jax.random.key(0), 3)
+
+    def total(rewards):
+        return uj.update(state, [1, 1, 1], [0, 0, 0], rewards, [1, 1, 1]).memory
+
+    assert jax.jvp(total, [jnp.full(3, 0.5)], [jnp.ones(3)]) == (1.5, 3)
+    with pytest.raises(ValueError, match=r"use jax\.jvp"):
+        jax.grad(total)(jnp.full(3, 0.5))

@@ -115,3 +115,7 @@ def test_what_is_unknown_is_refused_with_what_is_known(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", None)
     with pytest.raises(ModuleNotFoundError, match=r"gymnax is not installed.*Acrobot-v1"):
         uj.from_gymnax("CartPole-v1")
+
+
+def test_nan_leaves_the_gain_unknown_as_in_make_env():
+    assert np.isnan(uj.from_gymnax("MountainCar-v0", optimal_gain=float("nan")).optimal_gain)

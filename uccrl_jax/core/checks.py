@@ -184,8 +184,12 @@ def reward(name: str, value: object) -> jax.Array:
 
 def outline(tree: object) -> str:
     """The types and shapes in a tree of arrays, such as "(float32[3], int32[])"."""
-    texts = jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
-    return str(texts).replace("'", "")
+
+    def text(x: Any) -> str:
+        dtype = x.dtype if hasattr(x, "dtype") else jnp.result_type(x)  # which would hide a float64
+        return f"{dtype}{list(jnp.shape(x))}"
+
+    return str(jax.tree.map(text, tree)).replace("'", "")
 
 
 def _is_real(value: object) -> TypeGuard[float]:

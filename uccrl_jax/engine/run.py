@@ -6,6 +6,7 @@ import numpy as np
 
 from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
+from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning, recording
@@ -96,6 +97,7 @@ def resume(
         )
     check_pair(state.agent, env)
     _check_same_problem(state, env)
+    _check_same_precision(state, env)
     steps = checks.integer("steps", steps)
     checks.choice("schedule", schedule, SCHEDULES)
     horizon = state.spec.horizon
@@ -180,3 +182,22 @@ def _check_same_problem(state: State, env: Env) -> None:
         for x in ("states", "rewards", "actions", "discrete", "horizon")
     ):
         raise ValueError("env has other bounds, actions or horizon than the one this run began in")
+
+
+def _check_same_precision(state: State, env: Env) -> None:
+    """A user's learner or environment may have other types once `jax_enable_x64` has changed."""
+    if not jax.enable_x64.value:
+        arrays = jax.tree.leaves((state.memory, state.stats, state.env_state))
+        if any(str(getattr(x, "dtype", "")) in ("float64", "int64", "uint64") for x in arrays):
+            raise ValueError("state holds 64-bit arrays: turn jax_enable_x64 on again to resume it")
+        return
+    action = state.spec.actions.blank()
+    with modes.without_debugging():
+        following, _ = jax.eval_shape(
+            lambda: env.step(env.noise(state.noise_key), state.env_state, action, state.t)
+        )
+    if (now := checks.outline(following)) != (was := checks.outline(state.env_state)):
+        raise ValueError(
+            f"env's states are {now}, but this run's were {was}: make env and resume with "
+            "jax_enable_x64 as it was when the run began"
+        )

@@ -113,7 +113,15 @@ def _update_batch(state: LearnerState, *columns: ArrayLike) -> LearnerState:
     # Filled up to a power of two, so that batches of many lengths share a few programs.
     extra = 0, max(_SHORTEST_BATCH, 1 << (count - 1).bit_length()) - count
     steps = jax.tree.map(lambda x: namespace(x).pad(x, [extra] + [(0, 0)] * (x.ndim - 1)), steps)
-    return update_many(state, steps, cast(jax.Array, np.int32(count)))
+    try:
+        return update_many(state, steps, cast(jax.Array, np.int32(count)))
+    except ValueError as error:
+        if "reverse-mode" not in str(error).lower():
+            raise
+        raise ValueError(
+            "jax.grad cannot pass through a batch in update, whose loop has no fixed length: use "
+            "jax.jvp, or give update one step at a time in a lax.scan"
+        ) from error
 
 
 def checked_state(name: str, value: ArrayLike, spec: Spec) -> jax.Array:

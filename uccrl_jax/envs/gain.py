@@ -79,6 +79,11 @@ class Solved(NamedTuple):
     is_error_estimated: bool
 
 
+def is_left_unknown(optimal_gain: object) -> bool:
+    """Whether a user has given NaN for ρ*."""
+    return isinstance(optimal_gain, float) and math.isnan(optimal_gain)
+
+
 def check_gain(optimal_gain: Scalar, rewards: Interval) -> Gain:
     checked = checks.number("optimal_gain", optimal_gain, f"[{rewards.low}, {rewards.high}]")
     given = optimal_gain if checks.is_traced(optimal_gain) else np.asarray(optimal_gain)

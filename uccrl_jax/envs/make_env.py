@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -25,7 +24,7 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Bound, corner
 from uccrl_jax.envs.endings import Restarting, check_ending, one_flag
 from uccrl_jax.envs.from_functions import Continuing, Functions
-from uccrl_jax.envs.gain import Gain, Solved, check_gain
+from uccrl_jax.envs.gain import Gain, Solved, check_gain, is_left_unknown
 from uccrl_jax.envs.gains.certified import certified_gain
 from uccrl_jax.envs.gains.discrete import exact_gain
 from uccrl_jax.envs.gains.estimated import estimated_gain
@@ -121,7 +120,7 @@ def make_env(
     if ends := terminates or time_limit is not None:
         check_ending(spec, terminates, has_masses=masses is not None)
     env = (Restarting if ends else Continuing)(functions, spec, None, error)
-    if isinstance(optimal_gain, float) and math.isnan(optimal_gain):
+    if is_left_unknown(optimal_gain):
         return env
     if optimal_gain is not None:
         return env.knowing(Solved(check_gain(optimal_gain, spec.rewards), error, is_estimated))

@@ -14,7 +14,7 @@ from uccrl_jax.core.types import Array, SameArray, Truth
 from uccrl_jax.envs.actions import BoxActions
 from uccrl_jax.envs.adapters.classic import TASKS, Task
 from uccrl_jax.envs.box import UNBOUNDED, Bound
-from uccrl_jax.envs.gain import Gain, check_gain
+from uccrl_jax.envs.gain import Gain, check_gain, is_left_unknown
 from uccrl_jax.envs.spec import Spec, make_spec
 
 Tables: TypeAlias = "Array | tuple[Tables, ...] | dict[str | int, Tables]"
@@ -148,6 +148,8 @@ def interface(
             "function that turns one into a few numbers"
         )
     spec = make_spec(**states, **described, reward_range=reward_range, span=span)
+    if is_left_unknown(optimal_gain):
+        optimal_gain = None
     return Interface(
         spec._replace(time_limit=time_limit),
         table,
