@@ -105,7 +105,7 @@ def test_regret_far_from_zero(tmp_path):
 @pytest.mark.slow
 def test_a_finite_model_and_a_subclass_far_from_zero():
     class Declared(uj.envs.Tabular):
-        optimal_gain, precise_gain = 1e6 + 1 / 3, uj.envs.Env.precise_gain
+        optimal_gain = 1e6 + 1 / 3
 
     cycle = np.roll(np.eye(3), 1, axis=1)[:, None], 1e6 + np.eye(3)[:, :1]
     for kind in (uj.envs.Tabular, Declared):

@@ -56,7 +56,7 @@ def test_plots_show_the_learners_beliefs(states):
 
 
 def test_evaluate_pays_the_start_of_episodes_longer_than_a_block():
-    class Once(uj.envs.Env):
+    class Once(uj.Env):
         """Only an episode's first step pays. Its state starts as an integer."""
 
         spec = uj.make_spec(num_actions=1, low=0, high=1, horizon=1500)

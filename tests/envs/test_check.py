@@ -58,7 +58,7 @@ def test_names_the_fault(change, message):
     ],
 )
 def test_checks_the_types_of_a_subclass(step, error, message):
-    class Mine(uj.envs.Env):
+    class Mine(uj.Env):
         spec = property(lambda self: uj.make_spec(num_actions=2, low=0, high=1))
 
         def reset(self, key):
@@ -100,7 +100,7 @@ def test_names_faults_of_listed_actions_boxes_and_discrete_axes(change, message)
         uj.check_env(walk(**change), steps=100)
 
 
-class Drift(uj.envs.Env[dict, jax.Array]):
+class Drift(uj.Env[dict, jax.Array]):
     """It changes with time, and its state is no array."""
 
     spec = uj.make_spec(
@@ -127,7 +127,7 @@ def test_passes_a_sound_subclass():
 @pytest.mark.parametrize("name", ["spec", "reset", "step", "observe"])
 def test_names_a_missing_method(name):
     with pytest.raises(NotImplementedError, match=f"Mine must define .*{name}"):
-        uj.check_env(type("Mine", (Drift,), {name: getattr(uj.envs.Env, name)})())
+        uj.check_env(type("Mine", (Drift,), {name: getattr(uj.Env, name)})())
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def require(holds: Array | np.bool_, message: Callable[..., str]) -> Truth:
 
 
 def nan_unless(valid: Truth, value: Value) -> Value | jax.Array:
-    """The traced twin of a refusal, for what `require` returned."""
+    """NaN in place of `value` unless `valid`, which `require` returned and may be traced."""
     return jnp.where(valid, value, math.nan) if is_traced(valid) else value
 
 
@@ -128,7 +128,7 @@ def for_each_axis(name: str, value: Any, dim: int, of: str = "states") -> tuple[
 
 
 def memory(size: int, what: str, remedy: str, limit: int = MAX_BYTES) -> None:
-    """Sizes are in bytes, for one seed."""
+    """Refuse tables whose `size`, in bytes for one seed, is more than the limit."""
     if size > limit:
         raise ValueError(
             f"{what} needs at least {size / 2**30:,.1f} GiB, over the limit of "
@@ -176,10 +176,10 @@ def one_number(name: str, value: object) -> jax.Array:
 
 def reward(name: str, value: object) -> jax.Array:
     """The reward that a user's function returned, as one float32."""
-    paid = jnp.asarray(value).astype(jnp.float32)
-    with returned(f"{name} must return a reward of shape ()", paid):
-        chex.assert_rank(paid, 0)
-    return paid
+    value = jnp.asarray(value).astype(jnp.float32)
+    with returned(f"{name} must return a reward of shape ()", value):
+        chex.assert_rank(value, 0)
+    return value
 
 
 def outline(tree: object) -> str:

@@ -13,7 +13,7 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def without_collecting() -> Iterator[None]:
-    """Modules are no garbage, yet looking for some takes a quarter of the time of importing JAX."""
+    """Pause the garbage collector, which would take a quarter of the time of importing JAX."""
     was_on = gc.isenabled()
     gc.disable()
     try:

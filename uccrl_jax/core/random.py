@@ -23,6 +23,17 @@ def is_key(x: object) -> bool:
     return jnp.issubdtype(getattr(x, "dtype", float), jax.dtypes.prng_key)
 
 
+def typed_key(key: jax.Array) -> jax.Array:
+    """A user's key, typed or as two uint32 words, as one typed key."""
+    if getattr(key, "dtype", None) == jnp.uint32 and key.shape[-1:] == (2,):
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    elif not is_key(key):
+        raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
+    if key.shape:
+        raise ValueError(f"key must be one key, got shape {key.shape}: use jax.vmap for several")
+    return key
+
+
 def as_numbers(x: jax.Array) -> jax.Array:
     """A typed key as its uint32 words, which NumPy can hold. Any other array stays as it is."""
     return jax.random.key_data(x) if is_key(x) else x

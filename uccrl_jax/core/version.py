@@ -1,3 +1,3 @@
-"""Each release raises it: sweeps take other code under the same version for an edit."""
+"""Raise the version for each release: sweeps treat other code under one version as an edit."""
 
 __version__ = "0.2.0"

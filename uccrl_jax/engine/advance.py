@@ -1,4 +1,4 @@
-"""The two compiled halves of a run: its first state, and going on from any state."""
+"""The two compiled functions of a run: one makes its first state, and one takes its steps."""
 
 import functools
 
@@ -89,7 +89,7 @@ def advance(
     window: Window | None = None,
     gaps: Gaps | None = None,
 ) -> Result:
-    """Go on to step `stop`, and record those of `record_steps` that are passed on the way."""
+    """Run up to step `stop`, and record any of `record_steps` that are passed on the way."""
     rollout = set_up(state, env, record_steps, stop, window, gaps)
     progress = rollout.begin(state)
     on_cpu, elsewhere = (functools.partial(loop, rollout) for loop in SCHEDULES[schedule])
@@ -106,6 +106,7 @@ def set_up(
     window: Window | None,
     gaps: Gaps | None,
 ) -> Rollout:
+    """Put together the rollout that takes `state` to step `stop`."""
     agent, spec, env = opaque((state.agent, state.spec, env))
     gain, error = one_by_one(
         lambda env: jax.tree.map(jnp.float32, (env.precise_gain, env.gain_error)), env

@@ -25,6 +25,7 @@ from uccrl_jax.engine.run import check_pair, resume, run
 from uccrl_jax.engine.state import LearnerState, Result
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.make_env import make_env
+from uccrl_jax.envs.spec import extreme_states
 
 _SEEDS = 11
 _HINT = ". If it needs a horizon, set is_episodic = True; for another kind of problem, pass env"
@@ -104,8 +105,7 @@ class _Trial:
         spec = spec_outline(self.env)
         shares = np.random.default_rng(0).random((32, spec.dim), np.float32)
         shares[0], shares[1] = 0, 1
-        whole = np.array(spec.discrete or [False] * spec.dim)
-        low, high = np.add(spec.states.low, whole / 2), np.subtract(spec.states.high, whole / 2)
+        whole, (low, high) = np.array(spec.discrete or False), extreme_states(spec)
         states = low + shares * (high - low)
         return jnp.asarray(np.where(whole, states.round(), states), jnp.float32)
 

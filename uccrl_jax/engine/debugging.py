@@ -95,9 +95,9 @@ def _learn(progress: Progress, env: Env, task: _Task, outcome: Outcome) -> Progr
     draws = jax.tree.map(lambda x: x[0], rollout.draws(state, 1))
     carry = rollout.arrive(draws, rollout.start_block(state, 1), outcome)
     outcomes = jax.tree.map(lambda x: x[None], outcome)
-    state, paid = rollout.end_block(state, carry, outcomes)
-    kept = rollout.keep(progress.kept, outcomes.step, paid.t, state)
-    return Progress(state, rollout.recorder.record(progress.records, paid, state), kept)
+    state, counted = rollout.end_block(state, carry, outcomes)
+    kept = rollout.keep(progress.kept, outcomes.step, counted.t, state)
+    return Progress(state, rollout.recorder.record(progress.records, counted, state), kept)
 
 
 @compiled()

@@ -73,7 +73,7 @@ class Auditor:
         )
 
     def _covers(self, sets: ConfidenceSet) -> jax.Array:
-        """Whether the sets hold the truth on a lattice in each cell that includes its corners."""
+        """Whether the sets hold the exact model, on a lattice that includes each cell's corners."""
         spec, grid = self.learner.view, self.learner.partition()
         across = np.linspace(0, 1, 5 if grid.dim == 1 else 3).tolist()
         offsets = [[0.5] if whole else across for whole in spec.discrete or [False] * grid.dim]

@@ -16,12 +16,12 @@ from uccrl_jax.core import checks, sums
 from uccrl_jax.core.compiler.batching import one_by_one
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import Scalar, select
-from uccrl_jax.core.random import key_at
+from uccrl_jax.core.random import key_at, typed_key
 from uccrl_jax.core.status import Status, flag
-from uccrl_jax.engine import faults, learning, probes
+from uccrl_jax.engine import faults, probes
 from uccrl_jax.engine.advance import ready, start
 from uccrl_jax.engine.learner import Learner
-from uccrl_jax.engine.policies import check_played, player
+from uccrl_jax.engine.policies import as_agent, check_played
 from uccrl_jax.engine.recording import MAX_RECORD
 from uccrl_jax.engine.returns import ends_here, has_episodes, own_reward, reward_unit
 from uccrl_jax.engine.rollout import move
@@ -51,14 +51,14 @@ def episode_returns(
         max_steps: an episode that has not ended after so many steps is an error too. With a
             horizon there is no such limit.
     """
-    agent, spec = player(policy, env), spec_outline(env)
+    agent, spec = as_agent(policy, env), spec_outline(env)
     if not has_episodes(env, spec):
         raise ValueError(
             f"{env.describe()} never ends, so it has no returns: use evaluate for its average "
             "reward, or give it a time_limit or a horizon"
         )
     episodes = checks.integer("episodes", episodes, high=MAX_RECORD)
-    max_steps, key = checks.integer("max_steps", max_steps), learning.typed_key(key)
+    max_steps, key = checks.integer("max_steps", max_steps), typed_key(key)
     reread_user_code()
     env = ready(env, diagnostics=False)
     first = start(agent, env, key, 1, False, False)
@@ -77,7 +77,7 @@ class _Played(NamedTuple):
     env_state: chex.ArrayTree | None
     status: jax.Array  # [] int32
     length: jax.Array  # [] int32, the steps of the episode under way
-    paid: sums.Sum  # its rewards
+    total: sums.Sum  # its rewards
     finished: jax.Array  # [] int32
     returns: jax.Array  # [episodes], NaN until each has finished
 
@@ -101,16 +101,16 @@ def _play(first: State, env: Env, max_steps: Scalar, episodes: int) -> _Played:
         reward = own_reward(env, taken) / unit
         status = faults.bad_step(spec, taken) | flag(Status.BAD_REWARD, jnp.abs(reward) > 1)
         status |= flag(Status.TOO_LONG, t + 1 == checks.MAX_STEPS)
-        paid, is_end = now.paid.add(*sums.digits(reward)), ends_here(spec, taken) & (status == 0)
+        total, is_end = now.total.add(*sums.digits(reward)), ends_here(spec, taken) & (status == 0)
         return _Played(
             t=t + 1,
             env_state=env_state,
             status=status,
             length=jnp.where(is_end, 0, now.length + 1),
-            paid=select(is_end, nothing, paid),
+            total=select(is_end, nothing, total),
             finished=now.finished + is_end.astype(jnp.int32),
             returns=now.returns.at[now.finished].set(
-                jnp.where(is_end, paid.value() * unit, math.nan)
+                jnp.where(is_end, total.value() * unit, math.nan)
             ),
         )
 

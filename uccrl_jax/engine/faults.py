@@ -13,10 +13,10 @@ from uccrl_jax.envs.tabular import Solution
 
 def bad_step(spec: Spec, step: Transition, *means: jax.Array | None) -> jax.Array:
     """The flags of a step in the environment's units, and of any mean rewards that go with it."""
-    paid = spec.rewards.contains(step.reward)
+    is_in_range = spec.rewards.contains(step.reward)
     for mean in jax.tree.leaves(means):
-        paid &= spec.rewards.contains(mean)
-    flags = flag(Status.BAD_REWARD, ~paid) | bad_state(spec, step.next_obs)
+        is_in_range &= spec.rewards.contains(mean)
+    flags = flag(Status.BAD_REWARD, ~is_in_range) | bad_state(spec, step.next_obs)
     flags |= bad_action(spec, step.action)
     return flags if spec.horizon is None else flags | bad_state(spec, step.obs)  # it may be a start
 
@@ -36,7 +36,7 @@ def bad_spec(spec: Spec) -> jax.Array:
 
 
 def bad_settings(settings: object) -> jax.Array:
-    """Constructors turn a traced setting that is out of range into NaN."""
+    """Flag a NaN, which is what constructors make of a traced setting that is out of range."""
 
     def is_derived(node: object) -> bool:
         return isinstance(node, Traced | Solution)

@@ -18,10 +18,10 @@ from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.envs.spec import Spec
 
 _LARGEST = 2.0**30
-"""In units. A gap can be as large as the span, which the range of the rewards does not bound."""
+"""The largest gap, in `GapMeter.unit`s. The range of the rewards does not bound a gap."""
 
 _ROUNDING = 2.0**-10
-"""In units. A gap no further under 0 than this is taken for 0."""
+"""A gap that is negative by no more than this many `GapMeter.unit`s is taken for 0."""
 
 
 class GapTotal(NamedTuple):
@@ -52,7 +52,7 @@ class GapMeter:
         return cls(hoisted(functools.partial(gaps.at, env), *step), unit)
 
     def gaps(self, steps: Transition, count: jax.Array) -> jax.Array | None:
-        """[B], in units. Only the first `count` of the steps were taken."""
+        """The gaps [B] of the steps, divided by `unit`. Only the first `count` were taken."""
         if (gap := self.gap) is None:
             return None
         # Apart from the rest, which XLA might otherwise fuse and round in another way.
@@ -62,7 +62,7 @@ class GapMeter:
         )
 
     def add(self, total: GapTotal, gaps: jax.Array | None, count: jax.Array) -> GapTotal:
-        """With the first `count` of a block's gaps."""
+        """Add the first `count` of a block's gaps to the total."""
         if gaps is None:
             return total._replace(is_known=jnp.zeros_like(total.is_known))
         gaps = jnp.where(jnp.arange(len(gaps), dtype=jnp.int32) < count, gaps, 0)
@@ -78,6 +78,6 @@ class GapMeter:
         )
 
     def value(self, total: GapTotal) -> jax.Array:
-        """In the environment's units."""
+        """The total, in the environment's units."""
         units = total.wholes.value() * _LARGEST + total.fractions.value()
         return jnp.where(total.is_known, units * self.unit, math.nan)

@@ -20,7 +20,7 @@ from uccrl_jax.engine.run import check_learnable
 from uccrl_jax.engine.state import Result
 from uccrl_jax.engine.steps import Data, checked_data, with_logged
 from uccrl_jax.envs.adapters.gymnasium import Host
-from uccrl_jax.envs.adapters.spaces import interface
+from uccrl_jax.envs.adapters.interface import interface
 from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import rounding_error
 
@@ -53,7 +53,7 @@ def run_gymnasium(
     is_named, env = isinstance(env, str), Host(env, observe, time_limit)
     seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)
     record_steps = recording.record_steps(record, 0, steps)
-    sides = interface(
+    adapter = interface(
         *env.spaces,
         task=env.task,
         is_named=is_named,
@@ -69,9 +69,9 @@ def run_gymnasium(
         optimal_gain=optimal_gain,
         span=span,
     )
-    check_learnable(agent, sides.advice)
-    log = None if data is None else checked_data(data, sides.spec)
-    state = stepwise.init(agent, sides.spec, jax.random.key(seed), with_logged(steps, log))
+    check_learnable(agent, adapter.advice)
+    log = None if data is None else checked_data(data, adapter.spec)
+    state = stepwise.init(agent, adapter.spec, jax.random.key(seed), with_logged(steps, log))
     if log is not None:
         state = warm_start(state, log)
 
@@ -79,17 +79,19 @@ def run_gymnasium(
         np.full(len(record_steps), math.nan),
         np.full(len(record_steps), -1, np.int32),
     )
-    obs = sides.observe(env.reset(seed=seed)[0])
+    obs = adapter.observe(env.reset(seed=seed)[0])
     first, state = stepwise.act_unchecked(state, obs, True)
     total, slot, action, begun = 0.0, 0, np.asarray(first), int(state.episodes)
     leaves = jax.tree.leaves(state)
     outline = jax.tree.structure(state)
     learn_and_act, returns = None, HostTally(record_steps)
     for t in range(1, steps + 1 if state.ok else 0):
-        raw, paid, terminated, truncated, _ = env.step(jax.tree.map(_own, sides.foreign(action)))
-        final = sides.observe(raw)
-        following = sides.observe(env.reset()[0]) if terminated or truncated else final
-        reward, arrival = sides.outcome(np.asarray(paid, np.float64), terminated, final, following)
+        chosen = jax.tree.map(_copied, adapter.foreign(action))
+        raw, own_reward, terminated, truncated, _ = env.step(chosen)
+        own_reward = np.asarray(own_reward, np.float64)
+        final = adapter.observe(raw)
+        following = adapter.observe(env.reset()[0]) if terminated or truncated else final
+        reward, arrival = adapter.outcome(own_reward, terminated, final, following)
         numbers = np.array([reward, t < steps, terminated, truncated])
         message = np.concatenate(
             [obs, arrival, following, action.ravel(), numbers], dtype=np.float32
@@ -101,14 +103,14 @@ def run_gymnasium(
         action, begins = reply[:-1].view(action.dtype).reshape(action.shape), reply[-1]
         if begins < 0:
             break
-        returns.add(t, np.asarray(paid, np.float64).item(), terminated or truncated)
+        returns.add(t, own_reward.item(), terminated or truncated)
         if t == record_steps[slot]:
             totals[slot], episodes[slot], slot = total, begun, slot + 1
         begun = begins
 
-    known = sides.optimal_gain
+    known = adapter.optimal_gain
     gain = math.nan if known is None else float(known.total)
-    error = 0.0 if known is None else rounding_error(sides.spec.rewards)
+    error = 0.0 if known is None else rounding_error(adapter.spec.rewards)
     curves = totals, record_steps * gain - totals, record_steps * math.nan, record_steps * error
     reward, regret, pseudo_regret, regret_error = jax.device_put([*np.array(curves, np.float32)])
     return Result(
@@ -124,7 +126,7 @@ def run_gymnasium(
     )
 
 
-def _own(action: np.ndarray) -> object:
+def _copied(action: np.ndarray) -> object:
     """A copy, since some environments clip their action in place."""
     return action.copy() if action.ndim else action.item()
 

@@ -69,7 +69,7 @@ class Learner:
 
     @property
     def masks_plans(self) -> bool:
-        """Whether the class that gave it its `plan` gave it a `plan_where` too."""
+        """Whether the class that defines the agent's `plan` defines `plan_where` too."""
         return "plan_where" in self._last_to_define("plan")
 
     @property
@@ -123,7 +123,7 @@ class Learner:
         key: chex.PRNGKey,
         needed: jax.Array | None = None,
     ) -> tuple[Memory, Statistics, PlanSummary]:
-        """`needed` is for a learner that `masks_plans`."""
+        """Make a plan. Only a learner that `masks_plans` may be given `needed`."""
         returned = self._planned(memory, stats, t, key, needed)
         with checks.returned("plan must summarise itself in single numbers", returned[2]):
             chex.assert_rank(list(returned[2]), 0)

@@ -93,7 +93,7 @@ def replan(
 
 
 def check_planned(learner: Learner, state: AnyState, obs: jax.Array) -> AnyState:
-    """A learner that is still due after a plan would never act."""
+    """Fail the run if the learner is still due after a plan, since it would never act."""
     return state.fail(flag(Status.BAD_PLAN, state.ok & is_due(learner, state, obs)))
 
 
@@ -131,18 +131,6 @@ def alone(state: LearnerState) -> LearnerState:
     return LearnerState(
         **{f.name: getattr(state, f.name) for f in dataclasses.fields(LearnerState)}
     )
-
-
-def typed_key(key: chex.PRNGKey) -> chex.PRNGKey:
-    """One typed key, from either of JAX's two kinds."""
-    dtype = getattr(key, "dtype", None)
-    if dtype == jnp.uint32 and key.shape[-1:] == (2,):
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        raise TypeError(f"key must be a JAX key such as jax.random.key(0), got {key!r}")
-    if key.shape:
-        raise ValueError(f"key must be one key, got shape {key.shape}: use jax.vmap for several")
-    return key
 
 
 def check_state(state: LearnerState) -> None:

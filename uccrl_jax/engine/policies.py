@@ -1,4 +1,4 @@
-"""Using what was learned."""
+"""The policy that a learner has learned, and its average reward."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.compiler.staging import split_off_draws
 from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Pytree, Scalar, static
-from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.random import fixed_key, typed_key
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.learner import Learner
@@ -56,7 +56,7 @@ class Policy(Pytree):
             raise ValueError("stage must be one number: use jax.vmap for several")
         if not checks.is_traced(x) and np.isnan(x).any():
             raise ValueError("obs is NaN")
-        key = None if key is None else learning.typed_key(key)
+        key = None if key is None else typed_key(key)
         return _act(self, x, *checks.index("stage", stage if horizon else 0, horizon or 1), key)
 
     def _summary(self) -> str:
@@ -126,13 +126,13 @@ def evaluate(
     for each step. The run meets the noise that `run` does with the same key. A bad action, state
     or reward is an error, or under `jit` gives NaN.
     """
-    result = run(player(policy, env), env, key, steps, record=1)
+    result = run(as_agent(policy, env), env, key, steps, record=1)
     check_played(result.status, result.failed_at)
     with modes.without_debugging():
         return result.reward[-1] / steps
 
 
-def player(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
+def as_agent(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
     """The agent that plays a policy, unless that was made for another kind of problem."""
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     spec = spec_outline(env)
@@ -153,7 +153,7 @@ def check_played(status: jax.Array, failed_at: jax.Array) -> None:
 
 
 def _kind(spec: Spec) -> str:
-    """An index would pass for a force, and a whole force for an index."""
+    """The kind of actions, in words. An index must not be taken for a force, or the reverse."""
     if isinstance(spec.actions, FiniteActions):
         return "numbered actions"
     return f"a box of actions of shape [{len(spec.actions.box.low)}]"

@@ -33,18 +33,18 @@ def whole_run(state: State, env: Env) -> list[jax.Array]:
 
 def learner(state: LearnerState, diagnostics: bool) -> list[jax.Array]:
     state = _unknown(state)
-    fitted, memory = Learner.of(state.agent, state.spec), state.memory
-    step = _unknown(fitted.some_transition(memory))
-    updated = state._replace(live=fitted.update(memory, step))
+    prepared, memory = Learner.of(state.agent, state.spec), state.memory
+    step = _unknown(prepared.some_transition(memory))
+    updated = state._replace(live=prepared.update(memory, step))
     found = [
         (memory, state.stats, step.seen),
-        fitted.due(memory, step.seen, state.t),
-        fitted.act(memory, step.seen, state.t, state.noise_key),
-        learning.absorb(fitted, updated, jax.tree.map(lambda x: x[None], step), state.ok[None]),
-        learning.replan(fitted, state) if fitted.plans else None,
-        learning.replan(fitted, state, state.ok) if fitted.masks_plans else None,
-        fitted.confidence_set(state.stats, state.t) if diagnostics else None,
-        fitted.flush(memory) if state.logged and fitted.flushes else None,
+        prepared.due(memory, step.seen, state.t),
+        prepared.act(memory, step.seen, state.t, state.noise_key),
+        learning.absorb(prepared, updated, jax.tree.map(lambda x: x[None], step), state.ok[None]),
+        learning.replan(prepared, state) if prepared.plans else None,
+        learning.replan(prepared, state, state.ok) if prepared.masks_plans else None,
+        prepared.confidence_set(state.stats, state.t) if diagnostics else None,
+        prepared.flush(memory) if state.logged and prepared.flushes else None,
     ]
     return jax.tree.leaves(found)
 
@@ -54,21 +54,21 @@ def plan_and_step(state: LearnerState) -> list[jax.Array]:
 
     Stored folders are keyed by these very operations, so they must stay as they are.
     """
-    fitted, agent = Learner.of(state.agent, state.spec), state.agent
+    prepared, agent = Learner.of(state.agent, state.spec), state.agent
     obs, t = jnp.zeros(state.spec.dim, jnp.float32), state.t
 
     def seen() -> jax.Array:
         is_on_cells = isinstance(agent, CellAgent)
-        return fitted.partition().cell(obs).astype(jnp.uint32) if is_on_cells else obs
+        return prepared.partition().cell(obs).astype(jnp.uint32) if is_on_cells else obs
 
-    state = learning.replan(fitted, state)[0]
-    action = fitted.act(state.memory, seen(), state.t, state.noise_key)
+    state = learning.replan(prepared, state)[0]
+    action = prepared.act(state.memory, seen(), state.t, state.noise_key)
     # None of them reads the other fields.
     read = {"seen": seen(), "action": action, "reward": obs[0], "next_obs": obs}
     unread = dict.fromkeys(("obs", "t", "terminated", "truncated"), t)
-    state = state._replace(live=fitted.update(state.memory, Transition(**read, **unread)))
+    state = state._replace(live=prepared.update(state.memory, Transition(**read, **unread)))
     batch = Transition(**{name: x[None] for name, x in read.items()}, **unread)
-    return jax.tree.leaves(learning.absorb(fitted, state, batch, state.ok[None]))
+    return jax.tree.leaves(learning.absorb(prepared, state, batch, state.ok[None]))
 
 
 def first_state(agent: Agent, env: Env, steps: int) -> LearnerState:

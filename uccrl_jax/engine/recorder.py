@@ -107,13 +107,13 @@ class Recorder:
         return Records(curves, records.slot + due.astype(jnp.int32))
 
     def close(self, records: Records, state: State) -> Curves:
-        """The last slot is the end. A traced `resume` may list steps past it before that."""
+        """Write the end in the last slot, since a traced `resume` may list steps beyond it."""
         return self._write(
             records.curves, len(self.record_steps) - state.ok.astype(jnp.int32), state
         )
 
     def _write(self, curves: Curves, slot: jax.Array, state: State) -> Curves:
-        """A slot past the end is dropped."""
+        """Write the state's values in a slot, or nowhere if that is past the end."""
         mean = jax.eval_shape(
             self.env.mean_reward, state.env_state, self.spec.actions.blank(), state.t
         )

@@ -39,13 +39,13 @@ def record_steps(record: Record, start: int, end: int, horizon: int | None = Non
 
 
 def room(record: Record, count: int) -> int:
-    """For `count` recorded steps. A short run gets a long one's, and so shares its program."""
+    """How many slots `count` recorded steps get. Short and long runs then share a program."""
     most = checks.integer("record", record) if is_count(record) else np.size(record)
     return max(count, min(most, MOST_PADDED))
 
 
 def padded(steps: np.ndarray, count: int) -> np.ndarray:
-    """After as many zeros as make up the count. A run has passed those before it begins."""
+    """Put zeros before the steps, to make `count` of them. No run records step 0."""
     return np.concatenate([np.zeros(count - len(steps), np.int32), steps])
 
 
@@ -56,7 +56,7 @@ def check_whole_episodes(name: str, steps: int | np.ndarray, horizon: int | None
 
 
 def spaced(wanted_count: Record, steps: int) -> np.ndarray:
-    """`count` steps (or all there are), half as dense as suits a linear axis, half a log one."""
+    """So many of the steps, or all if there are fewer, spaced for both linear and log axes."""
     count = min(checks.integer("record", wanted_count, high=MAX_RECORD), steps)
     if count == 1:
         return np.array([steps], np.int32)

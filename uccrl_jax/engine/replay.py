@@ -49,7 +49,7 @@ def warm_start(state: AnyState, data: Steps) -> AnyState:
 
 @compiled()
 def update_many(state: LearnerState, steps: Steps, count: jax.Array) -> LearnerState:
-    """What `update` makes of the first `count` of the steps, one after another."""
+    """Learn from the first `count` of the steps, as that many calls of `update` would."""
     return _replay(state, steps, count, is_log=False)
 
 

@@ -41,15 +41,15 @@ class Returns(NamedTuple):
 class ReturnTally(NamedTuple):
     """What a run's state keeps of its episodes.
 
-    A *mark* is four int32: the digits of the `Sum` of the task's own rewards, in units of
+    A *snapshot* is four int32: the digits of the `Sum` of the task's own rewards, in units of
     `reward_unit`, and the steps taken. In one array they take a quarter of the kernels.
     """
 
-    now: jax.Array  # [4], the present mark
+    now: jax.Array  # [4], the present snapshot
     ends: jax.Array  # [RECENT + 1, 4], those at the last ends, oldest first; 0 before the first
     finished: jax.Array  # [] int32
     best: jax.Array  # [], the highest sum of RECENT returns in a row
-    known_until: jax.Array  # [] int32, the last step up to which the marks are right
+    known_until: jax.Array  # [] int32, the last step up to which the snapshots are right
 
     @classmethod
     def zero(cls, known_until: int = MAX_STEPS) -> "ReturnTally":
@@ -57,15 +57,15 @@ class ReturnTally(NamedTuple):
         return cls(now, ends, jnp.int32(0), jnp.float32(-math.inf), jnp.int32(known_until))
 
     def value(self, spec: Spec) -> Returns:
-        """In the environment's units."""
+        """The returns so far, in the environment's units."""
         recent, total = self.ends[-1] - self.ends[0], self.ends[-1]
         unit, count = reward_unit(spec), jnp.minimum(self.finished, RECENT).astype(jnp.float32)
         divisor = jnp.where(count > 0, count, math.nan)
         found = Returns(
             finished_episodes=self.finished,
-            recent_return=_paid(recent) / divisor * unit,
+            recent_return=_rewards(recent) / divisor * unit,
             best_return=jnp.where(count == RECENT, self.best / divisor * unit, math.nan),
-            total_return=_paid(total) * unit,
+            total_return=_rewards(total) * unit,
             recent_length=recent[3].astype(jnp.float32) / divisor,
             total_length=total[3],
         )
@@ -81,22 +81,22 @@ class BlockTally(NamedTuple):
     ended: jax.Array  # [] int32, how many of the K there were
 
     def at(self, t: jax.Array) -> ReturnTally:
-        """With the episodes that had finished after t steps."""
+        """The tally with only the episodes that had finished after t steps."""
         old, new = self.tally, self.ends[RECENT + 1 :]
         index = jnp.arange(len(new), dtype=jnp.int32)
         is_over = (index < self.ended) & (new[:, 3] <= t)
         count = is_over.sum(dtype=jnp.int32)
         is_full = is_over & (old.finished >= RECENT - 1 - index)
-        recent = jnp.where(is_full, _paid(new - self.ends[1:-RECENT]), -math.inf)
+        recent = jnp.where(is_full, _rewards(new - self.ends[1:-RECENT]), -math.inf)
         # XLA fails to compile some fusions of a dynamic slice here.
         ends = self.ends.at[count + jnp.arange(RECENT + 1, dtype=jnp.int32)].get(mode="clip")
         best = jnp.maximum(old.best, recent.max())
         return old._replace(ends=ends, finished=old.finished + count, best=best)
 
 
-def _paid(marks: jax.Array) -> jax.Array:
-    """The rewards in marks [..., 4], or in their differences, rounded to float32."""
-    return sums.Sum(marks[..., 0], marks[..., 1], marks[..., 2]).add(0).value()
+def _rewards(snapshots: jax.Array) -> jax.Array:
+    """The rewards in snapshots [..., 4], or in their differences, rounded to float32."""
+    return sums.Sum(snapshots[..., 0], snapshots[..., 1], snapshots[..., 2]).add(0).value()
 
 
 def has_episodes(env: Env, spec: Spec) -> bool:
@@ -128,10 +128,10 @@ def tally_block(
     places, ended = _ends(env, spec, steps, is_taken)
     places = jnp.append(places, count - 1)
     digits = jnp.stack(sums.digits(rewards)).cumsum(axis=1, dtype=jnp.int32)
-    paid = sums.Sum(*tally.now[:3]).add(*digits.at[:, places].get(mode="clip"))
-    marks = jnp.stack([*paid, tally.now[3] + places + 1], axis=1)
-    ends = jnp.concatenate([tally.ends, marks[:-1]])
-    return BlockTally(tally._replace(now=marks[-1]), ends, ended)
+    so_far = sums.Sum(*tally.now[:3]).add(*digits.at[:, places].get(mode="clip"))
+    snapshots = jnp.stack([*so_far, tally.now[3] + places + 1], axis=1)
+    ends = jnp.concatenate([tally.ends, snapshots[:-1]])
+    return BlockTally(tally._replace(now=snapshots[-1]), ends, ended)
 
 
 def _ends(
@@ -161,17 +161,17 @@ class HostTally:
     def __init__(self, record_steps: np.ndarray) -> None:
         self.record_steps = record_steps
         self._recent = collections.deque[tuple[float, int]](maxlen=RECENT)
-        self._paid, self._total, self._best, self._finished, self._end = 0.0, 0.0, math.nan, 0, 0
+        self._return, self._total, self._best, self._finished, self._end = 0.0, 0.0, math.nan, 0, 0
         self._now = 0, math.nan, math.nan, 0.0, math.nan, 0
         self._rows: list[tuple[float, ...]] = []
 
     def add(self, t: int, reward: float, is_end: bool) -> None:
         """Count the t-th step, from 1."""
-        self._paid += reward
+        self._return += reward
         if is_end:
-            self._recent.append((self._paid, t - self._end))
-            self._total, self._finished = self._total + self._paid, self._finished + 1
-            self._paid, self._end = 0.0, t
+            self._recent.append((self._return, t - self._end))
+            self._total, self._finished = self._total + self._return, self._finished + 1
+            self._return, self._end = 0.0, t
             mean, length = np.mean(self._recent, axis=0)
             if self._finished >= RECENT:
                 self._best = np.fmax(self._best, mean)

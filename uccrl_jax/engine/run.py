@@ -8,6 +8,7 @@ from uccrl_jax.agents.base import Agent
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler import modes
 from uccrl_jax.core.compiler.programs import reread_user_code
+from uccrl_jax.core.random import typed_key
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import learning, recording
 from uccrl_jax.engine.advance import SCHEDULES, ready, schedule_for, start
@@ -65,7 +66,7 @@ def run(
     record_steps = recording.record_steps(record, 0, steps, spec.horizon)
     kept = Window.of(window, spec, steps, 0)
     log = None if data is None else checked_data(data, spec)
-    key, diagnostics = learning.typed_key(key), checks.flag("diagnostics", diagnostics)
+    key, diagnostics = typed_key(key), checks.flag("diagnostics", diagnostics)
     gap_regret = checks.flag("gap_regret", gap_regret)
     reread_user_code()
     gaps, env = gaps_of(env) if gap_regret else None, ready(env, diagnostics)
@@ -134,7 +135,7 @@ def _advanced(
     window: Window | None,
     gaps: Gaps | None,
 ) -> Result:
-    """To the last of the `wanted` steps, with no more tracing and compilation than is needed."""
+    """Run up to the last of the `wanted` steps, with as little compilation as possible."""
     stop = np.int32(wanted[-1])
     if checks.is_traced(state, env) or not isinstance(state.t, jax.Array):
         return advance_in_mode(state, env, wanted, stop, schedule, window, gaps)

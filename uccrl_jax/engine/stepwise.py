@@ -16,7 +16,7 @@ from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.batching import one_by_one, opaque, update_where
 from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.pytree import namespace, select
-from uccrl_jax.core.random import key_at
+from uccrl_jax.core.random import key_at, typed_key
 from uccrl_jax.core.status import Status, flag
 from uccrl_jax.engine import faults, learning
 from uccrl_jax.engine.advance import ready
@@ -60,7 +60,7 @@ def init(
     total = checks.integer("total_steps", 1 if total_steps is None else total_steps)
     reread_user_code()
     problem = env if isinstance(env, Spec) else ready(env, diagnostics=False)
-    return _init(agent, problem, learning.typed_key(key), total)
+    return _init(agent, problem, typed_key(key), total)
 
 
 def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:

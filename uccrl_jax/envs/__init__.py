@@ -1,4 +1,4 @@
-"""Environments: the benchmarks, finite models, and users' own problems."""
+"""The benchmark environments, and `Tabular` for a finite model of your own."""
 
 from uccrl_jax.envs.adapters.gymnax import from_gymnax
 from uccrl_jax.envs.base import Env
@@ -15,7 +15,6 @@ from uccrl_jax.envs.benchmarks.ripples import Ripples
 from uccrl_jax.envs.benchmarks.rooms import MovingGoal, TwinRooms
 from uccrl_jax.envs.benchmarks.smooth_river import SmoothRiver
 from uccrl_jax.envs.benchmarks.vortex import Vortex
-from uccrl_jax.envs.spec import Spec
 from uccrl_jax.envs.tabular import Tabular
 
 __all__ = [
@@ -23,7 +22,6 @@ __all__ = [
     "Bumps",
     "ContinuousRiverSwim",
     "CosineTilt",
-    "Env",
     "GridRooms",
     "Hoop",
     "MovingGoal",
@@ -33,11 +31,10 @@ __all__ = [
     "Ripples",
     "RiverSwim",
     "SmoothRiver",
-    "Spec",
     "Tabular",
     "TwinRooms",
     "Vortex",
-    "from_gymnax",
+    "from_gymnax",  # its first public name, which programs still use
 ]
 
 BY_NAME: dict[str, type[Env]] = {

@@ -18,7 +18,7 @@ from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import ActionSpace, FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Interval
-from uccrl_jax.envs.spec import Spec
+from uccrl_jax.envs.spec import Spec, extreme_states
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 
@@ -100,12 +100,10 @@ def _check_types(env: Env, spec: Spec) -> None:
     _check_like("ended must return", trace("ended", env.ended, state).shapes, (flag, flag))
     if (mean := trace("mean_reward", env.mean_reward, state, action, t).shapes) is not None:
         _check_like("mean_reward must return", mean, number)
-    if (gap := trace("action_gap", env.action_gap, point, action, t).shapes) is not None:
-        with checks.returned("action_gap must return one number", gap):
-            chex.assert_shape(gap, ())
-    if (gain := trace("gain_at", env.gain_at, t).shapes) is not None:
-        with checks.returned("gain_at must return one number", gain):
-            chex.assert_shape(gain, ())
+    for name, args in {"action_gap": (point, action, t), "gain_at": (t,)}.items():
+        if (returned := trace(name, getattr(env, name), *args).shapes) is not None:
+            with checks.returned(f"{name} must return one number", returned):
+                chex.assert_shape(returned, ())
 
 
 def _check_like(rule: str, returned: object, wanted: object) -> None:
@@ -170,8 +168,7 @@ def _with_masses(seen: _Samples, masses: jax.Array, landed: jax.Array) -> _Sampl
 
 
 def _check_states(name: str, obs: jax.Array, spec: Spec, seen: _Samples | None) -> None:
-    margin = np.array(spec.discrete or 0) / 2
-    low, high = np.add(spec.states.low, margin), np.subtract(spec.states.high, margin)
+    low, high = extreme_states(spec)
 
     def fault(state: jax.Array) -> str:
         if spec.states.contains(state):

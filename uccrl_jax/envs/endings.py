@@ -29,15 +29,15 @@ class EpisodeState(NamedTuple):
         return cls(start, start, jnp.int32(0), no, no)
 
     def after(
-        self, led: jax.Array, start: jax.Array, terminated: jax.Array, spec: Spec
+        self, moved: jax.Array, start: jax.Array, terminated: jax.Array, spec: Spec
     ) -> "EpisodeState":
-        """The state after a step that `led` somewhere. If that ends the episode, it is `start`."""
+        """The state after a step to `moved`. If that ends the episode, it is `start`."""
         truncated = jnp.array(False) if spec.time_limit is None else self.age + 1 >= spec.time_limit
         ends = terminated | truncated
         # The engine checks arrivals only, so a fresh start outside the box is passed on as one.
-        is_astray = ~spec.contains(start.astype(jnp.float32))
-        arrival = jnp.where(terminated | (truncated & is_astray), start, led)
-        now, age = jnp.where(ends, start, led), jnp.where(ends, 0, self.age + 1)
+        is_outside = ~spec.contains(start.astype(jnp.float32))
+        arrival = jnp.where(terminated | (truncated & is_outside), start, moved)
+        now, age = jnp.where(ends, start, moved), jnp.where(ends, 0, self.age + 1)
         return EpisodeState(now, arrival, age, terminated, truncated)
 
 
@@ -59,10 +59,10 @@ class Restarting(FromFunctions[EpisodeState, _Noise]):
     def step(
         self, noise: _Noise, state: EpisodeState, action: jax.Array, t: Scalar = 0
     ) -> tuple[EpisodeState, jax.Array]:
-        spec = self.spec
-        led, reward, *said = self.functions.step(noise.drawn, state.now, spec.actions.value(action))
-        terminated = said[0] if said else jnp.array(False)
-        return state.after(led, noise.start, terminated, spec), reward
+        value = self.spec.actions.value(action)
+        moved, reward, *ending = self.functions.step(noise.drawn, state.now, value)
+        terminated = ending[0] if ending else jnp.array(False)
+        return state.after(moved, noise.start, terminated, self.spec), reward
 
     def observe(self, state: EpisodeState) -> jax.Array:
         return state.now.astype(jnp.float32)

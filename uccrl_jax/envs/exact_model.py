@@ -24,7 +24,7 @@ REMEDY = "give make_env the optimal_gain, or optimal_gain=math.nan to leave it u
 _DEFAULT_CELLS = 2048
 _MAX_ENTRIES = 2**28
 _DEFAULT_WORK, _MAX_WORK = 2**30, 2**36
-"""Of backward induction: the entries of the table, times the stages."""
+"""Limits on the work of backward induction: the entries of the table, times the stages."""
 
 
 def has_model(env: Env) -> bool:

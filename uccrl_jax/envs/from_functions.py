@@ -27,7 +27,7 @@ class Functions(NamedTuple):
 
 
 class FromFunctions(Env[State, Noise]):
-    """What every environment from `make_env` declares, whether or not it ends."""
+    """The base of the environments from `make_env`, whether or not they end."""
 
     has_settings = False
 
@@ -37,7 +37,7 @@ class FromFunctions(Env[State, Noise]):
     error: Scalar
     is_estimated: bool = static(default=False)
 
-    def knowing(self, solved: Solved) -> Self:
+    def with_gain(self, solved: Solved) -> Self:
         gain, error, is_estimated = solved
         return self._replace(gain=gain, error=error, is_estimated=is_estimated)
 

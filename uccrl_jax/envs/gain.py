@@ -33,7 +33,7 @@ class Gain(NamedTuple):
 
     @property
     def total(self) -> Scalar:
-        """In float64 if it has a residual and is not traced."""
+        """ρ* as one number, which is a float64 if there is a residual and it is not traced."""
         if self.residual is None:
             return self.rounded
         if checks.is_traced(self):
@@ -41,7 +41,7 @@ class Gain(NamedTuple):
         return np.float64(self.rounded) + np.float64(self.residual)
 
     def scaled(self, rewards: Interval) -> jax.Array:
-        """With the rewards mapped onto [0, 1]."""
+        """ρ* with the rewards mapped onto [0, 1]."""
         rest = 0 if self.residual is None else self.residual / (rewards.high - rewards.low)
         return rewards.rescale(jnp.asarray(self.rounded)) + rest
 

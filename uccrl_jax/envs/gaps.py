@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from uccrl_jax.envs.base import Env
 
 MAX_ENTRIES = 2**26
-"""Of a table of gaps or of values."""
+"""The most entries of a table of gaps or of values."""
 
 
 class Gaps(Pytree):
-    """An environment's gaps. Those of this class come from its own `action_gap`."""
+    """An environment's gaps. This base class reads them from its `action_gap`."""
 
     def at(self, env: "Env", obs: jax.Array, action: jax.Array, t: jax.Array) -> jax.Array:
         """The gap of one step, in the environment's units."""

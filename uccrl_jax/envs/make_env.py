@@ -123,9 +123,9 @@ def make_env(
     if is_left_unknown(optimal_gain):
         return env
     if optimal_gain is not None:
-        return env.knowing(Solved(check_gain(optimal_gain, spec.rewards), error, is_estimated))
+        return env.with_gain(Solved(check_gain(optimal_gain, spec.rewards), error, is_estimated))
     if masses is not None and isinstance(spec.actions, FiniteActions):
-        return env.knowing(_solve(env))
+        return env.with_gain(_solve(env))
     return env
 
 
@@ -170,8 +170,8 @@ def _trace_all(
 
     mean = frozen_masses = live_masses = gap = None
     if mean_reward is not None:
-        paid = functools.partial(checks.reward, "mean_reward")
-        mean = trace("mean_reward", mean_reward, state, action, then=paid)
+        as_reward = functools.partial(checks.reward, "mean_reward")
+        mean = trace("mean_reward", mean_reward, state, action, then=as_reward)
     if masses is not None:
         masses = _taking_edges(masses, spec)
         obs = jax.eval_shape(lambda: exact_model.as_state(jnp.zeros(spec.dim, "f4"), state.dtype))

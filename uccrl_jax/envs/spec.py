@@ -98,8 +98,7 @@ class Spec(Pytree, kw_only=True):
 
     def keywords(self) -> dict[str, object]:
         """The arguments of `make_spec` that are compiled in, but for those at their defaults."""
-        margin = np.array(self.discrete or False) / 2
-        low, high = np.array([self.states.low + margin, self.states.high - margin], np.float32)
+        low, high = np.array(extreme_states(self), np.float32)
         found: dict[str, object] = {"low": [*low], "high": [*high]}
         if not isinstance(actions := self.actions, FiniteActions):
             found |= {"action_low": [*actions.box.low], "action_high": [*actions.box.high]}
@@ -168,22 +167,10 @@ def make_spec(
     )
 
 
-def finite_spec(
-    num_states: int,
-    num_actions: int,
-    reward_range: tuple[float, float],
-    span: Scalar | None = None,
-    first: int = 0,
-) -> Spec:
-    """A problem whose states are the whole numbers from `first`, on one axis."""
-    return make_spec(
-        num_actions=num_actions,
-        low=first,
-        high=first + num_states - 1,
-        discrete=True,
-        reward_range=reward_range,
-        span=span,
-    )
+def extreme_states(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest state [d]. On a discrete axis the box reaches past them."""
+    margin = np.array(spec.discrete or False) / 2
+    return spec.states.low + margin, spec.states.high - margin
 
 
 def _states(low: tuple[float, ...], high: tuple[float, ...], whole: tuple[bool, ...]) -> Vectors:

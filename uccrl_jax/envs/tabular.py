@@ -16,7 +16,7 @@ from uccrl_jax.envs.box import Box, check_reward_range
 from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.gaps import FiniteGaps
 from uccrl_jax.envs.inheritance import gain_holds, nan_if_changed
-from uccrl_jax.envs.spec import Spec, finite_spec
+from uccrl_jax.envs.spec import Spec, make_spec
 from uccrl_jax.planning import policy_iteration, tables
 
 
@@ -94,8 +94,10 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     @property
     def spec(self) -> Spec:
-        low, high = self.reward_range
-        spec = finite_spec(len(self.rewards), self.rewards.shape[1], self.reward_range)
+        (low, high), (states, actions) = self.reward_range, self.rewards.shape[:2]
+        spec = make_spec(
+            low=0, high=states - 1, discrete=True, num_actions=actions, reward_range=(low, high)
+        )
         return spec._replace(span=self.span / (high - low))
 
     def describe(self) -> str:

@@ -1,4 +1,4 @@
-"""Ways to say a plain thing, for which XLA makes better code."""
+"""Equivalents of simple array operations, for which XLA makes better code."""
 
 import functools
 from collections.abc import Callable

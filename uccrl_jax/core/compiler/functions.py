@@ -12,7 +12,7 @@ Output = TypeVar("Output")
 
 
 def as_pytree(name: str, function: Callable[..., Output]) -> Callable[..., Output]:
-    """For a function whose shapes are not known yet. A plain one compiles anew for each wrapping.
+    """A user's function as a pytree. A plain function compiles anew each time it is wrapped.
 
     A callable pytree, such as a `jax.tree_util.Partial`, is kept as it is, with its leaves.
     """

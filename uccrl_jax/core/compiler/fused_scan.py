@@ -17,7 +17,7 @@ _Pieces: TypeAlias = list[list[jax.Array]]
 """For each of some arrays, its `scalars.pieces`."""
 
 MOST_EQUATIONS = 1500
-"""Of the steps that are written out together. Compilation takes longer with each."""
+"""The most equations in the steps that are written out together, which take long to compile."""
 
 
 def fused_scan(

@@ -12,7 +12,7 @@ from uccrl_jax.core.compiler.arrays import side_by_side
 from uccrl_jax.core.pytree import Pytree, static
 
 WIDEST = 8
-"""Columns of the table. Each is a choice in every entry's code, so the work grows as the square."""
+"""The most columns. Each is a choice in every entry's code, so the work grows as their square."""
 
 
 class Rows(Pytree):

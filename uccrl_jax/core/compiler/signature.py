@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from jax.typing import ArrayLike
+
+from uccrl_jax.core.random import is_key
 
 Program: TypeAlias = Jaxpr | ClosedJaxpr
 
@@ -42,9 +43,8 @@ def has_constants(read: Signature, arrays: Iterable[ArrayLike]) -> bool:
 
 def digest(array: ArrayLike) -> tuple[tuple[int, ...], str]:
     """The shape of a concrete array, and a hash of its bytes."""
-    is_key = jnp.issubdtype(jnp.result_type(array), jax.dtypes.prng_key)
     with jax.core.eval_context():
-        x = np.asarray(jax.random.key_data(array) if is_key else array)
+        x = np.asarray(jax.random.key_data(array) if is_key(array) else array)
     return x.shape, hashlib.sha256(x.tobytes()).hexdigest()
 
 

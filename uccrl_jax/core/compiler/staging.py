@@ -9,6 +9,7 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from uccrl_jax.core.compiler.batching import one_by_one
 from uccrl_jax.core.compiler.equations import evaluate, flat_program, size, variables, without_dead
+from uccrl_jax.core.random import is_key
 
 Output = TypeVar("Output")
 
@@ -38,7 +39,7 @@ def split_off_draws(
     constants = dict(zip(jaxpr.constvars, program.consts, strict=True))
 
     fixed = set(constants)
-    random = {v for v in given if jnp.issubdtype(v.aval.dtype, jax.dtypes.prng_key)}
+    random = {v for v in given if is_key(v.aval)}
     early, late = [], []
     for equation in jaxpr.eqns:
         varying = set(variables(equation.invars)) - fixed

@@ -28,8 +28,7 @@ WIDEST_IN_ONE_KERNEL = 16
 
 def roll_out(rollout: Rollout, progress: Progress) -> Progress:
     # Only arithmetic is safe to do again, and on the entries of a log that no step filled.
-    numbers = sum(x.size for x in jax.tree.leaves(progress.state.env_state))
-    may_replay = rollout.move.is_arithmetic and numbers <= LARGEST_LOGGED_STATE
+    may_replay = rollout.move.is_arithmetic and can_log(progress.state)
     walk = _walk_then_replay if may_replay else _walk_and_log
 
     def block(progress: Progress) -> Progress:
@@ -37,17 +36,24 @@ def roll_out(rollout: Rollout, progress: Progress) -> Progress:
         start, draws = rollout.start_block(state, BLOCK), rollout.draws(state, BLOCK)
         noise = computed_once(start.room > 0, lambda: Rows.of(rollout.noise(state, len(draws.t))))
         carry, outcomes = walk(rollout, start, draws, noise)
-        ended, paid = rollout.end_block(state, carry, outcomes)
+        ended, counted = rollout.end_block(state, carry, outcomes)
         records = lax.while_loop(
-            lambda records: rollout.recorder.is_due(records, paid),
-            lambda records: rollout.recorder.record(records, paid, ended),
+            lambda records: rollout.recorder.is_due(records, counted),
+            lambda records: rollout.recorder.record(records, counted, ended),
             progress.records,
         )
-        return Progress(ended, records, rollout.keep(progress.kept, outcomes.step, paid.t, ended))
+        return Progress(
+            ended, records, rollout.keep(progress.kept, outcomes.step, counted.t, ended)
+        )
 
     return one_by_one(
         lambda p: lax.while_loop(lambda p: rollout.running(p.state), block, p), progress
     )
+
+
+def can_log(state: State) -> bool:
+    """Whether the environment's state is small enough to keep for every step of a block."""
+    return sum(x.size for x in jax.tree.leaves(state.env_state)) <= LARGEST_LOGGED_STATE
 
 
 def _plan_if_due(rollout: Rollout, state: State) -> State:

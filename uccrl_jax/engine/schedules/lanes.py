@@ -55,9 +55,9 @@ def roll_out(rollout: Rollout, progress: Progress, stride: Stride = ON_ACCELERAT
         start, draws = rollout.start_block(state, room), rollout.draws(state, size)
         draws = draws._replace(noise=rollout.noise(state, len(draws.t)))
         carry, outcomes = walk(rollout, start, draws)
-        state, paid = rollout.end_block(state, carry, outcomes)
-        kept = rollout.keep(kept, outcomes.step, paid.t, state)
-        return Progress(state, rollout.recorder.record(records, paid, state), kept)
+        state, counted = rollout.end_block(state, carry, outcomes)
+        kept = rollout.keep(kept, outcomes.step, counted.t, state)
+        return Progress(state, rollout.recorder.record(records, counted, state), kept)
 
     def is_waiting(state: State) -> jax.Array:
         return rollout.running(state) & rollout.due(state)

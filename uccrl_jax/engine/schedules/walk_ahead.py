@@ -19,7 +19,7 @@ from uccrl_jax.core.compiler.fused_scan import fused_scan
 from uccrl_jax.core.compiler.in_place import masked
 from uccrl_jax.core.pytree import Tree
 from uccrl_jax.engine.rollout import Carry, Draws, Outcome, Rollout, transition
-from uccrl_jax.engine.schedules.blocks import LARGEST_LOGGED_STATE
+from uccrl_jax.engine.schedules.blocks import can_log
 from uccrl_jax.engine.state import State
 
 
@@ -28,8 +28,7 @@ def suits(rollout: Rollout, state: State) -> bool:
     learner, memory = rollout.learner, state.memory
     is_fixed = learner.plans and learner.planner.is_fixed_between_plans
     is_harmless = rollout.move.is_harmless and rollout.choose.is_harmless
-    numbers = sum(x.size for x in jax.tree.leaves(state.env_state))
-    if not (is_fixed and is_harmless and numbers <= LARGEST_LOGGED_STATE):
+    if not (is_fixed and is_harmless and can_log(state)):
         return False
     # The learner vouches only for its actions. What it perceives must not wait on `update` either.
     step = jax.eval_shape(learner.some_transition, memory)
@@ -46,9 +45,9 @@ def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Ca
     following = jax.vmap(rollout.after_reset)(draws, arrived)
     states = jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), start.env_state, following)
     sources = jax.tree.map(lambda x: x[:-1], states)
-    paid = jax.vmap(rollout.outcome)(draws, sources, seen, actions)
+    replayed = jax.vmap(rollout.outcome)(draws, sources, seen, actions)
     steps = jax.vmap(functools.partial(transition, rollout.env))(
-        sources, seen, actions, paid.step.reward, arrived, draws.t
+        sources, seen, actions, replayed.step.reward, arrived, draws.t
     )
 
     room, count = start.room.astype(jnp.int32), jnp.arange(1, len(draws.t) + 1, dtype=jnp.int32)
@@ -61,7 +60,7 @@ def block(rollout: Rollout, start: Carry, draws: Draws, unroll: int) -> tuple[Ca
         memory, taken = budgets.spend_while_possible(seen, rollout.clock(draws.t[0]), most)
     env_state = jax.tree.map(lambda x: x[taken], states)
     end = start._replace(taken=taken.astype(jnp.uint32), env_state=env_state, memory=memory)
-    return end, Outcome(steps, paid.mean_reward, None)
+    return end, Outcome(steps, replayed.mean_reward, None)
 
 
 def _budgets(rollout: Rollout, start: Carry) -> CellMemory | None:

@@ -18,7 +18,7 @@ Range: TypeAlias = tuple[float, float]
 
 
 class _Rewards(NamedTuple):
-    going_on: Range
+    ordinary: Range
     terminating: Range | None
 
 
@@ -31,10 +31,10 @@ class Task(NamedTuple):
 
     def reward_range(self, observations: object, actions: object, terminal_reward: Scalar) -> Range:
         """The least range that holds every reward, and the 0 that follows a termination."""
-        going_on, terminating = self.rewards(observations, actions)
+        ordinary, terminating = self.rewards(observations, actions)
         extra = _known("reward_range", terminal_reward)
-        paid = [0.0, *going_on, *(x + extra for x in terminating or ())]
-        return min(paid), max(paid)
+        ends = [0.0, *ordinary, *(x + extra for x in terminating or ())]
+        return min(ends), max(ends)
 
     def actions(self, space: Any) -> list[float]:
         """For a continuous task: full force either way, and none."""

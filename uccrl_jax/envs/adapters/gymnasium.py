@@ -8,7 +8,8 @@ import numpy as np
 from uccrl_jax.core import checks
 from uccrl_jax.core.compiler.functions import check_callable
 from uccrl_jax.envs.adapters import classic
-from uccrl_jax.envs.adapters.spaces import Mapped, as_vector
+from uccrl_jax.envs.adapters.interface import Mapped, as_vector
+from uccrl_jax.envs.adapters.spaces import is_a
 
 _HARMLESS = {
     "OrderEnforcing",
@@ -81,7 +82,7 @@ def _made(name: str, time_limit: int | None) -> Any:
 def _layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and then the environment itself."""
     yield env
-    if any(base.__name__ == "Wrapper" for base in type(env).__mro__):
+    if is_a("Wrapper", env):
         yield from _layers(env.env)
 
 

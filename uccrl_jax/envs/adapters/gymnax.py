@@ -15,7 +15,7 @@ from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Scalar, static
 from uccrl_jax.core.random import fixed_key
 from uccrl_jax.envs.adapters import classic
-from uccrl_jax.envs.adapters.spaces import Interface, Mapped, as_vector, interface
+from uccrl_jax.envs.adapters.interface import Interface, Mapped, as_vector, interface
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Bound
 from uccrl_jax.envs.gain import UNKNOWN, Gain

@@ -9,7 +9,7 @@ import numpy as np
 from uccrl_jax.core.pytree import Scalar
 from uccrl_jax.core.random import uniforms
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, wrap, wrapped_triangle_masses
 from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
@@ -83,8 +83,7 @@ class Hoop(Env):
         return jnp.maximum(_best(s) - worth, 0)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
-        aim = _rest(obs[0]) + STRIDE * action[0]
-        return jnp.diff(sum(triangle_cdf((edges[0] + turn - aim) / SHAKE) for turn in (-1, 0, 1)))
+        return wrapped_triangle_masses(edges[0], _rest(obs[0]) + STRIDE * action[0], SHAKE)
 
 
 def _rest(s: jax.Array) -> jax.Array:

@@ -20,7 +20,7 @@ from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec, make_spec
 
 _INTERVALS = 512
-"""Of the grid on which V* is worked out."""
+"""The intervals of the grid on which V* is worked out."""
 
 _SPREAD = math.sqrt(0.1)
 

@@ -56,10 +56,10 @@ class PuddleWorld(Env[EpisodeState, _Noise]):
     def step(
         self, noise: _Noise, state: EpisodeState, action: jax.Array, t: Scalar = 0
     ) -> tuple[EpisodeState, jax.Array]:
-        led = jnp.clip(state.now + jnp.asarray(_MOVES)[action] + noise.shock, 0, 1)
-        terminated = led.sum() > 2 - CORNER
-        state = state.after(led, noise.start, terminated, self.spec)
-        return state, jnp.where(terminated, 0, -1 - COST_OF_DEPTH * _depth(led))
+        moved = jnp.clip(state.now + jnp.asarray(_MOVES)[action] + noise.shock, 0, 1)
+        terminated = moved.sum() > 2 - CORNER
+        state = state.after(moved, noise.start, terminated, self.spec)
+        return state, jnp.where(terminated, 0, -1 - COST_OF_DEPTH * _depth(moved))
 
     def observe(self, state: EpisodeState) -> jax.Array:
         return state.now

@@ -30,6 +30,11 @@ def triangle_cdf(z: jax.Array) -> jax.Array:
     return 0.5 + z - z * jnp.abs(z) / 2
 
 
+def wrapped_triangle_masses(edges: jax.Array, aim: jax.Array, width: float) -> jax.Array:
+    """Each cell's probability of aim + width·Z mod 1, where Z is triangular on [−1, 1]."""
+    return jnp.diff(sum(triangle_cdf((edges + turn - aim) / width) for turn in (-1, 0, 1)))
+
+
 def clipped_normal_weights(
     mean: np.ndarray, deviation: np.ndarray | float, points: np.ndarray
 ) -> np.ndarray:

@@ -11,7 +11,7 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, wrap, wrapped_triangle_masses
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import shortfall
 from uccrl_jax.envs.inheritance import nan_if_changed
@@ -76,10 +76,7 @@ class Vortex(Env):
         return _BLUR * shortfall(_heights_ahead(obs), action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
-        def along(cuts: jax.Array, aim: jax.Array) -> jax.Array:
-            return jnp.diff(sum(triangle_cdf((cuts + turn - aim) / STRIDE) for turn in (-1, 0, 1)))
-
-        return outer(map(along, edges, _aim(obs, action)))
+        return outer(map(wrapped_triangle_masses, edges, _aim(obs, action), [STRIDE] * 2))
 
 
 def _height(s: jax.Array) -> jax.Array:

@@ -20,7 +20,7 @@ from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.exact_model import Soundness
 from uccrl_jax.envs.gains import estimated, quadrature
 from uccrl_jax.envs.gaps import MAX_ENTRIES, Gaps, interpolated, shortfall
-from uccrl_jax.envs.spec import Spec
+from uccrl_jax.envs.spec import Spec, extreme_states
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 from uccrl_jax.planning.dynamic_programming import backward_induction
@@ -55,7 +55,7 @@ class GridGaps(Gaps):
 
 
 def grid_gaps(env: Env) -> GridGaps | None:
-    """On the grid of `estimated_gain`, or None if that is too large. Unsettled values give NaN."""
+    """The gaps on `estimated_gain`'s grid: None if that is too large, and NaN if unsettled."""
     spec = spec_outline(env)
     try:
         grid = estimated.compared_grids(spec, None)[0]
@@ -110,7 +110,7 @@ def _mean_offsets(env: Env, grid: Grid) -> jax.Array:
 
 
 def _bias(masses: jax.Array, rewards: jax.Array) -> jax.Array:
-    """[1, S]"""
+    """[1, S]: the optimal bias, or NaN if value iteration does not settle."""
     start = jnp.zeros(len(rewards), jnp.float32)
     plan = value_iteration(
         tables.backup(masses, rewards), start, tol=1e-6, max_iter=_MAX_ITERATIONS
@@ -130,13 +130,12 @@ def _later(masses: jax.Array, rewards: jax.Array, horizon: int) -> jax.Array:
 
 
 def _axes(spec: Spec) -> list[int]:
-    """The discrete ones first."""
+    """The indices of the axes, with the discrete ones first."""
     return sorted(range(spec.dim), key=lambda axis: not (spec.discrete and spec.discrete[axis]))
 
 
 def _states(spec: Spec, nodes: tuple[int, ...]) -> jax.Array:
     """[*nodes, d], with the nodes' axes in the order of `_axes`. They reach the box's edges."""
-    margin = np.array(spec.discrete or False) / 2
-    along = map(np.linspace, spec.states.low + margin, spec.states.high - margin, nodes)
+    along = map(np.linspace, *extreme_states(spec), nodes)
     states = np.stack(np.meshgrid(*along, indexing="ij"), axis=-1)
     return jnp.asarray(states.transpose(*_axes(spec), spec.dim), jnp.float32)

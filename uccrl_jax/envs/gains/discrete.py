@@ -21,7 +21,7 @@ from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import policy_iteration
 
 MAX_ENTRIES = 2**26
-"""Of the table of masses. If none is 0, planning takes some 70 bytes for each."""
+"""The most entries of the table of masses. If none is 0, planning takes some 70 bytes for each."""
 
 
 def exact_gain(env: Env) -> Solved:
@@ -41,11 +41,11 @@ def exact_gain(env: Env) -> Solved:
         return Solved(gain, error, bool(is_sampled))
     blank = Gain.of(0.0, spec.rewards), np.float32(0), np.False_
     gain, error, _ = jax.pure_callback(solve, blank, *model, vmap_method="sequential")
-    return Solved(gain, error, starts.is_random(env))  # the mark cannot wait for the values
+    return Solved(gain, error, starts.is_random(env))  # that flag is static
 
 
 def exact_gaps(env: Env) -> gaps.FiniteGaps | None:
-    """None if the problem is too large."""
+    """The gaps at every stage, state and action, or None if the problem is too large."""
     spec = spec_outline(env)
     grid = spec.grid(1)
     shape = spec.horizon or 1, grid.size, spec.num_actions
@@ -72,14 +72,14 @@ def _solve(
     horizon: int | None, bounds: Interval, masses: jax.Array, rewards: jax.Array, counts: jax.Array
 ) -> tuple[Gain, np.float32, np.bool_]:
     """The gain, its error, and whether part of that comes from sampling the starts."""
-    if np.isnan(paid := np.asarray(rewards, np.float64)).any():
+    if np.isnan(means := np.asarray(rewards, np.float64)).any():
         return Gain.of(np.nan, bounds), np.float32(np.nan), np.False_
     transitions, draws = np.maximum(np.asarray(masses), 0), np.sum(np.asarray(counts))
     law = np.asarray(counts) / draws
     if horizon is None:
-        gain, error, _, deviation, _ = policy_iteration.solve(transitions, paid, law)
+        gain, error, _, deviation, _ = policy_iteration.solve(transitions, means, law)
     else:
-        (gain, deviation), error = _episodic(transitions, paid, law, horizon), np.zeros(())
+        (gain, deviation), error = _episodic(transitions, means, law, horizon), np.zeros(())
     sampling = starts.STANDARD_ERRORS * deviation / np.sqrt(draws)
     return Gain.of(gain, bounds), np.float32(error + sampling), sampling > 0
 
@@ -87,12 +87,12 @@ def _solve(
 def _gaps(
     horizon: int | None, masses: np.ndarray, rewards: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
-    transitions, paid = np.maximum(masses, 0), rewards.astype(np.float64)
-    if np.isnan(paid).any():
+    transitions, means = np.maximum(masses, 0), rewards.astype(np.float64)
+    if np.isnan(means).any():
         return np.array(np.nan)
     if horizon is None:
-        return policy_iteration.solve(transitions, paid, counts / counts.sum()).gaps
-    stages = _backward(transitions, paid - paid.min(), horizon)
+        return policy_iteration.solve(transitions, means, counts / counts.sum()).gaps
+    stages = _backward(transitions, means - means.min(), horizon)
     return np.array([q.max(axis=1, keepdims=True) - q for q in stages][::-1])
 
 

@@ -22,7 +22,7 @@ from uccrl_jax.planning.certificate import Certificate, certify
 
 _FEWEST_CELLS = 4
 _MOST_CELLS = 1024
-"""By default, along one axis. With more, rounding outweighs what a smooth problem gains."""
+"""The default's limit along one axis. With more, rounding outweighs what a smooth problem gains."""
 
 _COARSER = 0.81, 0.62
 """The other grids' shares of the cells. Nested grids could agree on one mistake, as at a jump."""

@@ -22,14 +22,14 @@ from uccrl_jax.envs.gaps import Gaps
 from uccrl_jax.envs.inheritance import changed_part
 
 _FEW_CELLS = 20
-"""Along an axis. With 12, some of the river's gaps are off by a third of the rewards' range."""
+"""Fewer along an axis get a warning. With 12, a gap can be off by a third of the rewards' range."""
 
 _DYNAMICS = "noise", "step", "observe", "mean_reward", "masses"
 
 
 @modes.without_debugging()
 def gaps_of(env: Env) -> Gaps | None:
-    """From its own `action_gap`, its own tables or its model, or None if they cannot be had."""
+    """The gaps from the environment's `action_gap`, tables or model, or None if unknown."""
     if change := outdating_change(env):
         _warn(env, f"is NaN, since with its own {change} the gaps of its base class may not hold")
         return None
@@ -57,7 +57,7 @@ def _warn(env: Env, what: str) -> None:
 
 
 def outdating_change(env: Env) -> str | None:
-    """What a subclass has changed of the problem whose gaps it inherits from a stock class."""
+    """The name of what a subclass has changed, if the gaps that it inherits may not hold."""
     return changed_part(env, _DYNAMICS, unless=("action_gap", "solve_gaps"))
 
 
