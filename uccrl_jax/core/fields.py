@@ -18,9 +18,19 @@ from uccrl_jax.core.pytree import Pytree, field, static
 
 
 def number(*, default: object = dataclasses.MISSING, within: str = "(-inf, inf)") -> Any:
-    """Declare a leaf that is one float32, within an interval written like "(0, 1]".
+    """Declare a setting that is a number in a range: `number(default=0.1, within="(0, 1]")`.
 
-    A value outside it is an error. A traced one cannot be refused, and fails the run.
+    The setting is a traced float32, as is any field annotated as `float`: it can be vmapped, and a
+    new value does not compile again. A value outside the range raises a `ValueError`. Under `jit`
+    or `vmap` it fails the run instead, with `Status.BAD_SETTING`.
+
+    Args:
+        default: its value if none is given. Without a default the setting is required, and with
+            None it may be left unset.
+        within: the interval, with a square bracket for an end that is included.
+
+    Returns:
+        A dataclass field.
     """
     return field(default, functools.partial(checks.number, interval=within), is_number=True)
 

@@ -29,13 +29,19 @@ def field(default: object, check: Callable[..., object] | None, **metadata: bool
 def static(
     *, default: object = dataclasses.MISSING, check: Callable[..., object] | None = None
 ) -> Any:
-    """Declare a field that is compiled in, as one that sets a shape or picks a branch must be.
+    """Declare a static setting of a learner or an environment, as in `n: int = static(default=16)`.
 
-    Its value must be hashable, and cannot be vmapped. Each new value compiles again.
+    A static setting is compiled in, as one must be if it sets a shape, is a name, or is read by an
+    `if`. Its value must be hashable, though a list is turned into a tuple. It cannot be vmapped,
+    and each new value compiles again.
 
     Args:
-        default: its value if none is given.
-        check: `check(name, value)` raises an error for a bad value, and returns the one to keep.
+        default: its value if none is given. Without a default the setting is required.
+        check: a function `check(name, value)`, which raises an error for a bad value, and otherwise
+            returns the value to keep.
+
+    Returns:
+        A dataclass field.
     """
     return field(default, check, static=True)
 

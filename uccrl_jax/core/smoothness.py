@@ -18,14 +18,19 @@ def _holder_constant() -> Scalar:
 
 
 class Smoothness(Pytree):
-    """How smooth a problem is. The paper's one L is three constants, often far apart.
+    """The Hölder constants of a problem's rewards and transitions.
+
+    `make_env` takes them in the problem's own units. `env.spec.smoothness` has them with states and
+    rewards scaled to [0, 1], and the bounds in `theory` take that. The UCCRL-KD paper's one
+    constant L is three constants here, since they are often far apart. All five are required.
 
     Attributes:
-        alpha: the Hölder exponent α, in (0, 1].
-        kappa: the number κ of derivatives that the density of the next state has.
-        reward: L_r, with |r(s,a) − r(s',a)| ≤ L_r·‖s − s'‖^α.
-        transition: L_s, with ‖p(·|s,a) − p(·|s',a)‖₁ ≤ L_s·‖s − s'‖^α.
-        density: L_κ, the Hölder constant of the density's κ-th derivative along any one axis.
+        alpha: the Hölder exponent α, in (0, 1]. Static.
+        kappa: the number κ of derivatives that the next state's density has, up to 15. Static.
+        reward: L_r, such that |r(s, a) − r(s', a)| ≤ L_r·‖s − s'‖^α. Traced.
+        transition: L_s, such that ‖p(·|s, a) − p(·|s', a)‖₁ ≤ L_s·‖s − s'‖^α. Traced.
+        density: L_κ, the Hölder constant of the density's κ-th derivative along any one axis of the
+            next state. Traced.
     """
 
     alpha: float = fields.constant(within="(0, 1]")
@@ -36,4 +41,5 @@ class Smoothness(Pytree):
 
     @property
     def beta(self) -> float:
+        """β = κ + α, the density's order of smoothness."""
         return self.kappa + self.alpha

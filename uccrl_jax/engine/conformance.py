@@ -37,16 +37,33 @@ _EARLY_STEPS = 60
 def check_agent(
     agent: Agent, env: Env | None = None, steps: int = 3000, *, schedule: str = "blocks"
 ) -> None:
-    """Raise a `ValueError` that names the first rule of the protocol that a learner breaks.
+    """Check that a learner keeps the rules that the engine relies on.
 
-    It runs on the CPU, and takes some seconds, nearly all to compile.
+    It runs on the CPU and takes some seconds, nearly all to compile. The rules are:
+
+    1. The learner's methods trace, and keep their shapes and types.
+    2. They are pure: none draws from `np.random`, or counts its calls.
+    3. A run does not fail, as it does after an action that the problem lacks.
+    4. Learning puts no NaN in the learner's memory or statistics.
+    5. `act` reads only within its arrays. JAX would silently clamp the index `int(obs * n)` at
+       `obs = 1`.
+    6. The same key gives the same run, to the bit.
+    7. So does a run that is split and resumed.
+    8. So does a run in a batch of seeds.
+    9. Both schedules take the same first 60 steps in most seeds. Rounding may part them later.
+    10. So does a loop of `init`, `act` and `update`.
+    11. If the learner has `is_fixed_between_plans`, `update` does not change its actions.
+    12. If it has a policy, that gives only the problem's actions.
 
     Args:
         agent: the learner.
-        env: a problem that it suits. By default a walk on a line in odd units, with three
-            actions, and with a horizon if the learner `is_episodic`.
+        env: a problem that it suits. The default is a walk on a line with three actions, in units
+            far from [0, 1], and with a horizon if the learner `is_episodic`.
         steps: the length of each run.
-        schedule: "blocks" or "lanes", under which results must repeat to the bit.
+        schedule: `"blocks"` or `"lanes"`, the schedule under which results must repeat to the bit.
+
+    Raises:
+        ValueError: naming the first rule that the learner breaks.
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     with jax.default_device(jax.devices("cpu")[0]):

@@ -18,17 +18,39 @@ _ROUNDING = 1e-5
 
 
 class Diagnostics(NamedTuple):
-    """The plan of the current episode, and two counts over all episodes so far."""
+    """What the learner's plans found, as `result.diagnostics` holds it.
 
-    start: jax.Array  # [] int32, the episode's first step
-    gain: jax.Array  # [], the optimistic gain, in the environment's units
-    span: jax.Array  # [], of the optimistic bias, in those units too
-    sweeps: jax.Array  # [] int32
-    visits: jax.Array  # [S, A] int32
-    reward_radius: jax.Array  # [S, A], with rewards scaled to [0, 1]
-    transition_radius: jax.Array  # [S, A]
-    uncovered: jax.Array  # [] int32, episodes whose sets missed the truth; -1 if that is unknown
-    pessimistic: jax.Array  # [] int32, those with a gain under ρ* − tolerance; -1 if ρ* is unknown
+    Each of the R recorded steps has the plan of the episode that it is in, which is the stretch
+    between two plans. There are S cells, in row-major order, and A actions.
+
+    The confidence sets are compared with the environment's true model at 5 points of each cell in
+    one dimension, and otherwise at 3 along each axis, corners included. Only `"certified"` sets
+    promise to hold it. `KernelUCRL`, `SCCALPlus`, `PSRL` and Bernstein sets have no L1 balls, so
+    their radii are NaN and `uncovered` is −1.
+
+    Attributes:
+        start: `[R]` int32, the episode's first step, counted from 1.
+        gain: `[R]`, the gain of the optimistic plan, in the environment's units.
+        span: `[R]`, the span of the plan's bias, in the environment's units.
+        sweeps: `[R]` int32, the iterations that the planner took.
+        visits: `[R, S, A]` int32, the visits before the episode.
+        reward_radius: `[R, S, A]`, the rewards' confidence radius, with rewards scaled to [0, 1].
+        transition_radius: `[R, S, A]`, the transitions' confidence radius, in the L1 norm.
+        uncovered: `[R]` int32, how many episodes so far, recorded or not, had confidence sets that
+            missed the true model. It is −1 if the environment lacks `masses`.
+        pessimistic: `[R]` int32, how many had a gain below the optimal gain ρ* by more than the
+            planner's tolerance. It is −1 if ρ* is unknown.
+    """
+
+    start: jax.Array
+    gain: jax.Array
+    span: jax.Array
+    sweeps: jax.Array
+    visits: jax.Array
+    reward_radius: jax.Array
+    transition_radius: jax.Array
+    uncovered: jax.Array
+    pessimistic: jax.Array
 
     @classmethod
     def blank(cls, learner: Learner) -> "Diagnostics":

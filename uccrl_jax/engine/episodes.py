@@ -37,19 +37,25 @@ def episode_returns(
     *,
     max_steps: int = 100_000,
 ) -> jax.Array:
-    """The undiscounted return of each of so many whole episodes, without any `terminal_reward`.
+    """Play a policy for a number of whole episodes, and give the return of each.
 
-    They are the first episodes of the run that `evaluate` makes with the same key, and no step is
-    taken after the last of them. A bad action, state or reward is an error. Under `jit` or `vmap`
-    it gives NaN, for that episode and the later ones.
+    The number of episodes is fixed, and not that of steps, so short episodes are not favoured. They
+    are the first episodes of the run that `evaluate` makes with the same key. No step is taken
+    after the last of them, and on a CPU that holds for each member of a `vmap` too.
+
+    A bad action, state or reward raises a `ValueError`. Under `jit` or `vmap` it gives NaN instead,
+    for that episode and the later ones.
 
     Args:
-        policy: as in `evaluate`.
-        env: a task that ends, or a problem with a horizon.
-        key: one key.
+        policy: what `policy(state)` returns, or any function that `evaluate` takes.
+        env: a task that ends, or a problem with a horizon. Any other is rejected.
+        key: one random key.
         episodes: how many to play, up to 2^24.
         max_steps: an episode that has not ended after so many steps is an error too. With a
             horizon there is no such limit.
+
+    Returns:
+        An array `[episodes]` of undiscounted sums of rewards, without any `terminal_reward`.
     """
     agent, spec = as_agent(policy, env), spec_outline(env)
     if not has_episodes(env, spec):

@@ -45,10 +45,35 @@ def run_gymnasium(
     data: Data | None = None,
     record: Record = 200,
 ) -> Result:
-    """Like `run`, for what `gymnasium.make` returns, or the task of that name.
+    """Run a learner in a Gymnasium environment, through a loop in Python.
 
-    It cannot be jitted, vmapped or resumed. The keywords, termination and time limits are as in
-    `from_gymnax`, but `observe` may be any Python function.
+    It needs the extra `gymnasium`. The run cannot be jitted, vmapped, swept or resumed, and has no
+    diagnostics, pseudo-regret or gap regret. Spaces, terminations, time limits and the five classic
+    tasks are treated as in `from_gymnax`.
+
+    Args:
+        agent: a learner, such as `LocalUCRL()`.
+        env: what `gymnasium.make` returns, or the name of a task. A vector environment is rejected.
+        seed: an integer from 0 to 2^32 − 1, which seeds the environment and the learner.
+        steps: how many steps to take, over as many episodes as fit.
+        reward_range: as in `from_gymnax`.
+        terminal_reward: as in `from_gymnax`.
+        low: as in `from_gymnax`.
+        high: as in `from_gymnax`.
+        actions: as in `from_gymnax`.
+        action_low: as in `from_gymnax`.
+        action_high: as in `from_gymnax`.
+        observe: as in `from_gymnax`, but it may be any Python function.
+        time_limit: the most steps of an episode. It replaces the limit of a task given by name, but
+            can only shorten that of an environment that you have made.
+        optimal_gain: as in `from_gymnax`.
+        span: as in `from_gymnax`.
+        data: as in `run`.
+        record: as in `run`.
+
+    Returns:
+        The sums and returns at each recorded step. Its `state` holds only the learner, which is
+            enough for `policy`, `learned`, `act` and `update`.
     """
     is_named, env = isinstance(env, str), Host(env, observe, time_limit)
     seed, steps = checks.integer("seed", seed, 0, checks.MAX_SEED), checks.integer("steps", steps)

@@ -12,9 +12,16 @@ from uccrl_jax.envs.actions import ActionGrid
 
 
 def learned(state: LearnerState) -> Learned:
-    """The visits, rewards, masses, radii and values of a state, in the environment's units.
+    """Return a learner's estimates and values, as tables in the environment's units.
 
-    The estimates count every step so far. The function is pure: `jit` and `vmap` it freely.
+    The estimates count every step so far. This is a pure function, so it works under `jit`, and
+    `jax.vmap(learned)` takes a batch of states. The tables that a learner lacks are None.
+
+    Args:
+        state: `result.state`, or the state of your own loop.
+
+    Returns:
+        The tables, on the learner's cells or representative states.
     """
     learning.check_state(state)
     reread_user_code()

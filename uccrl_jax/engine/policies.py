@@ -30,12 +30,16 @@ from uccrl_jax.envs.spec import Spec
 
 
 class Policy(Pytree):
-    """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts.
+    """A learned policy, as `policy` returns it: call it as `policy(obs, stage=None, key=None)`.
 
-    With a box of actions they are vectors [..., k], in the environment's units.
-    With a horizon it also takes the stage, which is the number of steps taken in the episode.
-    A stochastic one needs a `key`. A state of NaN or a bad stage is an error, or under `jit`
-    gives the action -1, or NaN.
+    It maps states `[..., d]`, in the environment's units, to the indices `[...]` of actions. With a
+    box of actions it gives vectors `[..., k]`. A state outside the box acts as the nearest cell.
+
+    With a horizon it needs the `stage`, which is the number of steps already taken in the episode.
+    A stochastic policy, such as that of `Uniform`, needs a `key`, and draws anew for each state.
+
+    A state of NaN or a bad stage raises a `ValueError`. Under `jit` it gives the action −1 instead,
+    or NaN with a box of actions.
     """
 
     agent: Agent
@@ -99,7 +103,17 @@ def _act(
 
 
 def policy(state: LearnerState, optimistic: bool = False) -> Policy:
-    """The best policy for what has been seen, or if `optimistic` the one now being played."""
+    """Return the policy that a learner has learned, as a function from states to actions.
+
+    Args:
+        state: `result.state`, or the state of your own loop. For a batch, use `jax.vmap`.
+        optimistic: if False, the policy is greedy: a learner that plans does so on its estimates
+            alone, among the actions that it has tried. If True, it is the policy now being played,
+            which still explores.
+
+    Returns:
+        A function that `evaluate`, `episode_returns`, `save` and `jax.jit` take.
+    """
     learning.check_state(state)
     reread_user_code()
     is_greedy = not checks.flag("optimistic", optimistic)
@@ -120,11 +134,22 @@ def _exploit(state: LearnerState) -> chex.ArrayTree:
 def evaluate(
     policy: Callable[..., ArrayLike], env: Env, key: chex.PRNGKey, steps: int
 ) -> jax.Array:
-    """The average reward of any function from a state [d] to an action, over one run.
+    """Return a policy's average reward per step, over one run.
 
-    With a horizon, a second parameter of the function gets the stage. One named `key` gets a key
-    for each step. The run meets the noise that `run` does with the same key. A bad action, state
-    or reward is an error, or under `jit` gives NaN.
+    A bad action, state or reward raises a `ValueError`. Under `jit` or `vmap` it gives NaN instead.
+
+    Args:
+        policy: what `policy(state)` returns, or any function that JAX can trace, from a state `[d]`
+            to an action's index. With a box of actions it returns a vector `[k]`, or a number if
+            k = 1. With a horizon, a second parameter gets the stage; if that has a default, it must
+            be named `stage`. A parameter named `key`, with no default but None, gets a new random
+            key at each step.
+        env: the environment.
+        key: one random key. The run meets the same noise as `run` does with this key.
+        steps: how many steps to take. With a horizon, a multiple of it.
+
+    Returns:
+        One number, in the environment's units. It includes any `terminal_reward`.
     """
     result = run(as_agent(policy, env), env, key, steps, record=1)
     check_played(result.status, result.failed_at)

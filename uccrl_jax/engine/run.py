@@ -38,25 +38,40 @@ def run(
     gap_regret: bool = False,
     schedule: str = "auto",
 ) -> Result:
-    """Let a learner play an environment. The function is pure: `jit` and `vmap` it freely.
+    """Run a learner in an environment, and record its rewards and its regret.
+
+    This is a pure function, so it works under `jax.jit`, and under `jax.vmap` over keys or traced
+    settings. A state, reward or action that is out of range stops the run and clears `result.ok`.
 
     Args:
-        agent: settings such as `UCCRLKD()`.
-        env: an environment from `envs` or `make_env`.
-        key: one key, such as `jax.random.key(0)`.
-        steps: how many to take, up to 2^31 − 1.
-        total_steps: the whole length T, from which defaults are chosen, if you will `resume`.
-        data: logged steps to learn from first, as arrays `(obs, actions, rewards, next_obs)` in
-            the environment's units. `terminated` and `truncated` may follow. They count for
-            neither steps nor regret, but the learner's own t and T include them.
-        record: how many steps to record, spaced for linear and log axes alike, or the steps
-            themselves. The last step is always recorded.
-        window: keep the states, actions and rewards of some steps, in `result.window`: the last
-            so many that are taken, or those of `range(start, stop)` for a pair.
-        diagnostics: also record what each plan found, in `result.diagnostics`.
-        gap_regret: also add up the gaps max Q*(s, ·) − Q*(s, a) of the actions played, in
-            `result.gap_regret`. That is regret without its noise, or NaN if Q* cannot be had.
-        schedule: "auto" takes "blocks" on a CPU and "lanes" on an accelerator.
+        agent: a learner, such as `UCCRLKD()`.
+        env: an environment, such as one from `envs`, `make_env` or `from_gymnax`.
+        key: one random key, such as `jax.random.key(0)`.
+        steps: how many steps to take, as a Python integer of up to 2^31 − 1. With a horizon, this
+            and the steps in `record` and `window` must be multiples of it.
+        total_steps: the whole length T of a run that you will `resume`; by default `steps`. The
+            learner chooses its defaults, such as its cells, for T plus the steps in `data`.
+        data: logged steps to learn from first, as `(obs, actions, rewards, next_obs)`, to which
+            `terminated` and then `truncated` may be added. A run's `window` has this form. Each is
+            a list, an array or a pandas column, in the environment's units. States with one axis
+            may have the shape `[N]`, and finite actions are indices. With a horizon the log must
+            be whole episodes. Logged steps count for neither the steps nor the regret of the run.
+        record: how many steps to record, spaced to suit both linear and logarithmic axes; or the
+            steps themselves, in ascending order. The last step is always recorded.
+        window: which steps to keep in `result.window`. A number N keeps the last N, or all if
+            there are fewer; if the run fails, the last row is then the step that failed. A pair
+            `(start, stop)` keeps those whose t is in `range(start, stop)`, where the first step
+            has t = 0, and must lie within the run. A window changes no other result.
+        diagnostics: whether to record what each plan found, in `result.diagnostics`. The learner
+            must plan on cells in a continuing problem, or define `confidence_set`.
+        gap_regret: whether to add up the gaps max Q*(s, ·) − Q*(s, a) of the actions played, in
+            `result.gap_regret`. That measures regret without the noise of rewards and moves.
+        schedule: the order in which a batch of seeds takes its steps. `"blocks"` runs one seed at
+            a time, and `"lanes"` all side by side. `"auto"` is `"blocks"` on a CPU and `"lanes"` on
+            an accelerator.
+
+    Returns:
+        The sums at each recorded step, and the state from which `resume` continues.
     """
     steps = checks.integer("steps", steps)
     total = steps if total_steps is None else checks.integer("total_steps", total_steps, steps)
@@ -85,10 +100,25 @@ def resume(
     window: Wanted = None,
     schedule: str = "auto",
 ) -> Result:
-    """Take `steps` more from `result.state`. Steps and sums count from the very start.
+    """Continue a run for some more steps.
 
-    So do steps that `record` or `window` names. Under `jit` or `vmap` the end is not known in
-    advance, so it is appended even if it is listed, and steps outside the run get NaN.
+    Steps and sums count from the very start of the run, and so do the steps that `record` and
+    `window` name. Diagnostics and gap regret continue if the run began with them.
+
+    Under `jit` or `vmap` the end is not known in advance. It is then appended to the steps listed
+    in `record` even if it is among them, and steps outside the run get NaN.
+
+    Args:
+        state: `result.state`, or what `load_state` returns.
+        env: an environment of the same class, bounds, actions and horizon as before. Its
+            parameters may change, but the learner keeps the span and smoothness that it was told.
+        steps: how many more to take. A run may have up to 2^31 − 1 in all.
+        record: as in `run`.
+        window: as in `run`. A number counts back from the end of this call.
+        schedule: as in `run`.
+
+    Returns:
+        The sums at the steps that this call recorded, and the new state.
     """
     learning.check_state(state)
     if not isinstance(state, State):

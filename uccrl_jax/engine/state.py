@@ -43,18 +43,32 @@ class Logged(NamedTuple):
 
 
 class LearnerState(Pytree):
-    """A learner's settings and memory: a pytree of plain arrays."""
+    """A learner with all that it has learned, as `init`, `act` and `update` return it.
 
-    agent: Agent  # with every setting resolved
+    A run's `result.state` has the same attributes, and also holds the environment's state and the
+    sums, which `resume` needs. Both are pytrees of arrays, and `save` writes either to a file.
+
+    Attributes:
+        agent: the learner, with a value chosen for every setting that was left unset.
+        spec: the description of the problem.
+        t: int32, the steps taken so far, not counting the logged steps of a warm start.
+        stats: the statistics of a learner that plans, such as its counts. Otherwise None.
+        episodes: int32, how many episodes have begun, as in `Result`.
+        unconverged: int32, as in `Result`.
+        status: int32, the flags of `Status`.
+        failed_at: int32, as in `Result`.
+    """
+
+    agent: Agent
     spec: Spec
     streams: Streams
-    t: jax.Array  # [] int32, the steps taken
-    live: Any  # the learner's memory, under the name that checkpoints give it
-    stats: Any  # the statistics of a learner that plans, or else None
-    episodes: jax.Array  # [] int32
-    unconverged: jax.Array  # [] int32
-    status: jax.Array  # [] int32
-    failed_at: jax.Array  # [] int32
+    t: jax.Array
+    live: Any  # `memory`, under the name that checkpoints give it
+    stats: Any
+    episodes: jax.Array
+    unconverged: jax.Array
+    status: jax.Array
+    failed_at: jax.Array
     _: dataclasses.KW_ONLY
     logged: Logged | None = None  # None without a warm start
 
@@ -65,21 +79,22 @@ class LearnerState(Pytree):
 
     @property
     def memory(self) -> Any:
-        """The tree from the learner's `init`, as its updates and plans have left it."""
+        """The learner's memory: what its `init` returned, as updates and plans have left it."""
         return self.live
 
     @property
     def ok(self) -> jax.Array:
+        """False once a value out of range has stopped learning."""
         return self.status & FATAL == 0
 
     @property
     def reset_key(self) -> jax.Array:
-        """The key that `run` gives the environment's `reset`, for a start at this step."""
+        """The key that `run` would give the environment's `reset` for a start at this step."""
         return jax.jit(key_at)(self.streams.start, self.t)
 
     @property
     def noise_key(self) -> jax.Array:
-        """The key from which `run` draws the noise of the next step."""
+        """The key from which `run` would draw the noise of the next step."""
         return jax.jit(key_at)(self.streams.noise, self.t)
 
     def fail(self, flags: jax.Array) -> Self:
@@ -92,7 +107,7 @@ class LearnerState(Pytree):
 
 
 class State(LearnerState):
-    """Everything needed to go on with a run."""
+    """The state of a run: a `LearnerState`, with all else that `resume` needs."""
 
     env_type: type = static()
     env_state: chex.ArrayTree | None
@@ -123,45 +138,90 @@ class Curves(NamedTuple):
 
 
 class Result(Pytree):
-    """The result of `run`. Sums are in the environment's units, and NaN once a run has failed."""
+    """What `run`, `resume` and `run_gymnasium` return.
 
-    step: jax.Array  # [R] int32, the recorded steps; the last is the end
-    reward: jax.Array  # [R], Σr
-    regret: jax.Array  # [R], tρ* − Σr; NaN if ρ* is unknown
-    pseudo_regret: jax.Array  # [R], Σ(ρ* − r(s,a)), eq. (21); NaN if either is unknown
-    regret_error: jax.Array  # [R], t times the bound on the error of ρ*, with rounding
-    episodes: jax.Array  # [R] int32, how many have begun; -1 once a run has failed
-    diagnostics: Diagnostics | None  # each field with a first axis [R]
+    R is the number of recorded steps, and ρ* the optimal gain. Sums are in the environment's
+    units. Once a run has failed, its sums are NaN and its counts are −1.
+
+    The last six fields describe the returns of finished episodes, and are None unless the task
+    ends or has a horizon. An episode finishes at a termination, a time limit or the horizon. Its
+    return is the undiscounted sum of its rewards, without any `terminal_reward`.
+
+    Each reward is kept to 2^-38 of the largest allowed. Rewards then add up exactly, and a sum is
+    rounded once, to float32. Since rewards are float32 too, a step's regret is uncertain by about
+    10^-7 of the largest. ρ* is kept as two float32 numbers if the rewards lie far from 0 compared
+    with their range, but it is still more precise to subtract an offset from such rewards.
+
+    Attributes:
+        step: `[R]` int32, the recorded steps. The last is the end of the run.
+        reward: `[R]`, the total reward Σr.
+        regret: `[R]`, tρ* − Σr after t steps. It is NaN if ρ* is unknown.
+        pseudo_regret: `[R]`, Σ(ρ* − r(s, a)), where r(s, a) is the mean reward. It is NaN if either
+            is unknown.
+        regret_error: `[R]`, how far regret may be off: t times the bound on the error of ρ*,
+            including float32's rounding of ρ* and of the rewards.
+        episodes: `[R]` int32, how many episodes have begun. With a horizon H, one begins every H
+            steps. Without one, each plan begins an episode, so a learner that never plans has 0.
+        diagnostics: what each plan found, or None unless the run had `diagnostics=True`.
+        state: what `resume`, `policy`, `learned` and `save` take.
+        window: the steps that `window=` asked for, or None.
+        is_error_estimated: whether `regret_error` is only an estimate, and not a proved bound.
+        gap_regret: `[R]`, Σ(max Q*(s, ·) − Q*(s, a)), or None unless the run had `gap_regret=True`.
+            It is NaN if Q* is unknown.
+        finished_episodes: `[R]` int32, how many episodes have finished.
+        recent_return: `[R]`, the learning curve: the mean return of the last 20 episodes, or of all
+            if there are fewer. It is NaN before the first has finished.
+        best_return: `[R]`, the highest mean return of 20 episodes in a row so far, including
+            between recorded steps. It is NaN before the 20th has finished.
+        total_return: `[R]`, the sum of the returns. Divided by `finished_episodes` it gives their
+            mean, and the differences of both give the mean between two recorded steps.
+        recent_length: `[R]`, the mean number of steps of the episodes in `recent_return`.
+        total_length: `[R]` int32, the steps of all the finished episodes.
+    """
+
+    step: jax.Array
+    reward: jax.Array
+    regret: jax.Array
+    pseudo_regret: jax.Array
+    regret_error: jax.Array
+    episodes: jax.Array
+    diagnostics: Diagnostics | None
     state: LearnerState
-    window: Steps | None = None  # the steps that were asked for
-    is_error_estimated: bool = static(default=False)  # whether `regret_error` is no proved bound
-    gap_regret: jax.Array | None = None  # [R], Σ(max Q*(s,·) − Q*(s,a)), if asked for; or NaN
-    # The rest are None unless the task ends or has a horizon. They leave out `terminal_reward`.
-    finished_episodes: jax.Array | None = None  # [R] int32; -1 once a run has failed
-    recent_return: jax.Array | None = None  # [R], the mean of the last 20, or of all if fewer
-    best_return: jax.Array | None = None  # [R], the highest mean of 20 in a row so far, or NaN
-    total_return: jax.Array | None = None  # [R], the sum over the finished episodes
-    recent_length: jax.Array | None = None  # [R], the mean steps of those in `recent_return`
-    total_length: jax.Array | None = None  # [R] int32, the steps of the finished episodes
+    window: Steps | None = None
+    is_error_estimated: bool = static(default=False)
+    gap_regret: jax.Array | None = None
+    finished_episodes: jax.Array | None = None
+    recent_return: jax.Array | None = None
+    best_return: jax.Array | None = None
+    total_return: jax.Array | None = None
+    recent_length: jax.Array | None = None
+    total_length: jax.Array | None = None
 
     @property
     def ok(self) -> jax.Array:
-        """False if the run stopped at a bad state, reward or setting."""
+        """False if the run has failed, for a reason that `status` gives.
+
+        The learner's counts stop at the failure. After a bad reward, the rest of `state` may be up
+        to a block of steps further on.
+        """
         return self.state.ok
 
     @property
     def status(self) -> jax.Array:
-        """The bit flags of `Status`."""
+        """The flags of `Status`. `Status(int(result.status)).describe()` puts them in words."""
         return self.state.status
 
     @property
     def failed_at(self) -> jax.Array:
-        """The step that failed, counted from 1. It is 0 for a bad start, and -1 if all is well."""
+        """The step that failed, counted from 1, or −1 if none did.
+
+        It is 0 for a bad first state, a bad traced setting or a bad row of traced `data`.
+        """
         return self.state.failed_at
 
     @property
     def unconverged(self) -> jax.Array:
-        """In how many episodes the planner ran out of sweeps."""
+        """How many plans reached the planner's limit on iterations before they converged."""
         return self.state.unconverged
 
     def _summary(self) -> str:

@@ -19,14 +19,21 @@ Data: TypeAlias = Sequence[object]
 
 
 class Steps(NamedTuple):
-    """N steps, in the environment's units. A run's `window` is one, and `data` takes one.
+    """A named tuple of N steps, in the environment's units, as `result.window` holds them.
+
+    `run` takes it as `data`, and `fit_kbrl(*steps[:4], terminals=steps.terminated, ...)` takes its
+    fields as they are. A row for a step that was never taken, as after a failure, has NaN and the
+    action −1. A window or a log may take 2 GiB for one seed, at 8d + 10 bytes a step with finite
+    actions, which is 119 million steps in one dimension.
 
     Attributes:
-        obs: [N, d] float32, the states in which the actions were taken.
-        actions: [N] int32, their indices. With a box of actions, the float32 vectors themselves.
-        rewards: [N] float32.
-        next_obs: [N, d] float32, the states to which the steps led.
-        terminated, truncated: [N] bool, as in `Transition`.
+        obs: `[N, d]` float32, the states in which the actions were taken.
+        actions: `[N]` int32, the actions' indices. With a box of actions, the vectors `[N, k]`.
+        rewards: `[N]` float32.
+        next_obs: `[N, d]` float32, the states to which the steps led. After a termination, that is
+            the next episode's start.
+        terminated: `[N]` bool, whether the task ended at this step.
+        truncated: `[N]` bool, whether a time limit or the horizon ended the episode at this step.
     """
 
     obs: jax.Array

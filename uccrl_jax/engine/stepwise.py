@@ -35,14 +35,21 @@ _SHORTEST_BATCH = 256
 def init(
     agent: Agent, env: Env | Spec, key: chex.PRNGKey, total_steps: int | None = None
 ) -> LearnerState:
-    """A learner that has seen nothing.
+    """Make the state of a learner that has seen nothing, for a loop of your own.
+
+    `init`, `act` and `update` are pure functions, for a simulator or a device that JAX cannot run.
+    With the same key and noise they take the same actions as `run`, which is far faster.
 
     Args:
-        agent: settings such as `UCCRLKD()`.
-        env: an environment, or its description from `make_spec`.
-        key: for the learner's own draws.
-        total_steps: the length T of the run, from which defaults are chosen. Not needed with
-            `cells` or `doubling`.
+        agent: a learner, such as `UCCRLKD()`.
+        env: an environment, or the description of a problem from `make_spec`.
+        key: one random key, for the learner's own draws.
+        total_steps: the length T of the run, from which the learner chooses its defaults. If it is
+            unknown, give the learner the settings that depend on T, which an error names: usually
+            `cells` or `doubling=True`.
+
+    Returns:
+        The state to pass to `act` and `update`.
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     if not isinstance(env, Spec):
@@ -64,9 +71,16 @@ def init(
 
 
 def act(state: LearnerState, obs: ArrayLike) -> tuple[jax.Array, LearnerState]:
-    """The action to play at `obs` [d], and the state, which holds a new plan if one was due.
+    """Choose an action, after making a new plan if one is due.
 
-    Values out of range are an error. Under `jit` they clear `state.ok`, and learning stops.
+    Args:
+        state: a state from `init`, `act` or `update`, or a run's `result.state`.
+        obs: the present state `[d]` of the problem, in its own units. A value out of range raises a
+            `ValueError`. Under `jit` it clears `state.ok` instead, and learning stops.
+
+    Returns:
+        The action, and the learner's new state. The action is an int32 index, or a float32 vector
+            `[k]` if the actions are a box.
     """
     state = _alone(state)
     return act_unchecked(state, checked_state("obs", obs, state.spec), True)
@@ -82,13 +96,28 @@ def update(
     terminated: ArrayLike = False,
     truncated: ArrayLike = False,
 ) -> LearnerState:
-    """Learn from one step, or from N in order if the arrays have a first axis [N].
+    """Learn from one step, or from a batch of N steps in order.
 
-    Each step adds 1 to `state.t`. Without a horizon no plan is made before the next `act`. With
-    one, a plan that is due before a step is made. Values out of range are treated as in `act`.
+    A batch has arrays with a first axis `[N]`, in any form that `run` takes as `data`, and gives
+    the result of N calls. Each step adds 1 to `state.t`. Without a horizon, no plan is made until
+    the next `act`. With one, each plan that falls due before a step is made, and a batch may start
+    or end within an episode. `jax.grad` works through one step, and only `jax.jvp` through a batch.
 
-    `terminated` and `truncated` reach the learner's `Transition`. The end of a horizon is marked
-    without them.
+    A value out of range raises a `ValueError`. Under `jit` it clears `state.ok` instead, and the
+    learner learns only from the steps before it.
+
+    Args:
+        state: a state from `init`, `act` or `update`, or a run's `result.state`.
+        obs: the state `[d]` in which the action was taken, in the problem's units.
+        action: the action's index. With a box of actions, its vector `[k]`, or a number if k = 1.
+        reward: the reward, in the problem's units.
+        next_obs: the state `[d]` to which the step led. After a termination, give the next
+            episode's start.
+        terminated: whether the task ended at this step.
+        truncated: whether a time limit ended the episode. The end of a horizon needs no flag.
+
+    Returns:
+        The learner's new state.
     """
     state = _alone(state)
     if isinstance(reward, list | tuple) or np.ndim(reward):

@@ -21,16 +21,28 @@ Noise = TypeVar("Noise")
 
 
 class Env(Extensible, Generic[State, Noise]):
-    """An environment, written as pure functions that JAX can trace.
+    """The base class of environments, whose methods are pure functions that JAX can trace.
 
     Subclass it for a problem that changes with time, or whose state holds more than the learner
-    sees. For any other, `make_env` is shorter. A subclass needs `spec`, `reset` and `step`. It is
-    a frozen dataclass whose fields are leaves, which can be vmapped, unless they are `static`.
+    sees. For any other, `make_env` is shorter. A subclass needs `spec`, `reset` and `step`. It is a
+    frozen dataclass, whose fields are its settings. A sweep's grid can vary them, and so can `vmap`
+    unless they are declared with `static`.
 
     States and rewards are in the environment's own units. A finite action arrives as its int32
-    index, even if the spec lists values: `spec.actions.value(action)` gives the value.
+    index, even if the spec lists values: `spec.actions.value(action)` gives the value. An action in
+    a box arrives as a float32 vector.
 
-    Example:
+    A subclass of a benchmark or of `Tabular` that has its own `noise`, `step`, `mean_reward` or
+    horizon does not inherit the optimal gain: its regret is NaN, with a warning. The same goes for
+    its own `reset`, in a finite problem or with a horizon. Give such a class an `optimal_gain`,
+    which may be the old one, as in `optimal_gain = CosineTilt.optimal_gain`. The declared span and
+    smoothness are always inherited.
+
+    Attributes:
+        revision: a class attribute, 1 by default. Raise it whenever you change the environment's
+            numbers, so that sweeps and saved states do not mix the two versions.
+
+    Examples:
         >>> import uccrl_jax as uj
         >>> class Tide(Env):
         ...     period: float = 1000.0
@@ -58,7 +70,7 @@ class Env(Extensible, Generic[State, Noise]):
 
     @property
     def spec(self) -> Spec:
-        """The spec is all that a learner may know of the problem. Build it with `make_spec`."""
+        """All that a learner may know of the problem. Build it with `make_spec`."""
         raise self._missing("a property spec, which returns make_spec(...)")
 
     def reset(self, key: jax.Array) -> State:
@@ -71,55 +83,58 @@ class Env(Extensible, Generic[State, Noise]):
         """Take one step.
 
         Args:
-            noise: what `noise` drew for this step; by default a random key.
+            noise: what the method `noise` drew for this step, which by default is a random key.
             state: the present state.
             action: an int32 index, or a float32 vector if the actions are a box.
-            t: the number of steps already taken in the run, an int32.
+            t: the number of steps already taken in the run, as an int32.
 
         Returns:
-            The next state, with the shapes and types of the first, and a float32 scalar reward.
+            The next state, with the shapes and types of the first, and the reward as one float32.
         """
         raise self._missing("step(self, noise, state, action, t), which returns (state, reward)")
 
     def noise(self, key: jax.Array) -> Noise:
-        """Draw one step's randomness. By default that is the key itself.
+        """Draw one step's randomness. By default this returns the key itself.
 
-        It is apart from `step` so that the engine can draw for many steps at once.
+        It is separate from `step` so that the engine can draw for many steps at once.
         """
         return cast(Noise, key)
 
     def observe(self, state: State) -> jax.Array:
-        """Return the point of the box that the learner sees, float32 of shape [d].
+        """Return the point of the box that the learner sees, as a float32 vector `[d]`.
 
-        By default that is the state itself, which must then be one array.
+        By default that is the state itself. A state that is not one array needs this method.
         """
         if not isinstance(state, jax.Array | np.ndarray):
             raise self._missing("observe(self, state), since its state is not one array")
         return jnp.asarray(state) if state.dtype == jnp.float32 else jnp.float32(state)
 
     def arrival(self, state: State) -> jax.Array:
-        """Return where the last step led. That is `observe`, unless a time limit has reset it."""
+        """Return the point of the box to which the last step led. By default that is `observe`.
+
+        Override it if a time limit restarts the episode, to give the point before the restart.
+        """
         return self.observe(state)
 
     def ended(self, state: State) -> tuple[jax.Array, jax.Array]:
         """Return whether the step to `state` terminated an episode, and whether it truncated one.
 
-        The environment must have restarted by itself. The engine adds the ends of `spec.horizon`.
+        `step` must itself have restarted the episode. The engine marks the ends of a horizon.
         """
         return jnp.array(False), jnp.array(False)
 
     @property
     def has_endings(self) -> bool:
-        """Runs record returns if this is True, as it is for a class that overrides `ended`.
+        """Whether episodes end, so that runs record returns. It is True if `ended` is overridden.
 
-        It must be a Python bool. A `spec.horizon` does not count, and has returns without it.
+        It must be a Python bool. A problem with a horizon has returns even if this is False.
         """
         return type(self).ended is not Env.ended
 
     def termination_bonus(self) -> Scalar | None:
-        """Return what `step` adds to the task's own reward on termination, or None for nothing.
+        """Return any amount that `step` adds to the task's own reward on termination, or None.
 
-        Returns leave it out. It is the adapters' `terminal_reward`.
+        The returns of episodes leave it out. In the adapters it is `terminal_reward`.
         """
         return None
 
@@ -130,39 +145,43 @@ class Env(Extensible, Generic[State, Noise]):
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array | None:
         """Return the next state's probability of each cell, or None if that is unknown.
 
-        `edges` has the cells' edges along each axis, and `obs` is float32. Only an environment
-        that does not change with time, and whose states are points of the box, can give it.
+        `obs` is a float32 vector `[d]`, and `edges` has the cells' edges along each axis. Only an
+        environment that does not change with time, and whose states are points of the box, can
+        give this.
         """
         return None
 
     def action_gap(self, obs: jax.Array, action: jax.Array, t: Scalar = 0) -> jax.Array | None:
-        """Return max Q*(s, ·) − Q*(s, a) at the point `obs`, for `gap_regret`.
+        """Return max Q*(s, ·) − Q*(s, a) at the point `obs`, for gap regret.
 
-        With a horizon H, that is at stage t mod H. None leaves the gaps to be worked out from
-        `masses`. Whatever depends on none of the arguments is computed once, and not at each step.
+        With a horizon H, Q* is that of the stage `t % H`. If this returns None, the gaps are worked
+        out from `masses`. Whatever depends on none of the arguments is computed only once.
         """
         return None
 
     @property
     def optimal_gain(self) -> Scalar:
-        """Regret is measured against this reward per step, ρ*. It is NaN if that is unknown."""
+        """The optimal reward per step, ρ*, against which regret is measured. By default it is NaN.
+
+        With a horizon H it is V*/H: the optimal expected return of an episode, divided by H.
+        """
         return math.nan
 
     @property
     def gain_error(self) -> Scalar:
-        """The true ρ* lies within this distance of `optimal_gain`."""
+        """A bound on the distance from `optimal_gain` to the true ρ*. By default it is 0."""
         return 0.0
 
     @property
     def is_error_estimated(self) -> bool:
-        """This is True if `gain_error` is only an estimate, and not a proved bound."""
+        """Whether `gain_error` is only an estimate, and not a proved bound."""
         return False
 
     def gain_at(self, t: Scalar) -> jax.Array | None:
-        """Return the reward that step t is measured against, or None if it is `optimal_gain`.
+        """Return the reward that step t is measured against, or None to use `optimal_gain`.
 
-        That may be the ρ* of the problem as it is at step t, or with a horizon V*/H for its
-        episode. It must lie within the range of the rewards.
+        Define it if the best reward changes with time. It may be the ρ* of the problem as it is at
+        step t, or with a horizon the V*/H of that episode. It must lie within `reward_range`.
         """
         return None
 
@@ -176,7 +195,7 @@ class Env(Extensible, Generic[State, Noise]):
         return type(self).__name__
 
     def solved(self) -> Self:
-        """Return the same environment, holding whatever is slow to work out, for many uses."""
+        """Return the same environment with its slow results stored, for many runs to share."""
         return self
 
     def solve_gaps(self) -> Gaps | None:

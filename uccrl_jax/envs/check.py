@@ -49,12 +49,20 @@ class _Samples(NamedTuple):
 
 @modes.without_debugging()
 def check_env(env: Env, steps: int = 1000) -> None:
-    """Raise an error that names the first fault found.
+    """Check an environment for faults, before a long run meets them.
 
-    It checks that the functions trace the same way each time, with steady shapes and types. Then
-    it plays 32 runs, half at random and half with one action held. It checks that states and
-    rewards stay in range, that states are whole along discrete axes, and that `mean_reward` and
-    `masses` agree with what `step` does.
+    First it checks that the functions trace in the same way each time, with steady shapes and
+    types. Then it plays 32 runs, half at random and half with one action held. In those it checks
+    that states and rewards stay in range, that states are whole along discrete axes, and that
+    `mean_reward` and `masses` agree with what `step` does.
+
+    Args:
+        env: the environment.
+        steps: the length of each run, up to 100,000.
+
+    Raises:
+        ValueError: naming the first fault found.
+        TypeError: if JAX cannot trace one of the functions.
     """
     checks.instance("env", env, Env, "make_env(...)")
     env = env.solved()

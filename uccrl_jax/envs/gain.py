@@ -50,7 +50,12 @@ UNKNOWN = Gain(math.nan)
 
 
 class GainBound(NamedTuple):
-    """ρ* lies within `error` of `gain`, by a proof or by an estimate."""
+    """An optimal gain with its error, in the environment's units.
+
+    Attributes:
+        gain: the optimal reward per step, ρ*.
+        error: how far the true ρ* may be from `gain`, by a proof or by an estimate.
+    """
 
     gain: Scalar
     error: Scalar

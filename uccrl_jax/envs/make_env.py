@@ -57,43 +57,65 @@ def make_env(
     horizon: int | None = None,
     time_limit: int | None = None,
 ) -> Env:
-    """Make an environment from functions that JAX can trace. Everything is in your own units.
+    """Make an environment from functions that JAX can trace.
+
+    States, actions, rewards and every constant are in your own units. Give exactly one of
+    `num_actions`, `actions`, or `action_low` with `action_high`. A state or reward that is NaN or
+    out of range stops a run and clears `result.ok`. A value within four float32 ulps of a bound
+    counts as on it, and a range narrower than 256 ulps of its bounds is rejected.
+
+    A task ends if `step` returns `terminated`, or if it has a `time_limit`. Such a task restarts by
+    itself, and takes neither `horizon` nor `masses`, which would leave out the restarts. Its
+    `optimal_gain` is the best reward per step of a run that continues through the restarts, and not
+    a return. Its `span`, `smoothness`, `periodic` and `action_gap` likewise describe the problem in
+    which a termination is a jump to a fresh start.
 
     Args:
-        reset: `reset(key) -> state`, of shape [d].
-        step: `step(noise, state, action) -> (next_state, reward)`. For a task that ends, it
-            returns `(next_state, reward, terminated)`. After a termination `reset` is called
-            again, so that `next_state` is never used, and may lie outside the box.
-        low, high: the box that holds every state; one number, or one for each axis.
-        num_actions: actions are the integers from 0 to `num_actions − 1`.
-        actions: in its place, a list of numbers or of vectors. Your functions get the listed
-            value, while learners and policies use its index.
-        action_low, action_high: in its place, a box. An action is then a float32 vector in it.
-        reward_range: bounds on every reward.
-        discrete: whether states are whole numbers; once, or for each axis. They are then the cells.
-        noise: `noise(key)` draws one step's randomness. Without it `step` gets the key itself.
-        mean_reward: `mean_reward(state, action)`, for pseudo-regret.
-        masses: `masses(state, action, *edges)`, the next state's probability of each cell, given
-            the cells' edges along each axis. If every axis is discrete, it may be written as
-            `masses(state, action)`.
-        action_gap: `action_gap(state, action, t)`, max Q*(s, ·) − Q*(s, a) after t steps of the
-            run, for `gap_regret`. If it is unset, the gaps are worked out from `masses`.
-        optimal_gain: ρ*, for regret. If it is unset, it is worked out from `masses` and
-            `mean_reward`, unless the actions are a box. It is exact for a discrete problem. Any
-            other gets `certified_gain` if it has `smoothness` and no horizon, and otherwise
-            `estimated_gain`. NaN leaves it unknown.
-        gain_error: a bound on the error of the `optimal_gain` given.
-        is_error_estimated: whether that `gain_error` is an estimate, and not a proved bound.
-        span: a bound on the span of the optimal bias.
-        smoothness: a `Smoothness`, or (α, κ, L_r, L_s, L_κ).
-        periodic: whether the next state's density is smooth across opposite edges.
-        horizon: the steps of an episode, after which `reset` is called again. `optimal_gain` is
-            then V*/H: the optimal expected return of an episode, divided by its steps.
+        reset: `reset(key)` returns the first state, of shape `[d]`.
+        step: `step(noise, state, action)` returns `(next_state, reward)`, or in a task that ends
+            `(next_state, reward, terminated)`. The reward is one number, and `terminated` one
+            boolean. After a termination `next_state` is dropped, so it may lie outside the box.
+        low: the lower corner of a bounded box that holds every state: one number, or one for each
+            axis. Keep the box tight, and equal to any clip, since a cell that cannot be reached
+            stays optimistic and slows learning.
+        high: the upper corner of that box.
+        num_actions: the number of actions, which are then int32 indices from 0.
+        actions: a list of numbers or of vectors. Your functions get the listed value, while
+            learners and policies use its index.
+        action_low: the lower corner of a box of actions with k axes: one number, or one for each
+            axis. Your functions then get a float32 vector `[k]`. The box must lie within ±10^30.
+        action_high: the upper corner of that box.
+        reward_range: bounds on every reward. Loose bounds slow learning. They must include 0 if
+            `step` returns `terminated`.
+        discrete: whether states are whole numbers, from `low` to `high` inclusive: one flag, or one
+            for each axis. Along a discrete axis each state is a cell.
+        noise: `noise(key)` draws one step's randomness. Without it, `step` gets the key itself.
+            Either way the engine makes the draws of many steps at once.
+        mean_reward: `mean_reward(state, action)` returns the mean of the reward. Without it,
+            pseudo-regret is NaN.
+        masses: `masses(state, action, *edges)` returns the next state's probability of each cell,
+            given one array of the cells' edges for each axis. If every axis is discrete, it may be
+            written as `masses(state, action)`. It needs `mean_reward` too.
+        action_gap: `action_gap(state, action, t)` returns max Q*(s, ·) − Q*(s, a) after t steps of
+            the run, for gap regret. If it is unset, the gaps are worked out from `masses`, unless
+            the actions are a box.
+        optimal_gain: the optimal reward per step, ρ*. Without ρ*, regret is NaN. If it is unset, it
+            is worked out from `masses`, unless the actions are a box: exactly if every axis is
+            discrete, by `certified_gain` with `smoothness` and no horizon, and otherwise by
+            `estimated_gain`. `math.nan` skips that, and leaves it unknown.
+        gain_error: a bound on the error of the `optimal_gain` that you give.
+        is_error_estimated: whether that `gain_error` is only an estimate, and not a proved bound.
+        span: a bound on the span of the optimal bias. It matters as much as the confidence radii.
+        smoothness: a `Smoothness`, or the tuple (α, κ, L_r, L_s, L_κ). The confidence sets
+            `"certified"` and `"paper"` need it.
+        periodic: whether the next state's density is smooth across opposite edges of the box.
+        horizon: the number H of steps in every episode, after which `reset` is called again.
+            `optimal_gain` is then V*/H: the optimal expected return, divided by H.
         time_limit: the most steps of an episode, after which it is truncated and `reset` is called
-            again. Unlike a horizon, it is no part of the problem, and no policy sees the stage.
+            again. Unlike a horizon it is no part of the problem, and no policy sees the time.
 
-    A task that ends, by `terminated` or by `time_limit`, takes no `horizon` and no `masses`. Its
-    `optimal_gain` is the best reward per step of a run that goes on through the restarts.
+    Returns:
+        An environment for `run` and `sweep`. `check_env` tests it.
     """
     if masses is not None and mean_reward is None:
         raise ValueError("masses needs mean_reward too: together they are the model")

@@ -22,18 +22,22 @@ MAX_WHOLE = 10**6
 class Spec(Pytree, kw_only=True):
     """All that a learner may know of a problem. `make_spec` builds one.
 
+    `span` and the three constants in `smoothness` are traced, and the other fields are static.
+
     Attributes:
-        states, rewards: their bounds, in the environment's units. A discrete axis reaches half a
-            unit past its first and last state, so that each state is the centre of a cell.
-        actions: the action space.
-        periodic: whether the next state's density is smooth across opposite edges.
-        discrete: for each axis, whether its states are whole numbers. Empty if none are.
-        horizon: the steps of an episode, or None if the problem never ends.
-        time_limit: the most steps of an episode of a task that ends, or None if it has no limit
-            or does not declare it. The environment enforces it, and restarts by itself.
-        span: a bound on the span of the optimal bias, with rewards scaled to [0, 1]. None or NaN
-            if it is unknown.
-        smoothness: the paper's constants, with states and rewards scaled to [0, 1], or None.
+        states: the box of states, with `low` and `high` in the problem's units. A discrete axis
+            reaches half a unit past its first and last state, so each state is a cell's centre.
+        actions: the action space. `sample(key)` draws an action uniformly, and `value(action)`
+            gives the listed value that an index stands for. A box of actions has `box.low` and
+            `box.high`.
+        rewards: the range of the rewards, with `low` and `high` in the problem's units.
+        periodic: whether the next state's density is smooth across opposite edges of the box.
+        discrete: for each axis, whether its states are whole numbers. It is empty if none are.
+        horizon: the number H of steps in every episode, or None. The stage is then `t % H`.
+        time_limit: the most steps of an episode of a task that ends, or None if none is declared.
+        span: a bound on the span of the optimal bias, with rewards scaled to [0, 1]. It is None or
+            NaN if none is known.
+        smoothness: the problem's `Smoothness`, with states and rewards scaled to [0, 1], or None.
     """
 
     states: Vectors = static()
@@ -48,11 +52,12 @@ class Spec(Pytree, kw_only=True):
 
     @property
     def dim(self) -> int:
-        """The number of a state's axes."""
+        """The number d of axes that a state has."""
         return len(self.states.low)
 
     @property
     def num_actions(self) -> int:
+        """The number of actions. With a box of actions, this raises a `ValueError`."""
         if not isinstance(self.actions, FiniteActions):
             raise ValueError(
                 "this needs a finite number of actions, but the problem has a box of them: "
@@ -62,7 +67,7 @@ class Spec(Pytree, kw_only=True):
 
     @property
     def num_states(self) -> int | None:
-        """How many states there are, or None if some axis is continuous."""
+        """The number of states, or None if some axis is continuous."""
         return math.prod(self.cells(0)) or None
 
     @property
@@ -71,26 +76,32 @@ class Spec(Pytree, kw_only=True):
         return (0 - self.rewards.low) / (self.rewards.high - self.rewards.low)
 
     def cells(self, wanted: int | Sequence[int]) -> tuple[int, ...]:
-        """The cells along each axis: as `wanted`, but one for each state of a discrete axis."""
+        """Return the cells along each axis: as `wanted`, but one for each discrete state."""
         counts = checks.for_each_axis("cells", wanted, self.dim)
         axes = zip(self.discrete, self.states.low, self.states.high, counts, strict=False)
         return tuple(round(high - low) if whole else m for whole, low, high, m in axes) or counts
 
     def grid(self, cells: int | Sequence[int]) -> Grid:
-        """Equal cells on the scaled states, so many along each continuous axis.
+        """Return a grid of equal cells on the scaled states.
 
-        Its `size` is the number of cells, and `cell(obs)` gives the index of a scaled state's.
+        Args:
+            cells: how many along each continuous axis: one count, or one for each axis. A discrete
+                axis has one cell for each state.
+
+        Returns:
+            A grid whose `size` is the number of cells, and whose `cell(obs)` gives the index of the
+                cell that holds a scaled state.
         """
         shape = self.cells(checks.per_axis("cells", cells))
         return Grid(shape, shape, discrete=() if self.num_states else self.discrete)
 
     def from_unit(self, obs: jax.Array) -> jax.Array:
-        """A scaled state [d] in the environment's units, exactly whole along discrete axes."""
+        """Return a scaled state `[d]` in the problem's units, exactly whole on discrete axes."""
         x = self.states.from_unit(obs)
         return jnp.where(np.array(self.discrete), x.round(), x) if self.discrete else x
 
     def contains(self, obs: jax.Array) -> jax.Array:
-        """Whether `obs` [d], in the environment's units, is one of its states."""
+        """Return whether `obs`, of shape `[d]` and in the problem's units, is one of its states."""
         inside = self.states.contains(obs)
         if not self.discrete:
             return inside
@@ -139,9 +150,35 @@ def make_spec(
     horizon: int | None = None,
     time_limit: int | None = None,
 ) -> Spec:
-    """Describe a problem, for your own loop or your own `Env`. The arguments are `make_env`'s.
+    """Describe a problem, for `init` in a loop of your own, or for a subclass of `Env`.
 
-    States have as many axes as `low`, `high` or `discrete` has entries.
+    The arguments mean what they do in `make_env`, and are in the problem's own units. States have
+    as many axes as `low`, `high` or `discrete` has entries. Give exactly one of `num_actions`,
+    `actions`, or `action_low` with `action_high`.
+
+    Args:
+        low: the lower corner of the box of states: one number, or one for each axis.
+        high: the upper corner of that box.
+        num_actions: the number of actions.
+        actions: a list of the actions' values, which are numbers or vectors.
+        action_low: the lower corner of a box of actions: one number, or one for each axis.
+        action_high: the upper corner of that box.
+        reward_range: bounds on every reward.
+        discrete: whether states are whole numbers: one flag, or one for each axis.
+        span: a bound on the span of the optimal bias.
+        smoothness: a `Smoothness`, or the tuple (α, κ, L_r, L_s, L_κ).
+        periodic: whether the next state's density is smooth across opposite edges of the box.
+        horizon: the number of steps in every episode.
+        time_limit: the most steps of an episode of a task that ends. This only tells the learner:
+            your loop or your class must end the episode.
+
+    Returns:
+        The description that a learner gets.
+
+    Examples:
+        >>> spec = make_spec(low=[0, -1], high=1, actions=[-0.5, 0.5], reward_range=(-3, 1))
+        >>> spec.dim, spec.num_actions, spec.zero_reward
+        (2, 2, 0.75)
     """
     if horizon is not None and time_limit is not None:
         raise ValueError(

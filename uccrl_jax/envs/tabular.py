@@ -29,14 +29,16 @@ class Solution(NamedTuple):
 
 
 class Tabular(Env[jax.Array, jax.Array]):
-    """A finite MDP with deterministic rewards. UCCRL on it is UCRL2.
+    """A finite MDP with deterministic rewards, given by its tables.
 
-    A state is its index, as a float of shape [1]. The optimal gain is that from `start`.
+    A state is its index, as a float of shape `[1]`. The states are the cells, so `UCCRL` on it is
+    UCRL2. Its optimal gain is that from `start`, and learners are told its true span.
 
     Attributes:
-        transitions: [S, A, S] probabilities.
-        rewards: [S, A], within `reward_range`.
-        start: the first state.
+        transitions: `[S, A, S]`, the probabilities of the next state. Required, and traced.
+        rewards: `[S, A]`, within `reward_range`. Required, and traced.
+        start: the first state; 0 by default. Static.
+        reward_range: bounds on the rewards; (0, 1) by default. Static.
     """
 
     transitions: np.ndarray | jax.Array
@@ -89,7 +91,7 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     @property
     def span(self) -> Scalar:
-        """H, the span of the optimal bias over the states that can be reached, or NaN."""
+        """The span of the optimal bias over the reachable states, or NaN if their gains differ."""
         return self._solve().span
 
     @property

@@ -61,29 +61,46 @@ def from_gymnax(
     optimal_gain: Scalar | None = None,
     span: Scalar | None = None,
 ) -> Env:
-    """Wrap what `gymnax.make` returns, or the task of that name.
+    """Make an environment from a gymnax environment, or from the name of a gymnax task.
 
-    CartPole-v1, MountainCar-v0, Acrobot-v1, Pendulum-v1 and MountainCarContinuous-v0 need no
-    keywords. Any other task needs at least `reward_range`.
+    It needs the extra `gymnax`. The classic tasks CartPole-v1, MountainCar-v0, Acrobot-v1,
+    Pendulum-v1 and MountainCarContinuous-v0 need no keywords. Any other task needs at least
+    `reward_range`, as does a subclass or a wrapper that could change a classic one.
 
-    A run never stops. After a termination the learner sees a jump to a fresh start. A time limit
-    is no part of the problem: the learner learns where the step really led, and carries on from
-    the fresh start.
+    The episodes make one endless run. After a termination the learner sees a jump to a fresh start.
+    At a time limit it sees where the step really led, and then plays on from a fresh start.
 
     Args:
-        env: the environment, or its name.
-        params: its parameters, or a dict of those to change. They can be vmapped. Stacked
-            parameters give a stack of environments, for `jax.vmap`.
-        reward_range: bounds on every reward, `terminal_reward` included.
-        terminal_reward: added on termination. Without it an average-reward learner has nothing to
-            learn from a task that pays the same at every step, as CartPole and MountainCar do.
-        low, high: clip observations to this box. Needed if they are unbounded, or with `observe`.
-        actions: a list of the actions to choose from, or "box" for the whole of a continuous
-            space. That is the default, but for the two classic tasks, which get three forces.
-        action_low, action_high: a box of actions within that space. Needed if it is unbounded.
-        observe: maps an observation to the vector that learners and policies get.
-        time_limit: replaces the parameter `max_steps_in_episode`.
-        optimal_gain, span: as in `make_env`.
+        env: the environment that `gymnax.make` returns, or the name of a task.
+        params: its parameters, or a dict of those to change. They can be vmapped, and stacked
+            parameters give a stack of environments for `jax.vmap`. Any bounds that depend on them
+            must then be given as keywords.
+        reward_range: bounds on every reward, with `terminal_reward` added.
+        terminal_reward: a number that is added to the reward on termination; 0 by default. Without
+            it, an average-reward learner has nothing to learn from a task that pays the same at
+            every step, as CartPole and MountainCar do.
+        low: the lower corner of a box to which observations are clipped. It is needed with
+            `observe`, and if observations are unbounded, except in CartPole.
+        high: the upper corner of that box.
+        actions: a list of the actions to choose from, such as `[-2, 0, 2]`, or
+            `[(0, 1.5), (1, 0.0)]` for a `Tuple` space. A policy returns an index into the list. If
+            it is unset, the space must be `Discrete`, or a `Box` of floats, which is flattened into
+            a box of actions. The two continuous classic tasks get three forces, unless it is
+            `"box"`.
+        action_low: the lower corner of a box of actions within the space. It is needed if the
+            space is unbounded.
+        action_high: the upper corner of that box.
+        observe: a function that JAX can trace, from an observation to a few numbers. `low` and
+            `high` then bound those numbers, and policies and `data` take them. Without it,
+            observations must be a `Box`, which is flattened, or `Discrete`, whose values are then
+            the cells.
+        time_limit: the most steps of an episode, in place of the task's own limit.
+            `spec.time_limit` has the limit, or None if that is traced or differs within a stack.
+        optimal_gain: as in `make_env`, for a task that ends.
+        span: as in `make_env`.
+
+    Returns:
+        An environment for `run` and `sweep`.
     """
     inner = _made(env) if isinstance(env, str) else env
     if not all(hasattr(inner, name) for name in ("step_env", "default_params")):

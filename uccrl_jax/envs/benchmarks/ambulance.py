@@ -1,4 +1,9 @@
-"""The ambulance problem of Sinclair, Banerjee and Yu (2019), with one ambulance."""
+"""The ambulance problem of Sinclair, Banerjee and Yu (2019), with one ambulance.
+
+    r = 1 − α·|s − a| − (1 − α)·|a − x|        s′ = x, the place of the next call
+
+The best action is the myopic one: the nearest to s between two quantiles of the calls.
+"""
 
 import functools
 
@@ -19,18 +24,17 @@ _DISTRIBUTIONS = {"beta": Polynomial([0, 0, 0, 0, 0, 6, -5]), "uniform": Polynom
 
 
 class Ambulance(Env[jax.Array, jax.Array], kw_only=True):
-    """Choose where on [0, 1] to wait for the next call x, and then drive to it.
+    """Episodes with a continuous action: choose where on [0, 1] an ambulance waits.
 
-        r = 1 − α·|s − a| − (1 − α)·|a − x|        s′ = x
-
-    The next state ignores the action, so the best action is the myopic one: the nearest to s
-    between two quantiles of the calls.
+    It then drives to the next call, which becomes the state. The next state ignores the action, so
+    the problem is a contextual bandit. All settings are static.
 
     Attributes:
-        calls: their law: "beta" for Beta(5, 2), or "uniform".
-        move_cost: α.
-        start: the first state of every episode.
-        horizon: H.
+        calls: the distribution of the calls: `"beta"`, the default, for Beta(5, 2), or `"uniform"`.
+        move_cost: the cost α of each unit of distance to the waiting place, in [0, 1]; 0.25 by
+            default. Each unit from there to the call costs 1 − α.
+        start: the first state of every episode, in [0, 1]; 0.5 by default.
+        horizon: the steps of an episode; 5 by default.
     """
 
     calls: str = fields.choice(default="beta", among=tuple(_DISTRIBUTIONS))
@@ -45,7 +49,8 @@ class Ambulance(Env[jax.Array, jax.Array], kw_only=True):
     @property
     @nan_if_changed
     def optimal_gain(self) -> float:
-        """V*/H. The best reward is a polynomial on three pieces, so the quadrature is exact."""
+        """The optimal expected return of an episode, divided by its length."""
+        # The best reward is a polynomial on three pieces, so the quadrature is exact.
         ends = np.array([0, *_resting_places(self.calls, self.move_cost), 1])
         nodes, weights = np.polynomial.legendre.leggauss(8)
         halves = np.diff(ends)[:, None] / 2
@@ -60,7 +65,7 @@ class Ambulance(Env[jax.Array, jax.Array], kw_only=True):
         return jnp.array([self.start], jnp.float32)
 
     def noise(self, key: jax.Array) -> jax.Array:
-        """Beta(5, 2) is the law of the second largest of six uniform numbers."""
+        # Beta(5, 2) is the law of the second largest of six uniform numbers.
         u, v = uniforms(key, 2)
         return jnp.exp(jnp.log(u) / 6 + jnp.log(v) / 5) if self.calls == "beta" else u
 

@@ -1,4 +1,9 @@
-"""A family of problems that are hard for a learner with n cells."""
+"""The bumps, a family of problems that are hard for a learner with n cells.
+
+    s' is uniform,    r(s,1) = (1 − h)·s + h·tent(ns),    r(s,0) = (1 − h)·s + h/4
+
+Here h = n^(-α), and the tent rises from 0 to 1 and falls again in each unit interval.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +14,19 @@ from uccrl_jax.envs.benchmarks.product import Product
 
 
 class Bumps(Product[jax.Array], kw_only=True):
-    """Action 1 pays a row of bumps, each of width 1/n and height h = n^(-α).
+    """A continuing problem on [0, 1] whose rewards are hard to learn with n cells.
 
-        s' is uniform,    r(s,1) = (1 − h)·s + h·tent(ns),    r(s,0) = (1 − h)·s + h/4
+    Action 1 pays a row of n small bumps, and action 0 a quarter of their height. The next state is
+    uniform. Rewards are Bernoulli, and runs start at ½.
 
-    The tent rises from 0 to 1 and falls again in each unit interval. With n cells a learner must
-    find a gap of h/4 in every one, and still loses h/32 a step. Yet L_r stays under 3 as n grows.
-
-    >>> float(Bumps(n=8).optimal_gain) == 0.5 + 1 / 8 / 32
-    True
+    Attributes:
+        dim: the number of independent copies of the problem, up to 8; 1 by default. Bit i of the
+            action drives axis i, and the mean reward is the average over the axes. Static.
+        alpha: the Hölder exponent α, in (0, 1]; 1 by default. The bumps have the height n^(-α).
+            Static.
+        kappa: the smoothness κ that it declares, from 0 to 15; 2 by default. It does not change the
+            dynamics. Static.
+        n: the number of bumps, from 1 to 4,096; 32 by default. Static.
     """
 
     n: int = fields.integer(default=32, high=4096)

@@ -1,4 +1,10 @@
-"""The continuous RiverSwim of Kar and Singh."""
+"""The continuous RiverSwim of Kar and Singh.
+
+    s' = clip(s − D) with probability 0.4(1 − a);  s with 0.2;  clip(s + D) with 0.4(1 + a)
+    r = 0.005·[((s − 6)/6)⁴ + ((a − 1)/2)⁴] + 0.5·[(s/6)⁴ + ((a + 1)/2)⁴]
+
+D = ½(1 + w/2), where w is normal with variance ½.
+"""
 
 import functools
 import math
@@ -23,13 +29,11 @@ _INTERVALS = 600
 
 
 class ContinuousRiverSwim(Env):
-    """Swim up a river of length 6 from its mouth, with an effort a in [0, 1].
+    """Kar and Singh's RiverSwim, with continuous states and a continuous action.
 
-        s' = clip(s − D) with probability 0.4(1 − a);  s with 0.2;  clip(s + D) with 0.4(1 + a)
-        r = 0.005·[((s − 6)/6)⁴ + ((a − 1)/2)⁴] + 0.5·[(s/6)⁴ + ((a + 1)/2)⁴]
-
-    D = ½(1 + w/2), where w is normal with variance ½. Full effort is both myopic and optimal in
-    every state, so the problem needs no deep exploration. Its gain is 0.99996.
+    Runs start at the mouth of a river of length 6, and the action is an effort in [0, 1]. Full
+    effort is both myopic and optimal in every state, so the problem needs no deep exploration. It
+    has no settings.
     """
 
     @property
@@ -44,8 +48,7 @@ class ContinuousRiverSwim(Env):
 
     @property
     def gain_error(self) -> float:
-        """Twice as many nodes move the gain by 2e-9."""
-        return 1e-7
+        return 1e-7  # twice as many nodes move the gain by 2e-9
 
     @property
     def is_error_estimated(self) -> bool:

@@ -1,4 +1,8 @@
-"""A benchmark with wide, smooth densities: the kernel estimate's best case."""
+"""The cosine tilt, whose wide, smooth densities are the kernel estimate's best case.
+
+p(x|s,a) = 1 + (2a − 1)·θ·s^α·cos 2πx
+r(s,a)   = (1 − b)(1 + cos 2πs)/2 + b·[a = 0]
+"""
 
 import functools
 import math
@@ -17,15 +21,19 @@ from uccrl_jax.envs.benchmarks.tilted import Tilted
 
 
 class CosineTilt(Tilted, kw_only=True):
-    """Action 1 tilts the next state towards the edges, which pay. Action 0 pays `b` at once.
+    """A continuing problem on [0, 1] with wide, smooth transition densities.
 
-        p(x|s,a) = 1 + (2a − 1)·θ·s^α·cos 2πx
-        r(s,a)   = (1 − b)(1 + cos 2πs)/2 + b·[a = 0]
+    Action 1 tilts the next state towards the edges, which pay most. Action 0 tilts it towards the
+    middle, and pays `b` at once. Rewards are Bernoulli, and runs start at ½.
 
-    Runs start at ½. The density is smooth, so `kappa` changes only what is declared.
-
-    >>> round(float(CosineTilt().optimal_gain), 6)
-    0.549519
+    Attributes:
+        dim: the number of independent copies of the problem, up to 8; 1 by default. Bit i of the
+            action drives axis i, and the mean reward is the average over the axes. Static.
+        alpha: the Hölder exponent α of the transitions, in (0, 1]; 1 by default. Static.
+        kappa: the smoothness κ that it declares, from 0 to 15; 2 by default. It does not change the
+            dynamics. Static.
+        theta: the strength θ of the tilt, in [0, 1]; 0.9 by default. Traced.
+        b: the extra reward of action 0, in [0, 1]; 0.2 by default. Traced.
     """
 
     b: Scalar = fields.number(default=0.2, within="[0, 1]")

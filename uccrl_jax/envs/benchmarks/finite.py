@@ -36,13 +36,13 @@ class _Standard(Tabular):
 
 
 class RiverSwim(_Standard, kw_only=True):
-    """A chain of states, with a small reward at its start and a large one upstream.
+    """A finite chain, with a small reward at its start and a large one upstream.
 
-    Action 0 swims right, and action 1 drifts left. The last state pays 1, or 0.99 if there are
-    more than six.
+    Action 0 swims right, against the current, and action 1 drifts left. It is a `Tabular`, and
+    starts in state 0.
 
-    >>> round(float(RiverSwim().optimal_gain), 6)
-    0.875003
+    Attributes:
+        states: the number of states, from 2 to 1,000; 6 by default. Static.
     """
 
     states: int = fields.integer(default=6, low=2, high=MAX_RIVER)
@@ -57,12 +57,13 @@ class RiverSwim(_Standard, kw_only=True):
 
 
 class GridRooms(_Standard, kw_only=True):
-    """A slippery grid of two or four rooms, whose far corner pays and leads back to the start.
+    """A finite, slippery grid of two or four rooms, whose far corner pays.
 
-    The states are the free squares, row by row. The actions go up, down, left and right.
+    The states are the free squares, row by row, and the actions go up, down, left and right. The
+    far corner leads back to the start. It is a `Tabular`, and starts in state 0.
 
-    >>> round(float(GridRooms().optimal_gain), 6)
-    0.074869
+    Attributes:
+        rooms: 2, for 55 states, or 4, for 20; 4 by default. Static.
     """
 
     rooms: int = fields.integer(default=4)

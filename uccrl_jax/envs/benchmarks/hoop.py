@@ -1,4 +1,11 @@
-"""A continuing benchmark with a continuous action, whose gain and gaps are in closed form."""
+"""The hoop, a benchmark with a continuous action whose gain and gaps are in closed form.
+
+    s' = s − 0.05·sin 2πs + a/8 + Z/10  mod 1,    Z triangular on [−1, 1]
+    h(s) = 1.35·cos 2π(s − 0.42)        cost(a) = 2·(1 − cos(πa/4))
+    r(s, a) = 0.87 + h(s) − max_b [E h(s') − cost(b)] − cost(a)
+
+The reward is chosen so that h solves the optimality equation, with the gain 0.87.
+"""
 
 import math
 
@@ -20,16 +27,12 @@ _PULL = HEIGHT * float(np.sinc(SHAKE)) ** 2  # the amplitude of E h, which the n
 
 
 class Hoop(Env):
-    """Push a bead round an upright hoop, with a force a in [−1, 1]. Gravity pulls it back to 0.
+    """A continuing problem with a continuous action: push a bead round a hoop.
 
-        s' = s − 0.05·sin 2πs + a/8 + Z/10  mod 1,    Z triangular on [−1, 1]
-        h(s) = 1.35·cos 2π(s − 0.42)        cost(a) = 2·(1 − cos(πa/4))
-        r(s, a) = 0.87 + h(s) − max_b [E h(s') − cost(b)] − cost(a)
-
-    Rewards are Bernoulli with that mean. It is chosen so that h solves the optimality equation:
-    the gain is exactly 0.87 and the span 2.7. The myopic policy never pushes, and rests at the
-    bottom, where runs start. The best place lies near the top, past worse ones, and only a force
-    that follows the state keeps the bead there. A nearer place on the other side is a decoy.
+    The action is a force in [−1, 1], and gravity pulls the bead back to the bottom, where runs
+    start. The myopic policy never pushes. The best place lies near the top, past worse ones, and
+    only a force that follows the state keeps the bead there. Rewards are Bernoulli. It has no
+    settings.
     """
 
     @property
@@ -45,7 +48,8 @@ class Hoop(Env):
 
     @property
     def myopic_gain(self) -> float:
-        """The gain of a = 0, from its stationary law, as a Fourier series in float64."""
+        """The gain of the myopic policy, which never pushes."""
+        # Its stationary law, as a Fourier series in float64.
         states, waves = np.arange(128) / 128, np.arange(-63, 64)
         rest = states - GRAVITY * np.sin(2 * np.pi * states)
         phases = 2 * np.pi * (states[None] - rest[:, None])[..., None] * waves
@@ -55,7 +59,7 @@ class Hoop(Env):
         return GAIN - float(law @ (abs(EFFORT + ahead) - EFFORT - ahead.real))
 
     def optimal_action(self, obs: jax.Array) -> jax.Array:
-        """The optimal force [1] at a state [1]. It lies strictly inside the box."""
+        """Return the optimal force `[1]` at a state `[1]`. It lies strictly inside the box."""
         along, across = _resultant(obs)
         return -jnp.arctan2(across, along) / (2 * math.pi * STRIDE)
 

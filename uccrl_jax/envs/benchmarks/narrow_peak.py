@@ -1,4 +1,8 @@
-"""A benchmark with clipped edges, and a reward that is easy to miss."""
+"""The narrow peak, which has clipped edges and a reward that is easy to miss.
+
+s' = clip(s + (a − 1 + Z)/10, 0, 1),    Z triangular on [−1, 1]
+r(s) = (1 − |s − 0.85|/0.05)₊ + ¼·(1 − s/0.2)₊
+"""
 
 import functools
 from typing import NamedTuple
@@ -27,15 +31,10 @@ _NODES = 20_000  # the stride and every corner of the reward fall on a node
 
 
 class NarrowPeak(Env):
-    """A walk on [0, 1] that steps left, stays or steps right. It starts on a decoy, at 0.
+    """A continuing walk on [0, 1], with a narrow reward that is easy to miss.
 
-        s' = clip(s + (a − 1 + Z)/10, 0, 1),    Z triangular on [−1, 1]
-        r(s) = (1 − |s − 0.85|/0.05)₊ + ¼·(1 − s/0.2)₊
-
-    Rewards are Bernoulli with that mean.
-
-    >>> round(NarrowPeak().optimal_gain, 3)
-    0.354
+    The three actions step left, stay and step right. Runs start at 0, on a smaller reward that is a
+    decoy. Rewards are Bernoulli. It has no settings.
     """
 
     @property

@@ -1,4 +1,10 @@
-"""The oil problem of Sinclair, Banerjee and Yu (2019): a survey of a line for one deposit."""
+"""The oil problem of Sinclair, Banerjee and Yu (2019): a survey of a line for one deposit.
+
+    r = clip(f − |s − a|, 0, 1)        s′ = a
+
+The survey f is exp(−λ·|s − peak|), 1 − λ·(s − peak)² or, if it is noisy, exp(−λ·|s·a − peak|).
+The last also adds normal noise of variance 0.1·(s + a)² to s′, which is then clipped.
+"""
 
 import functools
 import math
@@ -58,17 +64,19 @@ class _OilGaps(Gaps):
 
 
 class Oil(Env[jax.Array, jax.Array], kw_only=True):
-    """Drill where you stand on [0, 1], and pay for the distance to where you go next.
+    """Episodes with a continuous action: survey the line [0, 1] for oil.
 
-        r = clip(f − |s − a|, 0, 1)        s′ = a
+    The action is where to go next. A step pays for the oil where you stand, less the distance that
+    you move. All settings are static.
 
     Attributes:
-        survey: f. "laplace" is exp(−λ·|s − peak|), and "quadratic" 1 − λ·(s − peak)². "noisy" is
-            exp(−λ·|s·a − peak|), and adds normal noise of variance 0.1·(s + a)² to s′, clipped.
-        sharpness: λ.
-        peak: by default the authors' 0.75, or 0.7 if noisy.
-        start: the first state of every episode.
-        horizon: H.
+        survey: how the oil falls off with the distance from the deposit: `"laplace"`, the default,
+            `"quadratic"` or `"noisy"`. The last also adds noise to the moves.
+        sharpness: how fast it falls off, λ, from 0 to 100; 1 by default.
+        peak: the place of the deposit, in [0, 1]. The default is the authors': 0.75, or 0.7 if the
+            survey is `"noisy"`.
+        start: the first state of every episode, in [0, 1]; 0.5 by default.
+        horizon: the steps of an episode, up to 100; 5 by default.
     """
 
     survey: str = fields.choice(default="laplace", among=("laplace", "quadratic", "noisy"))
@@ -89,7 +97,7 @@ class Oil(Env[jax.Array, jax.Array], kw_only=True):
 
     @property
     def gain_error(self) -> float:
-        """An estimate: what the last halving of the grid's spacing changed."""
+        """An estimate of the error: the change from a grid that is twice as coarse."""
         return abs(self.optimal_gain - _gain(self._problem, _INTERVALS // 2))
 
     @property

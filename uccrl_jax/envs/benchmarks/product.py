@@ -40,11 +40,12 @@ class Product(Env, Generic[Shock]):
 
     @property
     def span(self) -> jax.Array:
-        """H, the span of the optimal bias."""
+        """The span of the optimal bias."""
         return self._solve()[1]
 
     @property
     def smoothness(self) -> Smoothness:
+        """The Hölder constants that the benchmark declares."""
         reward, transition, density, peak = self._constants()
         density = density * peak ** (self.dim - 1)
         return Smoothness(self.alpha, self.kappa, reward, self.dim * transition, density)

@@ -1,4 +1,8 @@
-"""A control task that ends: the puddle world, with rlpy's constants."""
+"""The puddle world, a control task that ends, with rlpy's constants.
+
+s' = clip(s + 0.05·e_a + 0.01·Z, 0, 1),    Z standard normal
+r = −1 − 400·(the greatest depth of s' in a puddle), or 0 if s'₁ + s'₂ > 1.9
+"""
 
 from typing import NamedTuple
 
@@ -27,13 +31,11 @@ class _Noise(NamedTuple):
 
 
 class PuddleWorld(Env[EpisodeState, _Noise]):
-    """Walk to a corner of the unit square, around two puddles. Episodes end there.
+    """A task that ends: walk to a corner of the unit square, around two puddles.
 
-        s' = clip(s + 0.05·e_a + 0.01·Z, 0, 1),    Z standard normal
-        r = −1 − 400·(the greatest depth of s' in a puddle), or 0 if s'₁ + s'₂ > 1.9
-
-    The actions go right, left, up and down. An episode starts anywhere outside the goal, and has
-    at most 1,000 steps. It is judged by its return, so it declares no ρ*.
+    The four actions go right, left, up and down. An episode starts anywhere outside the goal, and
+    has at most 1,000 steps. The task declares no optimal gain, so its regret is NaN: compare
+    returns instead. It has no settings.
     """
 
     @property

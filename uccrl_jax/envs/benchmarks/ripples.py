@@ -1,4 +1,9 @@
-"""A family of problems whose transitions are the hard part, and where smoothing them pays."""
+"""The ripples, whose transitions are the hard part, so that smoothing them pays.
+
+    p(x|s,a) = 1 + (2a − 1)·θ·wave(ns)·cos 2πx,    r(s) = (1 + cos 2πs)/2
+
+The wave is a row of tents of width 1, which point up and down in turn.
+"""
 
 import math
 
@@ -12,16 +17,19 @@ from uccrl_jax.envs.benchmarks.tilted import Tilted
 
 
 class Ripples(Tilted, kw_only=True):
-    """The action that tilts the next state towards the paying edges changes every 1/n.
+    """A continuing problem on [0, 1] in which the better action changes every 1/n.
 
-        p(x|s,a) = 1 + (2a − 1)·θ·wave(ns)·cos 2πx,    r(s) = (1 + cos 2πs)/2
+    The actions tilt the next state as in `CosineTilt`, but both pay the same. So a learner needs n
+    cells, and must learn each one's transitions. Rewards are Bernoulli, and runs start at ½.
 
-    The wave is a row of tents of width 1, which point up and down in turn. Both actions pay the
-    same, so a learner needs n cells and must learn each one's transitions. Random play loses θ/8
-    a step. The density is smooth in x, so `kappa` changes only what is declared.
-
-    >>> float(Ripples(theta=0.5).optimal_gain)
-    0.5625
+    Attributes:
+        dim: the number of independent copies of the problem, up to 8; 1 by default. Bit i of the
+            action drives axis i, and the mean reward is the average over the axes. Static.
+        alpha: the Hölder exponent α that it declares, in (0, 1]; 1 by default. It does not change
+            the dynamics. Static.
+        kappa: likewise the smoothness κ that it declares, from 0 to 15; 2 by default. Static.
+        theta: the strength θ of the tilt, in [0, 1]; 0.5 by default. Traced.
+        n: the number of ripples, from 2 to 4,096; 32 by default. Static.
     """
 
     theta: Scalar = fields.number(default=0.5, within="[0, 1]")

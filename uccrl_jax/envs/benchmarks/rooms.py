@@ -88,12 +88,12 @@ class _Rooms(Env):
     @property
     @nan_if_changed
     def optimal_gain(self) -> float:
-        """The optimal expected return of an episode, over its length."""
+        """The optimal expected return of an episode, divided by its length."""
         return self._gain(self.goals)
 
     @property
     def gain_error(self) -> float:
-        """An estimate: what the last halving of the grid's spacing changed."""
+        """An estimate of the error: the change from a grid that is twice as coarse."""
         return self._error(self.goals)
 
     @property
@@ -141,9 +141,11 @@ class _Rooms(Env):
 
 
 class TwinRooms(_Rooms):
-    """Two sealed rooms that are nearly alike, with a narrow reward far from the start.
+    """Episodes in two sealed rooms that are nearly alike, with a narrow reward.
 
-    This is the experiment of the Kernel-UCBVI paper. Episodes last 20 steps.
+    This is the experiment of the Kernel-UCBVI paper. Each episode starts in one of the rooms, far
+    from its reward, and lasts 20 steps. The four actions move in +x, −x, +y and −y. It has no
+    settings.
     """
 
     rooms = _Room(0.0, 0.95, (0.1, 0.1)), _Room(1.05, 2.0, (1.1, 0.1))
@@ -152,16 +154,21 @@ class TwinRooms(_Rooms):
 
     @staticmethod
     def folded_metric(x: jax.Array, y: jax.Array) -> jax.Array:
-        """The default metric, but with the two rooms laid on top of each other."""
+        """A `metric` for `KernelUCBVI`: the default one, with the two rooms laid on each other."""
         across = (x[0] - (x[0] > 1).astype(x.dtype)) - (y[0] - (y[0] > 1).astype(y.dtype))
         return jnp.sqrt((across / 2) ** 2 + (x[1] - y[1]) ** 2)
 
 
 class MovingGoal(_Rooms, kw_only=True):
-    """One room, where a large goal moves within reach after `moves_at` episodes.
+    """Episodes in one room, where a large goal moves within reach during the run.
 
-    Until then it is too far to be worth the walk, and a small goal that stays put is better.
-    Episodes last 8 steps. Regret is against each episode's own optimal return.
+    Until it moves, the goal is too far to be worth the walk, and a small goal that stays put is
+    better. Episodes last 8 steps, and the four actions move in +x, −x, +y and −y. Regret is against
+    each episode's own optimal return, which `gain_at` gives per step. `optimal_gain` is that before
+    the move.
+
+    Attributes:
+        moves_at: the number of episodes before the goal moves; 10,000 by default. Static.
     """
 
     rooms = (_Room(0.0, 1.0, (0.25, 0.25)),)

@@ -1,4 +1,9 @@
-"""A benchmark with a myopic trap, which needs exploration."""
+"""The smooth river, whose myopic trap calls for exploration.
+
+s' = μ_a(s) + σZ,    σ = η·min(x0, 1 − x1)/(κ + 1)
+μ_1(s) = (1 − η)·s + η·x1,    μ_0(s) = (1 − η)(1 − (1 − s)^α) + η·x0
+r(s,a) = (1 − b)·s^k + b·(1 − s)^α·[a = 0]
+"""
 
 import functools
 import math
@@ -19,17 +24,24 @@ Moment = TypeVar("Moment", Fraction | int, Scalar)
 
 
 class SmoothRiver(Product[jax.Array | float], kw_only=True):
-    """Action 0 pays a little and drifts to `x0`. Action 1 swims up to `x1`, which pays more.
+    """A continuing problem on [0, 1] with a myopic trap, which needs exploration.
 
-        s' = μ_a(s) + σZ,    σ = η·min(x0, 1 − x1)/(κ + 1)
-        μ_1(s) = (1 − η)·s + η·x1,    μ_0(s) = (1 − η)(1 − (1 − s)^α) + η·x0
-        r(s,a) = (1 − b)·s^k + b·(1 − s)^α·[a = 0]
+    Action 0 pays a little and drifts to `x0`. Action 1 swims up to `x1`, which pays more. Rewards
+    are Bernoulli. The gain is known only while action 1 is optimal everywhere, so other settings
+    raise a `ValueError`, or give a gain of NaN if they are traced.
 
-    The density of Z is C^(κ,α) and no smoother. Runs start at `x0`. The gain is known while
-    action 1 is optimal everywhere, and other parameters are refused.
-
-    >>> round(float(SmoothRiver().optimal_gain), 6)
-    0.287279
+    Attributes:
+        dim: the number of independent copies of the problem, up to 8; 1 by default. Bit i of the
+            action drives axis i, and the mean reward is the average over the axes. Static.
+        alpha: the Hölder exponent α, in (0, 1]; 1 by default. Static.
+        kappa: the number κ of derivatives that the noise's density has, from 0 to 15; 2 by default.
+            Static.
+        eta: the share η of the way to its target that a step moves, in (0, 1]; 0.25 by default.
+            Traced.
+        x0: the start, and the target of action 0, in (0, 1); 0.25 by default. Traced.
+        x1: the target of action 1, in (0, 1); 0.75 by default. Traced.
+        b: the weight of action 0's reward, in [0, 1]; 0.1 by default. Traced.
+        k: the power of the state in the reward, from 1 to 16; 4 by default. Static.
     """
 
     eta: Scalar = fields.number(default=0.25, within="(0, 1]")

@@ -1,4 +1,11 @@
-"""A benchmark in two dimensions whose axes interact."""
+"""The vortex, a benchmark in two dimensions whose axes interact.
+
+    s' = s + 0.06·(sin 2πs₂, −sin 2πs₁) + (e_a + Z)/10  mod 1,    Z triangular on [−1, 1]²
+    h(s) = 1 + ½·cos 2π(s₁ − 0.7) + ½·cos 2π(s₂ − 0.3)
+    r(s) = 0.7 + h(s) − max_a E h(s')
+
+The reward is chosen so that h solves the optimality equation, with the gain 0.7.
+"""
 
 import math
 
@@ -25,14 +32,10 @@ _BLUR = float(np.sinc(STRIDE)) ** 2  # E cos(2π·noise)
 
 
 class Vortex(Env):
-    """Swim right, left, up or down on the unit torus, in a current that couples the axes.
+    """A continuing swim on the unit torus, in a current that couples the two axes.
 
-        s' = s + 0.06·(sin 2πs₂, −sin 2πs₁) + (e_a + Z)/10  mod 1,    Z triangular on [−1, 1]²
-        h(s) = 1 + ½·cos 2π(s₁ − 0.7) + ½·cos 2π(s₂ − 0.3)
-        r(s) = 0.7 + h(s) − max_a E h(s')
-
-    Rewards are Bernoulli with that mean. It is chosen so that h solves the optimality equation:
-    the gain is exactly 0.7 and the span 2. Runs start where h is least.
+    The four actions swim right, left, up and down. Rewards are Bernoulli, and runs start where the
+    optimal bias is least. It has no settings.
     """
 
     @property

@@ -19,11 +19,20 @@ from uccrl_jax.planning.certificate import Certificate, certify
 
 @modes.without_debugging()
 def certified_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBound:
-    """The optimal gain, with a bound on its error, both in the environment's units.
+    """Compute an environment's optimal gain, with a proved bound on its error.
 
-    The environment must give `masses`, `mean_reward` and `smoothness`. The bound falls as a
-    cell's diameter to the power α, and the real error much faster. By default there are about
-    2,048 cells in all. A bad model is an error, or under `jit` gives NaN.
+    The bound falls as a cell's diameter to the power α, and the real error falls much faster. A bad
+    model raises a `ValueError`, or under `jit` gives NaN.
+
+    Args:
+        env: an environment with `masses`, `mean_reward`, `smoothness`, finite actions and no
+            horizon.
+        cells: the grid's cells along each continuous axis: one count, or one for each axis. By
+            default there are about 2,048 in all. The table of masses may take up to 1 GiB.
+
+    Returns:
+        A named tuple `(gain, error)` in the environment's units. `make_env` takes the two as
+            `optimal_gain` and `gain_error`.
     """
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     reread_user_code()

@@ -33,17 +33,22 @@ _SAFETY = 3
 
 @modes.without_debugging()
 def estimated_gain(env: Env, cells: int | Sequence[int] | None = None) -> GainBound:
-    """The optimal gain, with an estimate of its error, both in the environment's units.
+    """Compute an environment's optimal gain, with an estimate of its error.
 
-    The environment must give `masses` and `mean_reward`. With a horizon H the gain is V*/H. The
-    error comes from comparing three grids, so it is no proof: all three can miss a feature that
-    is far narrower than a cell. A discrete problem needs no grid, and is solved exactly. A bad
-    model is an error, or under `jit` gives NaN.
+    It needs no smoothness constants. With a horizon H the gain is V*/H. The error comes from
+    comparing three grids, so it is no proof: all three can miss a feature that is far narrower than
+    a cell. If every axis is discrete, the problem is solved exactly. A bad model raises a
+    `ValueError`, or under `jit` gives NaN.
 
     Args:
-        env: the environment.
-        cells: the finest grid's cells along each continuous axis, 4 or more. By default there are
-            about 2,048 in all, and at most 1,024 along an axis.
+        env: an environment with `masses`, `mean_reward` and finite actions.
+        cells: the finest grid's cells along each continuous axis, 4 or more: one count, or one for
+            each axis. By default there are about 2,048 in all, and at most 1,024 along an axis. The
+            table of masses may take up to 1 GiB.
+
+    Returns:
+        A named tuple `(gain, error)` in the environment's units. `make_env` takes the two as
+            `optimal_gain` and `gain_error`, with `is_error_estimated=True`.
     """
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     reread_user_code()
