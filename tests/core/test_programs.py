@@ -51,6 +51,8 @@ def test_a_partial_sees_a_changed_global_and_compiles_only_then():
 
 def test_a_subclass_sees_a_changed_global():
     class Paying(uj.envs.CosineTilt):
+        optimal_gain = 0.5
+
         def step(self, noise, state, action, t=0):
             return state, jnp.asarray(table)[0]
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import signal, stats
 
 from tests.helpers import keys
-from uccrl_jax.envs import Bumps, CosineTilt, Ripples, SmoothRiver
+from uccrl_jax.envs import Bumps, CosineTilt, GridRooms, NarrowPeak, Ripples, RiverSwim, SmoothRiver
 
 CELLS = 1000
 EDGES = np.linspace(0, 1, CELLS + 1)
@@ -198,3 +198,17 @@ def test_bumps_declare_what_their_definition_gives(n, alpha):
     for lag in (1, 2400 // n, 4800):
         change = abs(rewards[:, lag:] - rewards[:, :-lag]).max()
         assert change <= env.smoothness.reward * (lag / 4800) ** alpha * 1.00001
+
+
+@pytest.mark.parametrize(
+    ("kind", "gain"),
+    [
+        (RiverSwim, 0.8750033),
+        (GridRooms, 0.0748694),
+        (NarrowPeak, 0.3541667),
+        (Ripples, 0.5625),
+        (Bumps, 0.5 + 1 / 1024),
+    ],
+)
+def test_the_gains_are_those_in_the_manual(kind, gain):
+    assert float(kind().optimal_gain) == pytest.approx(gain, abs=1e-6)

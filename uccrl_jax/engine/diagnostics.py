@@ -25,8 +25,8 @@ class Diagnostics(NamedTuple):
 
     The confidence sets are compared with the environment's true model at 5 points of each cell in
     one dimension, and otherwise at 3 along each axis, corners included. Only `"certified"` sets
-    promise to hold it. `KernelUCRL`, `SCCALPlus`, `PSRL` and Bernstein sets have no L1 balls, so
-    their radii are NaN and `uncovered` is −1.
+    promise to hold it. `KernelUCRL`, `SCCALPlus`, `PSRL` and the sets `"bernstein"`, `"ucrl3"` and
+    `"kl"` have no L1 balls, so their radii are NaN and `uncovered` is −1.
 
     Attributes:
         start: `[R]` int32, the episode's first step, counted from 1.

@@ -42,8 +42,8 @@ def gain_holds(env: Env) -> bool:
         change = change if spec.horizon or spec.num_states else None
     if change:
         warnings.warn(
-            f"in {env.describe()} regret is NaN, since with its own {change} the optimal gain of "
-            "its base class may not hold: give the class an optimal_gain if you know it",
+            f"in {type(env).__name__} regret is NaN, since with its own {change} the optimal gain "
+            "of its base class may not hold: give the class an optimal_gain if you know it",
             RuntimeWarning,
             stacklevel=1,  # one place, so that Python shows it once
         )
