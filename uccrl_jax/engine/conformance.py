@@ -25,6 +25,7 @@ from uccrl_jax.engine.run import check_pair, resume, run
 from uccrl_jax.engine.state import LearnerState, Result
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.envs.make_env import make_env
+from uccrl_jax.envs.spec import extreme_states
 
 _SEEDS = 11
 _HINT = ". If it needs a horizon, set is_episodic = True; for another kind of problem, pass env"
@@ -36,16 +37,33 @@ _EARLY_STEPS = 60
 def check_agent(
     agent: Agent, env: Env | None = None, steps: int = 3000, *, schedule: str = "blocks"
 ) -> None:
-    """Raise a `ValueError` that names the first rule of the protocol that a learner breaks.
+    """Check that a learner keeps the rules that the engine relies on.
 
-    It runs on the CPU, and takes some seconds, nearly all to compile.
+    It runs on the CPU and takes some seconds, nearly all to compile. The rules are:
+
+    1. The learner's methods trace, and keep their shapes and types.
+    2. They are pure: none draws from `np.random`, or counts its calls.
+    3. A run does not fail, as it does after an action that the problem lacks.
+    4. Learning puts no NaN in the learner's memory or statistics.
+    5. `act` reads only within its arrays. JAX would silently clamp the index `int(obs * n)` at
+       `obs = 1`.
+    6. The same key gives the same run, to the bit.
+    7. So does a run that is split and resumed.
+    8. So does a run in a batch of seeds.
+    9. Both schedules take the same first 60 steps in most seeds. Rounding may part them later.
+    10. So does a loop of `init`, `act` and `update`.
+    11. If the learner has `is_fixed_between_plans`, `update` does not change its actions.
+    12. If it has a policy, that gives only the problem's actions.
 
     Args:
         agent: the learner.
-        env: a problem that it suits. By default a walk on a line in odd units, with three
-            actions, and with a horizon if the learner `is_episodic`.
+        env: a problem that it suits. The default is a walk on a line with three actions, in units
+            far from [0, 1], and with a horizon if the learner `is_episodic`.
         steps: the length of each run.
-        schedule: "blocks" or "lanes", under which results must repeat to the bit.
+        schedule: `"blocks"` or `"lanes"`, the schedule under which results must repeat to the bit.
+
+    Raises:
+        ValueError: naming the first rule that the learner breaks.
     """
     checks.instance("agent", agent, Agent, "UCCRLKD()")
     with jax.default_device(jax.devices("cpu")[0]):
@@ -104,8 +122,7 @@ class _Trial:
         spec = spec_outline(self.env)
         shares = np.random.default_rng(0).random((32, spec.dim), np.float32)
         shares[0], shares[1] = 0, 1
-        whole = np.array(spec.discrete or [False] * spec.dim)
-        low, high = np.add(spec.states.low, whole / 2), np.subtract(spec.states.high, whole / 2)
+        whole, (low, high) = np.array(spec.discrete or False), extreme_states(spec)
         states = low + shares * (high - low)
         return jnp.asarray(np.where(whole, states.round(), states), jnp.float32)
 

@@ -1,4 +1,4 @@
-"""Using what was learned."""
+"""The policy that a learner has learned, and its average reward."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from uccrl_jax.core.compiler.programs import compiled, reread_user_code
 from uccrl_jax.core.compiler.staging import split_off_draws
 from uccrl_jax.core.compiler.traced import Traced, trace
 from uccrl_jax.core.pytree import Pytree, Scalar, static
-from uccrl_jax.core.random import fixed_key
+from uccrl_jax.core.random import fixed_key, typed_key
 from uccrl_jax.core.status import FATAL, Status
 from uccrl_jax.engine import learning
 from uccrl_jax.engine.learner import Learner
@@ -30,12 +30,16 @@ from uccrl_jax.envs.spec import Spec
 
 
 class Policy(Pytree):
-    """A function from states [..., d] to actions [...]. Outside the box the nearest cell acts.
+    """A learned policy, as `policy` returns it: call it as `policy(obs, stage=None, key=None)`.
 
-    With a box of actions they are vectors [..., k], in the environment's units.
-    With a horizon it also takes the stage, which is the number of steps taken in the episode.
-    A stochastic one needs a `key`. A state of NaN or a bad stage is an error, or under `jit`
-    gives the action -1, or NaN.
+    It maps states `[..., d]`, in the environment's units, to the indices `[...]` of actions. With a
+    box of actions it gives vectors `[..., k]`. A state outside the box acts as the nearest cell.
+
+    With a horizon it needs the `stage`, which is the number of steps already taken in the episode.
+    A stochastic policy, such as that of `Uniform`, needs a `key`, and draws anew for each state.
+
+    A state of NaN or a bad stage raises a `ValueError`. Under `jit` it gives the action −1 instead,
+    or NaN with a box of actions.
     """
 
     agent: Agent
@@ -56,7 +60,7 @@ class Policy(Pytree):
             raise ValueError("stage must be one number: use jax.vmap for several")
         if not checks.is_traced(x) and np.isnan(x).any():
             raise ValueError("obs is NaN")
-        key = None if key is None else learning.typed_key(key)
+        key = None if key is None else typed_key(key)
         return _act(self, x, *checks.index("stage", stage if horizon else 0, horizon or 1), key)
 
     def _summary(self) -> str:
@@ -99,7 +103,17 @@ def _act(
 
 
 def policy(state: LearnerState, optimistic: bool = False) -> Policy:
-    """The best policy for what has been seen, or if `optimistic` the one now being played."""
+    """Return the policy that a learner has learned, as a function from states to actions.
+
+    Args:
+        state: `result.state`, or the state of your own loop. For a batch, use `jax.vmap`.
+        optimistic: if False, the policy is greedy: a learner that plans does so on its estimates
+            alone, among the actions that it has tried. If True, it is the policy now being played,
+            which still explores.
+
+    Returns:
+        A function that `evaluate`, `episode_returns`, `save` and `jax.jit` take.
+    """
     learning.check_state(state)
     reread_user_code()
     is_greedy = not checks.flag("optimistic", optimistic)
@@ -120,19 +134,30 @@ def _exploit(state: LearnerState) -> chex.ArrayTree:
 def evaluate(
     policy: Callable[..., ArrayLike], env: Env, key: chex.PRNGKey, steps: int
 ) -> jax.Array:
-    """The average reward of any function from a state [d] to an action, over one run.
+    """Return a policy's average reward per step, over one run.
 
-    With a horizon, a second parameter of the function gets the stage. One named `key` gets a key
-    for each step. The run meets the noise that `run` does with the same key. A bad action, state
-    or reward is an error, or under `jit` gives NaN.
+    A bad action, state or reward raises a `ValueError`. Under `jit` or `vmap` it gives NaN instead.
+
+    Args:
+        policy: what `policy(state)` returns, or any function that JAX can trace, from a state `[d]`
+            to an action's index. With a box of actions it returns a vector `[k]`, or a number if
+            k = 1. With a horizon, a second parameter gets the stage; if that has a default, it must
+            be named `stage`. A parameter named `key`, with no default but None, gets a new random
+            key at each step.
+        env: the environment.
+        key: one random key. The run meets the same noise as `run` does with this key.
+        steps: how many steps to take. With a horizon, a multiple of it.
+
+    Returns:
+        One number, in the environment's units. It includes any `terminal_reward`.
     """
-    result = run(player(policy, env), env, key, steps, record=1)
+    result = run(as_agent(policy, env), env, key, steps, record=1)
     check_played(result.status, result.failed_at)
     with modes.without_debugging():
         return result.reward[-1] / steps
 
 
-def player(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
+def as_agent(policy: Callable[..., ArrayLike], env: Env) -> FixedPolicy:
     """The agent that plays a policy, unless that was made for another kind of problem."""
     checks.instance("env", env, Env, "envs.CosineTilt() or make_env(...)")
     spec = spec_outline(env)
@@ -153,7 +178,7 @@ def check_played(status: jax.Array, failed_at: jax.Array) -> None:
 
 
 def _kind(spec: Spec) -> str:
-    """An index would pass for a force, and a whole force for an index."""
+    """The kind of actions, in words. An index must not be taken for a force, or the reverse."""
     if isinstance(spec.actions, FiniteActions):
         return "numbered actions"
     return f"a box of actions of shape [{len(spec.actions.box.low)}]"

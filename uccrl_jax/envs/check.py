@@ -18,7 +18,7 @@ from uccrl_jax.envs import exact_model
 from uccrl_jax.envs.actions import ActionSpace, FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Interval
-from uccrl_jax.envs.spec import Spec
+from uccrl_jax.envs.spec import Spec, extreme_states
 from uccrl_jax.estimation.partitions import Grid
 from uccrl_jax.planning import tables
 
@@ -49,12 +49,20 @@ class _Samples(NamedTuple):
 
 @modes.without_debugging()
 def check_env(env: Env, steps: int = 1000) -> None:
-    """Raise an error that names the first fault found.
+    """Check an environment for faults, before a long run meets them.
 
-    It checks that the functions trace the same way each time, with steady shapes and types. Then
-    it plays 32 runs, half at random and half with one action held. It checks that states and
-    rewards stay in range, that states are whole along discrete axes, and that `mean_reward` and
-    `masses` agree with what `step` does.
+    First it checks that the functions trace in the same way each time, with steady shapes and
+    types. Then it plays 32 runs, half at random and half with one action held. In those it checks
+    that states and rewards stay in range, that states are whole along discrete axes, and that
+    `mean_reward` and `masses` agree with what `step` does.
+
+    Args:
+        env: the environment.
+        steps: the length of each run, up to 100,000.
+
+    Raises:
+        ValueError: naming the first fault found.
+        TypeError: if JAX cannot trace one of the functions.
     """
     checks.instance("env", env, Env, "make_env(...)")
     env = env.solved()
@@ -100,12 +108,10 @@ def _check_types(env: Env, spec: Spec) -> None:
     _check_like("ended must return", trace("ended", env.ended, state).shapes, (flag, flag))
     if (mean := trace("mean_reward", env.mean_reward, state, action, t).shapes) is not None:
         _check_like("mean_reward must return", mean, number)
-    if (gap := trace("action_gap", env.action_gap, point, action, t).shapes) is not None:
-        with checks.returned("action_gap must return one number", gap):
-            chex.assert_shape(gap, ())
-    if (gain := trace("gain_at", env.gain_at, t).shapes) is not None:
-        with checks.returned("gain_at must return one number", gain):
-            chex.assert_shape(gain, ())
+    for name, args in {"action_gap": (point, action, t), "gain_at": (t,)}.items():
+        if (returned := trace(name, getattr(env, name), *args).shapes) is not None:
+            with checks.returned(f"{name} must return one number", returned):
+                chex.assert_shape(returned, ())
 
 
 def _check_like(rule: str, returned: object, wanted: object) -> None:
@@ -170,8 +176,7 @@ def _with_masses(seen: _Samples, masses: jax.Array, landed: jax.Array) -> _Sampl
 
 
 def _check_states(name: str, obs: jax.Array, spec: Spec, seen: _Samples | None) -> None:
-    margin = np.array(spec.discrete or 0) / 2
-    low, high = np.add(spec.states.low, margin), np.subtract(spec.states.high, margin)
+    low, high = extreme_states(spec)
 
     def fault(state: jax.Array) -> str:
         if spec.states.contains(state):

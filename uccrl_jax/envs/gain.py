@@ -33,7 +33,7 @@ class Gain(NamedTuple):
 
     @property
     def total(self) -> Scalar:
-        """In float64 if it has a residual and is not traced."""
+        """ρ* as one number, which is a float64 if there is a residual and it is not traced."""
         if self.residual is None:
             return self.rounded
         if checks.is_traced(self):
@@ -41,7 +41,7 @@ class Gain(NamedTuple):
         return np.float64(self.rounded) + np.float64(self.residual)
 
     def scaled(self, rewards: Interval) -> jax.Array:
-        """With the rewards mapped onto [0, 1]."""
+        """ρ* with the rewards mapped onto [0, 1]."""
         rest = 0 if self.residual is None else self.residual / (rewards.high - rewards.low)
         return rewards.rescale(jnp.asarray(self.rounded)) + rest
 
@@ -50,7 +50,12 @@ UNKNOWN = Gain(math.nan)
 
 
 class GainBound(NamedTuple):
-    """ρ* lies within `error` of `gain`, by a proof or by an estimate."""
+    """An optimal gain with its error, in the environment's units.
+
+    Attributes:
+        gain: the optimal reward per step, ρ*.
+        error: how far the true ρ* may be from `gain`, by a proof or by an estimate.
+    """
 
     gain: Scalar
     error: Scalar
@@ -77,6 +82,11 @@ class Solved(NamedTuple):
     gain: Gain
     error: Scalar
     is_error_estimated: bool
+
+
+def is_left_unknown(optimal_gain: object) -> bool:
+    """Whether a user has given NaN for ρ*."""
+    return isinstance(optimal_gain, float) and math.isnan(optimal_gain)
 
 
 def check_gain(optimal_gain: Scalar, rewards: Interval) -> Gain:

@@ -15,7 +15,8 @@ from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box, check_reward_range
 from uccrl_jax.envs.gain import Gain
 from uccrl_jax.envs.gaps import FiniteGaps
-from uccrl_jax.envs.spec import Spec, finite_spec
+from uccrl_jax.envs.inheritance import gain_holds, nan_if_changed
+from uccrl_jax.envs.spec import Spec, make_spec
 from uccrl_jax.planning import policy_iteration, tables
 
 
@@ -28,14 +29,16 @@ class Solution(NamedTuple):
 
 
 class Tabular(Env[jax.Array, jax.Array]):
-    """A finite MDP with deterministic rewards. UCCRL on it is UCRL2.
+    """A finite MDP with deterministic rewards, given by its tables.
 
-    A state is its index, as a float of shape [1]. The optimal gain is that from `start`.
+    A state is its index, as a float of shape `[1]`. The states are the cells, so `UCCRL` on it is
+    UCRL2. Its optimal gain is that from `start`, and learners are told its true span.
 
     Attributes:
-        transitions: [S, A, S] probabilities.
-        rewards: [S, A], within `reward_range`.
-        start: the first state.
+        transitions: `[S, A, S]`, the probabilities of the next state. Required, and traced.
+        rewards: `[S, A]`, within `reward_range`. Required, and traced.
+        start: the first state; 0 by default. Static.
+        reward_range: bounds on the rewards; (0, 1) by default. Static.
     """
 
     transitions: np.ndarray | jax.Array
@@ -73,12 +76,14 @@ class Tabular(Env[jax.Array, jax.Array]):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> Scalar:
-        return self.precise_gain.total
+        return self._solve().gain.total
 
     @property
     def precise_gain(self) -> Gain:
-        return self._solve().gain
+        is_inherited = type(self).optimal_gain is Tabular.optimal_gain
+        return self._solve().gain if is_inherited and gain_holds(self) else super().precise_gain
 
     @property
     def gain_error(self) -> Scalar:
@@ -86,13 +91,15 @@ class Tabular(Env[jax.Array, jax.Array]):
 
     @property
     def span(self) -> Scalar:
-        """H, the span of the optimal bias over the states that can be reached, or NaN."""
+        """The span of the optimal bias over the reachable states, or NaN if their gains differ."""
         return self._solve().span
 
     @property
     def spec(self) -> Spec:
-        low, high = self.reward_range
-        spec = finite_spec(len(self.rewards), self.rewards.shape[1], self.reward_range)
+        (low, high), (states, actions) = self.reward_range, self.rewards.shape[:2]
+        spec = make_spec(
+            low=0, high=states - 1, discrete=True, num_actions=actions, reward_range=(low, high)
+        )
         return spec._replace(span=self.span / (high - low))
 
     def describe(self) -> str:
@@ -142,7 +149,7 @@ class Tabular(Env[jax.Array, jax.Array]):
 
 
 def _entry(table: np.ndarray | jax.Array, state: jax.Array, action: jax.Array) -> jax.Array:
-    """table[state, action], by one unsigned index, which needs the fewest checks."""
+    """`table[state, action]`, as `gaps.entry` reads it. Stored keys depend on these operations."""
     states, actions, *rest = table.shape
     pair = state[0].astype(jnp.int32) * actions + action
     rows = jnp.reshape(table, (states * actions, *rest))

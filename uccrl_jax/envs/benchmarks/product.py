@@ -13,6 +13,7 @@ from uccrl_jax.core.smoothness import MAX_KAPPA, Smoothness
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
 from uccrl_jax.envs.box import Box
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 Shock = TypeVar("Shock")
@@ -33,16 +34,18 @@ class Product(Env, Generic[Shock]):
     kappa: int = fields.integer(default=2, low=0, high=MAX_KAPPA)
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> jax.Array:
         return self._solve()[0]
 
     @property
     def span(self) -> jax.Array:
-        """H, the span of the optimal bias."""
+        """The span of the optimal bias."""
         return self._solve()[1]
 
     @property
     def smoothness(self) -> Smoothness:
+        """The Hölder constants that the benchmark declares."""
         reward, transition, density, peak = self._constants()
         density = density * peak ** (self.dim - 1)
         return Smoothness(self.alpha, self.kappa, reward, self.dim * transition, density)

@@ -1,4 +1,11 @@
-"""A benchmark in two dimensions whose axes interact."""
+"""The vortex, a benchmark in two dimensions whose axes interact.
+
+    s' = s + 0.06·(sin 2πs₂, −sin 2πs₁) + (e_a + Z)/10  mod 1,    Z triangular on [−1, 1]²
+    h(s) = 1 + ½·cos 2π(s₁ − 0.7) + ½·cos 2π(s₂ − 0.3)
+    r(s) = 0.7 + h(s) − max_a E h(s')
+
+The reward is chosen so that h solves the optimality equation, with the gain 0.7.
+"""
 
 import math
 
@@ -11,9 +18,10 @@ from uccrl_jax.core.random import uniforms
 from uccrl_jax.core.smoothness import Smoothness
 from uccrl_jax.envs.actions import FiniteActions
 from uccrl_jax.envs.base import Env
-from uccrl_jax.envs.benchmarks.shapes import cos_turn, triangle_cdf, wrap
+from uccrl_jax.envs.benchmarks.shapes import cos_turn, wrap, wrapped_triangle_masses
 from uccrl_jax.envs.box import Box
 from uccrl_jax.envs.gaps import shortfall
+from uccrl_jax.envs.inheritance import nan_if_changed
 from uccrl_jax.envs.spec import Spec
 
 GAIN, SPAN = 0.7, 2.0
@@ -24,14 +32,10 @@ _BLUR = float(np.sinc(STRIDE)) ** 2  # E cos(2π·noise)
 
 
 class Vortex(Env):
-    """Swim right, left, up or down on the unit torus, in a current that couples the axes.
+    """A continuing swim on the unit torus, in a current that couples the two axes.
 
-        s' = s + 0.06·(sin 2πs₂, −sin 2πs₁) + (e_a + Z)/10  mod 1,    Z triangular on [−1, 1]²
-        h(s) = 1 + ½·cos 2π(s₁ − 0.7) + ½·cos 2π(s₂ − 0.3)
-        r(s) = 0.7 + h(s) − max_a E h(s')
-
-    Rewards are Bernoulli with that mean. It is chosen so that h solves the optimality equation:
-    the gain is exactly 0.7 and the span 2. Runs start where h is least.
+    The four actions swim right, left, up and down. Rewards are Bernoulli, and runs start where the
+    optimal bias is least. It has no settings.
     """
 
     @property
@@ -49,6 +53,7 @@ class Vortex(Env):
         )
 
     @property
+    @nan_if_changed
     def optimal_gain(self) -> float:
         return GAIN
 
@@ -74,10 +79,7 @@ class Vortex(Env):
         return _BLUR * shortfall(_heights_ahead(obs), action)
 
     def masses(self, obs: jax.Array, action: jax.Array, *edges: jax.Array) -> jax.Array:
-        def along(cuts: jax.Array, aim: jax.Array) -> jax.Array:
-            return jnp.diff(sum(triangle_cdf((cuts + turn - aim) / STRIDE) for turn in (-1, 0, 1)))
-
-        return outer(map(along, edges, _aim(obs, action)))
+        return outer(map(wrapped_triangle_masses, edges, _aim(obs, action), [STRIDE] * 2))
 
 
 def _height(s: jax.Array) -> jax.Array:
