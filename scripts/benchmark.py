@@ -33,13 +33,13 @@ WHOLE_LOOP = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshol
 REPEATS = 5
 
 
-def own(step: Callable[..., Any], noise: Any = None) -> uj.envs.Env:
+def own(step: Callable[..., Any], noise: Any = None) -> uj.Env:
     return uj.make_env(
         reset=lambda key: [0.1], step=step, noise=noise, num_actions=2, low=0, high=1
     )
 
 
-def keyed() -> uj.envs.Env:
+def keyed() -> uj.Env:
     def step(key: jax.Array, s: jax.Array, a: jax.Array) -> Any:
         shock, coin = jax.random.split(key)
         reward = jax.random.bernoulli(coin, 0.75 * s[0] ** 4 + 0.25 * (1 - s[0]) * (1 - a))
@@ -48,7 +48,7 @@ def keyed() -> uj.envs.Env:
     return own(step)
 
 
-def network() -> uj.envs.Env:
+def network() -> uj.Env:
     inner, outer = np.split(np.random.default_rng(0).standard_normal((4, 32), np.float32), [3])
 
     def step(z: jax.Array, s: jax.Array, a: jax.Array) -> Any:
@@ -57,7 +57,7 @@ def network() -> uj.envs.Env:
     return own(step, jax.random.normal)
 
 
-def search() -> uj.envs.Env:
+def search() -> uj.Env:
     below = jnp.asarray(np.random.default_rng(0).dirichlet(np.ones(400), 2).cumsum(axis=1))
 
     def step(u: jax.Array, s: jax.Array, a: jax.Array) -> Any:
@@ -66,11 +66,11 @@ def search() -> uj.envs.Env:
     return own(step, jax.random.uniform)
 
 
-def cube() -> uj.envs.Env:
+def cube() -> uj.Env:
     return uj.envs.CosineTilt(dim=3)
 
 
-def riverswim() -> uj.envs.Env:
+def riverswim() -> uj.Env:
     tables = json.loads(RIVER.read_text())
     return uj.envs.Tabular(tables["P"], tables["R"])
 
@@ -101,7 +101,7 @@ class Work(NamedTuple):
     seeds: int
     steps: int
     agent: uj.Agent | Callable[[], uj.Agent] = uj.UCCRLKD(cells=32)
-    env: Callable[[], uj.envs.Env] = uj.envs.CosineTilt
+    env: Callable[[], uj.Env] = uj.envs.CosineTilt
     schedule: str = "auto"
     yardstick: Callable[[], float] = floor
     flags: str = ""
@@ -219,7 +219,7 @@ def cores() -> None:
     )
 
 
-def long_river(size: int = 1000) -> uj.envs.Env:
+def long_river(size: int = 1000) -> uj.Env:
     states, p, r = np.arange(size), np.zeros((size, 2, size)), np.zeros((size, 2))
     p[states, 0, np.maximum(states - 1, 0)], r[0, 0], r[-1, 1] = 1, 0.005, 1
     for move, chance in [(-1, 0.05), (0, 0.6), (1, 0.35)]:

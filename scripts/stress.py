@@ -91,7 +91,7 @@ def scale(root: Path) -> None:
 def programs(root: Path, points: int = 200) -> None:
     """Each point compiles a program of its own, and Linux has room for some 120 at a time."""
 
-    def make(pay: float) -> uj.envs.Env:
+    def make(pay: float) -> uj.Env:
         return uj.make_env(
             reset=lambda key: [0.5], step=lambda z, s, a: (s, pay), num_actions=2, low=0, high=1
         )

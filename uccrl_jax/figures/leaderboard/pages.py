@@ -48,8 +48,8 @@ def page(found: Standings, problems: ProblemClass, picture_name: str, quick: boo
         f"`uccrl figures leaderboard` wrote this page. Each mean is the final "
         f"{_MEASURES[problems.of]} over {problems.seeds} seeds, so {better} is better, and its 95% "
         f"interval is in brackets. Tuned settings were chosen for each benchmark on "
-        f"{problems.tuning_seeds} other seeds. Times leave out compilation, and are from: "
-        f"{for_markdown(found.machine)}.",
+        f"{problems.tuning_seeds} other seeds. A time is that of all the seeds, without "
+        f"compilation, divided by their number ({for_markdown(found.machine)}).",
         "## Ranking",
         "A run's score is the share of all the runs on its benchmark that it beats. IQM is the "
         "mean of the middle half of a learner's scores.",
@@ -70,6 +70,8 @@ def page(found: Standings, problems: ProblemClass, picture_name: str, quick: boo
 def _table(rows: "pd.DataFrame", of: str) -> str:
     rows = rows.sort_values("mean", ascending=of in REGRETS, kind="stable")
     rows["choice"] = rows.choice.map(lambda x: f"tuned: {x}" if x else "default")
+    if (rows.worst.abs() >= 20).all():  # three digits could make it look better than the mean
+        rows["worst"] = rows.worst.round().astype(int)
     headings = {"learner": "Learner", "choice": "Settings", "mean": "mean", "worst": "Worst seed"}
     headings |= {"seconds": "Seconds a seed"}
     headings |= {x: x.title() + " runs" for x in ("failed", "flagged") if rows[x].any()}

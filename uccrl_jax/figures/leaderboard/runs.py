@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from uccrl_jax.agents.base import Agent
@@ -53,16 +54,23 @@ def entry(job: Job, kind: str, problems: ProblemClass, benchmark: str, entrant: 
         if entrant.grid:
             tried = _candidates(entrant)
             seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + problems.tuning_seeds)
-            trial = job.sweep(f"{folder}-tuning", tried, env, seeds, **options)
+            trial = _sweep(job, f"{folder}-tuning", tried, env, seeds, **options)
             setting = list(tried)[best_setting(final_scores(trial, problems.of).values[:, None])]
             agents["tuned"] = tried[setting]
-        data = job.sweep(folder, agents, env, problems.seeds, **options)
+        data = _sweep(job, folder, agents, env, problems.seeds, **options)
     except FileExistsError as error:
         raise FileExistsError(
             f"{entrant.label} has changed since its runs were stored: to run it again, delete "
             f"{job.path('sweeps') / own}. In detail, {error}"
         ) from None
     return Entry(entrant.label, benchmark, setting, data)
+
+
+def _sweep(job: Job, *args: Any, **options: Any) -> "xr.Dataset":
+    """Without the warning about flagged runs, which the tables count."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"in [\d,]+ of [\d,]+ runs", RuntimeWarning)
+        return job.sweep(*args, **options)
 
 
 def _file_name(label: str) -> str:
