@@ -71,7 +71,7 @@ def run_in_shell(block):
 @pytest.mark.parametrize("page", [marked(x) for x in PAGES if examples.run_by(Runner.PAGE, x)])
 def test_a_page_runs(page, folder, tmp_path, monkeypatch):
     blocks = examples.run_by(Runner.PAGE, page)
-    code = "".join(block.code for block in blocks)
+    code = re.sub(r"#.*", "", "".join(block.code for block in blocks))
     for module, use in NEEDS.items():
         if re.search(use, code):
             pytest.importorskip(module)
@@ -84,7 +84,8 @@ def test_a_page_runs(page, folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_something_runs_every_block(page):
-    assert not examples.faults(examples.blocks(page))
+    faults = examples.faults(examples.blocks(page))
+    assert not faults, "\n".join(faults)
 
 
 @pytest.mark.parametrize(
