@@ -102,7 +102,7 @@ plugins:
               returns_named_value: false
               warn_missing_types: false
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: public
             heading_level: 3
             line_length: 80
             members_order: source

@@ -1,4 +1,4 @@
-"""MkDocs hooks for what plain Markdown lacks: generated pages, and the sizes of pictures."""
+"""MkDocs hooks for what plain Markdown lacks: generated pages, and details of the layout."""
 
 import inspect
 import json
@@ -6,7 +6,10 @@ import re
 from pathlib import Path
 
 import typer
+from markdown import Extension, Markdown
+from markdown.inlinepatterns import SimpleTextInlineProcessor
 from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 from PIL import Image
@@ -18,6 +21,19 @@ NOTEBOOK = Path("tutorials/first-sweep.ipynb")
 COMMANDS = "<!-- commands -->"
 PICTURE = re.compile(r"!\[[^\]]*\]\(([^)]+\.png)\)")
 PIXELS_AN_INCH = 130  # at which a figure's labels are about as large as the page's text
+
+
+class Stars(Extension):
+    """Keep the stars of ρ* and Q*, as a forge does. Python-Markdown takes two for emphasis."""
+
+    def extendMarkdown(self, md: Markdown) -> None:
+        star = SimpleTextInlineProcessor(r"(?<=(?<![\w*])[QVahqsvπρ])(\*)(?!\*)")
+        md.inlinePatterns.register(star, "star", 75)  # after code and links, before emphasis
+
+
+@event_priority(50)  # before mkdocstrings takes its copy of the extensions
+def on_config(config: MkDocsConfig) -> None:
+    config.markdown_extensions.append(Stars())
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
@@ -33,6 +49,7 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         markdown = markdown.replace(f"{NOTEBOOK.name})", f"{NOTEBOOK.stem}.md)")
         folder = Path(page.file.abs_src_path).parent
         markdown = PICTURE.sub(lambda found: found[0] + width(folder / found[1]), markdown)
+    markdown = re.sub(r"(?<=\d) ± (?=\d)", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}", markdown)
     return markdown.replace(COMMANDS, commands()) if COMMANDS in markdown else markdown
 
 

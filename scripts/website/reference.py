@@ -1,4 +1,4 @@
-"""A Griffe extension that shows the signatures that users call, and doctests as code.
+"""A Griffe extension that shows only what is for users, and doctests as code.
 
 Griffe reads the source. So it cannot see that `Pytree` makes its subclasses dataclasses, nor which
 default a call such as `number(default=0.1)` declares.
@@ -17,6 +17,16 @@ from uccrl_jax.core.pytree import Pytree
 PUBLIC = [getattr(module, name) for module in (uj, uj.envs) for name in module.__all__]
 CONSTRUCTED = uj.Agent, uj.Env, uj.BinnedKDE, uj.Smoothness
 """Users make these, and their subclasses. Other pytrees they only receive."""
+
+INTERNAL = {
+    "CellAgent": ["plays_by_budgets"],
+    "Env": ["precise_gain", "solve_gaps", "without_masses"],
+    "GainBound": ["from_scaled"],
+    "Kernel": ["breaks", "envelope", "is_constant", "spacing", "transform"],
+    "LearnerState": ["fail"],
+    "Spec": ["keywords"],
+}
+"""Members that have no underscore because other modules use them, but are not for users."""
 
 DOCTEST = re.compile(r"^( *)>>> .*(\n\1 *\S.*)*", re.MULTILINE)
 
@@ -46,6 +56,8 @@ def _within(parent: griffe.Object) -> Iterator[griffe.Object]:
 
 def _describe_class(described: griffe.Class) -> None:
     kind = pkgutil.resolve_name(described.path)
+    for name in INTERNAL.get(described.name, []):
+        described.members.pop(name, None)
     described.bases = [
         griffe.ExprName(base.__name__, parent=described.package) for base in _public_bases(kind)
     ]
