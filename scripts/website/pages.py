@@ -27,7 +27,7 @@ class Stars(Extension):
     """Keep the stars of ρ* and Q*, as a forge does. Python-Markdown takes two for emphasis."""
 
     def extendMarkdown(self, md: Markdown) -> None:
-        star = SimpleTextInlineProcessor(r"(?<=(?<![\w*])[QVahqsvπρ])(\*)(?!\*)")
+        star = SimpleTextInlineProcessor(r"(?<=(?<![\w*])[QVhπρ])(\*)(?!\*)")
         md.inlinePatterns.register(star, "star", 75)  # after code and links, before emphasis
 
 

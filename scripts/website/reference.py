@@ -20,7 +20,7 @@ CONSTRUCTED = uj.Agent, uj.Env, uj.BinnedKDE, uj.Smoothness
 
 INTERNAL = {
     "CellAgent": ["plays_by_budgets"],
-    "Env": ["precise_gain", "solve_gaps", "without_masses"],
+    "Env": ["precise_gain", "without_masses"],
     "GainBound": ["from_scaled"],
     "Kernel": ["breaks", "envelope", "is_constant", "spacing", "transform"],
     "LearnerState": ["fail"],
