@@ -7,7 +7,8 @@ if [ "${1:---all}" != --all ]; then
     echo "usage: scripts/test.sh [--all]" >&2
     exit 2
 fi
-bash scripts/install.sh "${EXTRAS:-[dev,gymnasium,gymnax,slurm]}"
+docs=${1:+docs,} # only the notebook's test needs that extra, and it is not a quick one
+bash scripts/install.sh "${EXTRAS:-[dev,${docs}gymnasium,gymnax,slurm]}"
 pytest=("${VENV:-.venv}/bin/python" -m pytest --quiet -n auto --maxprocesses 4 --dist worksteal)
 # The tests mostly compile, so XLA optimises only as much as each kind needs.
 if [ $# -eq 0 ]; then

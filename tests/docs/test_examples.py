@@ -15,7 +15,7 @@ import pytest
 from scripts import examples
 from scripts.examples import PAGES, README, ROOT, Runner
 
-WITH_LONG_RUNS = ["README.md", "idea-to-figure.md", "local-ucrl.md"]
+WITH_LONG_RUNS = ["README.md", "idea-to-figure.md"]
 NEEDS = {"gymnax": r"gymnax\b", "gymnasium": r"import gymnasium", "submitit": r"uccrl submit"}
 SECONDS_A_BLOCK = 600
 
