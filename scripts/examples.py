@@ -27,6 +27,7 @@ class Runner(enum.Enum):
 # The first pattern that a command matches decides. Any other command runs with its page.
 _SPECIAL = {
     r"(python3? -m )?pip install |python3? -m venv |(source|\.) \S+/activate$": Runner.INSTALL,
+    r"scripts/demo\.sh$": Runner.INSTALL,
     r"uccrl check-device": Runner.DEVICE,
     r"scripts/test\.sh( --all)?$|mkdocs build --strict$|\.ci/run$": Runner.CI,
     r"uccrl figures(?!.* --quick)|python3? -m scripts\.|scripts/|mkdocs ": Runner.TOO_SLOW,

@@ -1,17 +1,18 @@
 """For scripts that measure the manual's examples, and print its tables."""
 
 import ast
-import re
-from pathlib import Path
 from typing import Any
+
+from scripts.examples import ROOT, blocks
 
 _DEFINITIONS = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
 
 
 def from_manual(page: str, name: str) -> Any:
     """What a page calls `name`. Of the code before it, only imports and definitions are run."""
-    text, names = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8"), {}
-    for statement in ast.parse("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))).body:
+    code = "".join(x.code for x in blocks(ROOT / "docs" / page) if x.language == "python")
+    names: dict[str, Any] = {}
+    for statement in ast.parse(code).body:
         source = ast.unparse(statement)
         if isinstance(statement, _DEFINITIONS) or source.startswith(f"{name} ="):
             exec(source, names)

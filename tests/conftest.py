@@ -63,6 +63,17 @@ def standard_promotion():
 
 
 @pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Scripts in place of Slurm's commands, which only note their arguments."""
+    (tmp_path / "bin").mkdir()
+    for name in ("sbatch", "srun", "scontrol"):
+        script = tmp_path / "bin" / name
+        script.write_text('#!/bin/sh\necho "$@" >> "$0.log"\necho Submitted batch job 7\n')
+        script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+
+
+@pytest.fixture
 def quick_collections():
     """Keep `gc.collect` from searching all that the earlier tests have left."""
     gc.freeze()

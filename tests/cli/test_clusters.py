@@ -18,14 +18,8 @@ EXPERIMENT = 'seeds = 2\nsteps = 2e9\nout = "out"\n[agent.uccrl]\ncells = 2\n'
 
 
 @pytest.fixture
-def submit(tmp_path, monkeypatch):
-    """Returns the exit status. Slurm's commands only note their arguments."""
-    (tmp_path / "bin").mkdir()
-    for name in ("sbatch", "srun", "scontrol"):
-        script = tmp_path / "bin" / name
-        script.write_text('#!/bin/sh\necho "$@" >> "$0.log"\necho Submitted batch job 7\n')
-        script.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+def submit(tmp_path, slurm):
+    """Returns the exit status."""
     (tmp_path / "e.toml").write_text(EXPERIMENT)
 
     def call(*words):

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 import os
 import re
 import signal
@@ -69,16 +68,12 @@ def run_in_shell(block):
 
 
 @pytest.mark.parametrize("page", [marked(x) for x in PAGES if examples.run_by(Runner.PAGE, x)])
-def test_a_page_runs(page, folder, tmp_path, monkeypatch):
+def test_a_page_runs(page, folder, slurm):
     blocks = examples.run_by(Runner.PAGE, page)
     code = re.sub(r"#.*", "", "".join(block.code for block in blocks))
     for module, use in NEEDS.items():
         if re.search(use, code):
             pytest.importorskip(module)
-    if "uccrl submit" in code:
-        from tests.cli.test_clusters import submit
-
-        inspect.unwrap(submit)(tmp_path, monkeypatch)  # puts scripts in place of Slurm's commands
     run_blocks(blocks)
 
 

@@ -83,7 +83,7 @@ GapRegret = Annotated[bool, typer.Option("--gap-regret", help="Record gap regret
 def run(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE.toml]", help="An experiment file. The options override it."),
+        typer.Argument(metavar="FILE.toml", help="An experiment file. The options override it."),
     ] = None,
     out: Out = None,
     env: Annotated[
@@ -264,7 +264,7 @@ def figures(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]...", help="See `uccrl list`. By default, all but the leaderboard."
+            metavar="NAME...", help="See `uccrl list`. By default, all but the leaderboard."
         ),
     ] = None,
     out: Annotated[Path, _option("DIR", "The folder for the figures.")] = Path("figures"),

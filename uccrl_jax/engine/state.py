@@ -147,11 +147,6 @@ class Result(Pytree):
     ends or has a horizon. An episode finishes at a termination, a time limit or the horizon. Its
     return is the undiscounted sum of its rewards, without any `terminal_reward`.
 
-    Each reward is kept to 2^-38 of the largest allowed. Rewards then add up exactly, and a sum is
-    rounded once, to float32. Since rewards are float32 too, a step's regret is uncertain by about
-    10^-7 of the largest. ρ* is kept as two float32 numbers if the rewards lie far from 0 compared
-    with their range, but it is still more precise to subtract an offset from such rewards.
-
     Attributes:
         step: `[R]` int32, the recorded steps. The last is the end of the run.
         reward: `[R]`, the total reward Σr.

@@ -77,8 +77,8 @@ def confidence(job: Job) -> Chart:
         coverage.append(Curve(mode, scales, share, style))
     coverage.append(Curve("1 − δ", scales, [0.95] * len(scales), 6, ":"))
     return Chart(
-        f"UCCRL-KD on the cosine tilt, with {cells} cells; {seeds} seeds, with 95% intervals. The error "
-        "is the largest over the states of the cell. A run is covered if every set of every "
+        f"UCCRL-KD on the cosine tilt, with {cells} cells; {seeds} seeds, with 95% intervals. "
+        "The error is the largest over the states of the cell. A run is covered if every set of every "
         "episode holds the true model.",
         [
             Panel(

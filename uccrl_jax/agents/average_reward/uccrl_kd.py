@@ -51,8 +51,9 @@ class UCCRLKD(DoublingAgent, kw_only=True):
     cell and action with N visits smooths its next states only while that makes its confidence set
     smaller than the histogram's. Nothing is smoothed along a discrete axis.
 
-    It has every setting of `UCCRL`, but `confidence` must be `"tight"`, `"certified"` or `"paper"`.
-    With `"paper"` it always smooths, and the default `cells` is that of the paper's Theorem 2 or 4.
+    It has every setting of `UCCRL`, including `scale`, `delta`, `doubling` and `radius`, but
+    `confidence` must be `"tight"`, `"certified"` or `"paper"`. With `"paper"` it always smooths,
+    and the default `cells` is that of the paper's Theorem 2 or 4.
 
     Attributes:
         kernel: a kernel from `kernels`. The default is `kernels.boxes`, or `kernels.epanechnikov`
