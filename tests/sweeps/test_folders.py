@@ -206,6 +206,7 @@ def test_renaming_a_function_keeps_the_experiment():
     assert difference(old, new) is None
 
 
+@pytest.mark.filterwarnings("ignore:.*regret is NaN")
 def test_fingerprints_follow_what_functions_compute():
     def key(agent=AGENT, env=TILT):
         return identity.fingerprint(points.Point(agent, env, np.array([10])), False, "").key

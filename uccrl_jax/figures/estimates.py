@@ -78,8 +78,8 @@ def confidence(job: Job) -> Chart:
     coverage.append(Curve("1 − δ", scales, [0.95] * len(scales), 6, ":"))
     return Chart(
         f"UCCRL-KD on the cosine tilt, with {cells} cells; {seeds} seeds, with 95% intervals. "
-        "The error is the largest over the states of the cell. A run is covered if every set of every "
-        "episode holds the true model.",
+        "The error is the largest over the states of the cell. A run is covered if every set "
+        "of every episode holds the true model.",
         [
             Panel(
                 "Masses of the last cell, action 1",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from uccrl_jax import agents
 from uccrl_jax.agents.base import Agent
@@ -20,9 +20,7 @@ class Entrant(NamedTuple):
     grid: Mapping[str, Sequence[object]]  # by setting, the values to try; empty if it is not tuned
 
 
-def entrant(
-    label: str, agent: Agent, grid: Mapping[str, Sequence[object]] | None = None
-) -> Entrant:
+def entrant(label: str, agent: Any, grid: Mapping[str, Sequence[object]] | None = None) -> Entrant:
     """Without a grid, the learner's own `tuning_grid` serves, or else `SCALES` for its `scale`."""
     checks.instance(label, agent, Agent, "a subclass of Agent")
     if grid is None:
