@@ -5,7 +5,6 @@ Results are kept in runs/ablations, and it resumes.
 """
 
 import itertools
-import sys
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
-from scripts.manual import from_manual, heading, row
+from scripts.manual import from_manual, heading, row, run_parts
 from uccrl_jax.analysis.statistics import mean_interval
 from uccrl_jax.figures.regret import LEARNERS
 
@@ -40,6 +39,13 @@ def entry(data: Any) -> str:
     return f"{found['mean']:,.0f} ± {(found.high - found.low) / 2:,.0f} ({found['max']:,.0f})"
 
 
+def change(old: Any, new: Any, digits: int = 1) -> str:
+    """In mean gap regret, paired by seed, as a share of the old mean and with its 95% interval."""
+    before, after = (data.gap_regret.values[:, -1].astype(np.float64) for data in (old, new))
+    shares = (f"{x / before.mean():+,.{digits}%}" for x in mean_interval(after - before))
+    return "{} ({} to {})".format(*shares)
+
+
 def smoothness() -> None:
     heading("River", "KernelUCRL", "UCCRL")
     for alpha, kappa in [(0.5, 1), (0.75, 0), (1, 5)]:
@@ -63,19 +69,22 @@ def seeds() -> None:
 
 def switches() -> None:
     problems = {"Tilt": None, "Tilt, 128 cells": 128, "River": None}
-    heading("Pooling", "Smoothing", "Bernstein", *problems)
-    for chosen in itertools.product(["on", "off"], ["off", "on"], ["on", "off"]):
-        entries = []
-        for name, cells in problems.items():
-            agent = uj.KernelUCRL(
-                cells=cells,
-                bandwidth=2 * (chosen[0] == "on"),
-                smoothing=chosen[1] == "on",
-                bonus="bernstein" if chosen[2] == "on" else "hoeffding",
-            )
-            data = sweep(f"{' '.join(chosen)}/{name}", agent, BENCHMARKS[name.split(",")[0]])
-            entries.append(entry(data))
-        row(*chosen, *entries)
+
+    def runs(name: str, pooling: str, smoothing: str, variance: str) -> Any:
+        agent = uj.KernelUCRL(
+            cells=problems[name],
+            bandwidth=2 * (pooling == "on"),
+            smoothing=smoothing == "on",
+            bonus="bernstein" if variance == "on" else "hoeffding",
+        )
+        folder = f"{pooling} {smoothing} {variance}/{name}"
+        return sweep(folder, agent, BENCHMARKS[name.split(",")[0]])
+
+    heading("Pooling", "Smoothing", "Observed variance", *problems)
+    default, *others = itertools.product(["on", "off"], ["off", "on"], ["on", "off"])
+    plain = {name: runs(name, *default) for name in problems}
+    for chosen in others:
+        row(*chosen, *(change(plain[name], runs(name, *chosen), 0) for name in problems))
 
 
 def wide_walk() -> uj.Env:
@@ -102,23 +111,15 @@ def wide_walk() -> uj.Env:
 
 def smoothing() -> None:
     """UCCRL-KD against UCCRL, paired by seed, at equal cells and at those of its theorems."""
-
-    def against(plain: np.ndarray, data: Any) -> str:
-        change = mean_interval(data.gap_regret.values[:, -1] - plain)
-        return "{:+.1%} ({:+.1%} to {:+.1%})".format(*(x / plain.mean() for x in change))
-
     tank = from_manual("how-to/true-regret.md", "known_tank")
     heading("Problem", "Cells", "UCCRL-KD", "With the theorem's cells")
     for e, env in (BENCHMARKS | {"The manual's tank": tank, "A wide walk": wide_walk()}).items():
         plain, smoothed = (sweep(f"{a}/{e}", LEARNERS[a], env) for a in ("UCCRL", "UCCRL-KD"))
         cells = uj.UCCRLKD(confidence="paper").cells_for(env.spec, STEPS, env.spec.dim)
         finer = sweep(f"UCCRL-KD, finer/{e}", uj.UCCRLKD(cells=cells), env)
-        finals = plain.gap_regret.values[:, -1].astype(np.float64)
-        found = against(finals, smoothed), f"{cells}: {against(finals, finer)}"
+        found = change(plain, smoothed), f"{cells}: {change(plain, finer)}"
         row(e, str(plain.cells.item()), *found)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (smoothness, seeds, switches, smoothing)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(smoothness, seeds, switches, smoothing)

@@ -6,7 +6,6 @@ All take about 3 core-minutes. Pin it to one core, as with `taskset -c 0`. Needs
 import functools
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 import uccrl_jax as uj
-from scripts.manual import heading, row
+from scripts.manual import heading, row, run_parts
 from tests.adaptive_reference import Reference
 from uccrl_jax.analysis.statistics import mean_interval
 
@@ -91,7 +90,4 @@ def plain() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "returns": returns, "plain": plain}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
-        print()
+    run_parts(speed, returns, plain)

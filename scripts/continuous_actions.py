@@ -4,7 +4,6 @@ It takes any of the parts hoop, pooling, inventory and ambulance. All take about
 on one core.
 """
 
-import sys
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
-from scripts.manual import from_manual, heading, row
+from scripts.manual import from_manual, heading, row, run_parts
 from uccrl_jax.analysis.statistics import mean_interval
 
 STEPS, LAST = 10**6, 10**5
@@ -140,6 +139,4 @@ def ambulance() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (hoop, pooling, inventory, ambulance)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(hoop, pooling, inventory, ambulance)

@@ -3,7 +3,6 @@
 The parts are classic, held_out, boxes, noisy and cost. `classic` draws docs/figures/control.png.
 """
 
-import sys
 import time
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import numpy as np
 
 import uccrl_jax as uj
 from scripts import held_out_control, sarsa_settings
+from scripts.manual import run_parts
 from uccrl_jax.analysis.legends import COLOURS
 from uccrl_jax.analysis.plots import new_figure
 
@@ -130,6 +130,4 @@ def cost():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (classic, held_out, boxes, noisy, cost)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(classic, held_out, boxes, noisy, cost)

@@ -1,16 +1,16 @@
-"""How far gaps from a grid are from the exact ones: `python scripts/gaps.py`.
+"""How far gaps from a grid are from the exact ones: `python -m scripts.gaps`.
 
 Each benchmark is wrapped in `make_env`, which hides its own gaps. Both kinds are then read along
 one run of KernelUCRL. It prints the table in docs/how-to/true-regret.md.
 """
 
 import math
-import time
 
 import jax
 import numpy as np
 
 import uccrl_jax as uj
+from scripts.manual import heading, row
 from uccrl_jax.envs.gains.gap_methods import gaps_of
 
 BENCHMARKS = {
@@ -37,15 +37,14 @@ def played(gaps, env: uj.Env, steps) -> np.ndarray:
 
 
 def main() -> None:
-    print("| Problem | Largest error of a gap | Error of the sum | Seconds |\n|---|---|---|---|")
+    heading("Problem", "Largest error of a gap", "Error of the sum")
     for name, env in BENCHMARKS.items():
-        own, began = wrapped(env), time.process_time()
-        gaps, seconds = gaps_of(own), time.process_time() - began
+        own = wrapped(env)
         count = 10**6 if env.spec.dim < 3 else 10**4
         steps = uj.run(uj.KernelUCRL(), env, jax.random.key(0), count, window=count).window
-        found, exact = played(gaps, own, steps), played(gaps_of(env), env, steps)
-        errors = f"{abs(found - exact).max():.0e} | {found.sum() / exact.sum() - 1:+.3%}"
-        print(f"| `{name}` | {errors} | {seconds:.0f} |", flush=True)
+        found, exact = played(gaps_of(own), own, steps), played(gaps_of(env), env, steps)
+        share = found.sum() / exact.sum() - 1
+        row(f"`{name}`", f"{abs(found - exact).max():.0e}", f"{share:+.3%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """For scripts that measure the manual's examples, and print its tables."""
 
 import ast
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from scripts.examples import ROOT, blocks
@@ -29,3 +31,10 @@ def heading(*cells: str) -> None:
     print()
     row(*cells)
     print("|---" * len(cells) + "|")
+
+
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Run the parts that the command line names, or all of them."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

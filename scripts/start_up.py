@@ -1,4 +1,4 @@
-"""A short `uccrl run`, timed with an empty cache and a full one: `python scripts/start_up.py`."""
+"""A short `uccrl run`, timed with an empty cache and a full one: `python -m scripts.start_up`."""
 
 import os
 import statistics
@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
+
+from scripts.manual import heading, row
 
 REPEATS = 7
 CASES = {
@@ -30,13 +32,13 @@ def first_and_second(flags: list[str], scratch: str) -> list[float]:
 
 
 def main() -> None:
-    print("| Work | First run | Second run |\n|---|---|---|")
+    heading("Work", "First run", "Second run")
     with tempfile.TemporaryDirectory() as scratch:
         for case, flags in CASES.items():
             # The first turn fills `scratch`.
             _, *turns = (first_and_second(flags, scratch) for _ in range(REPEATS + 1))
             first, second = map(statistics.median, zip(*turns, strict=True))
-            print(f"| {case} | {first:.1f} s | {second:.1f} s |", flush=True)
+            row(case, f"{first:.1f} s", f"{second:.1f} s")
 
 
 if __name__ == "__main__":

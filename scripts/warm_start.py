@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import uccrl_jax as uj
+from scripts.manual import heading, row
 
 SEEDS, STEPS, LOGGED = 32, 20_000, 100_000
 LEARNERS = {
@@ -52,11 +53,11 @@ def main() -> None:
         reward_range=(-18, 32),
     ).solved()
     keys = jax.random.split(jax.random.key(0), SEEDS)
-    print(f"| Learner | No log | {LOGGED:,} logged steps |\n|---|---|---|")
+    heading("Learner", "No log", f"{LOGGED:,} logged steps")
     for name, agent in LEARNERS.items():
         found = (jax.vmap(functools.partial(regrets, agent, env, n))(keys) for n in (0, LOGGED))
         cells = (f"{x.mean():,.0f} ± {x.std(ddof=1) / np.sqrt(SEEDS):,.0f}" for x in found)
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        row(name, *cells)
 
 
 if __name__ == "__main__":

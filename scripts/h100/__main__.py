@@ -16,6 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scripts.h100 import cases
+from scripts.manual import heading, row
 
 HEADER = [
     "Work",
@@ -57,13 +58,13 @@ def main() -> None:
 
     sys.path.append(str(install_plugin()))  # the workers inherit it
     os.environ.update(JAX_PLATFORMS="cpu", TF_CPP_MIN_LOG_LEVEL="2")
-    print("| " + " | ".join(HEADER) + " |\n" + "|---" * len(HEADER) + "|")
+    heading(*HEADER)
     excesses = []
     workers, spawn = min(len(os.sched_getaffinity(0)), 4), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, spawn, max_tasks_per_child=1) as pool:
         rows = pool.map(cases.measure, names, [0 if options.check else options.lanes] * len(names))
         for name, found in zip(names, rows, strict=True):
-            print(f"| {name} | " + " | ".join(found.cells()) + " |", flush=True)
+            row(name, *found.cells())
             excesses += [f"{name}: {excess}" for excess in cases.CASES[name].excesses(found)]
     sys.exit("\n".join(excesses) or None)
 

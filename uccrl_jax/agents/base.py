@@ -1,5 +1,6 @@
 """The protocol of a learner. A learner brings no loop of its own: the engine calls its methods."""
 
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import chex
@@ -80,6 +81,9 @@ class Agent(Extensible, Generic[Memory]):
             then runs the loop over steps as one kernel, where it can. Default False.
         revision: a number to raise whenever the learner's results change, so that a sweep's folder
             or a saved state never mixes two versions of it. Default 1.
+        tuning_grid: by setting, the values that `uccrl figures leaderboard` tries when it tunes the
+            learner, with at most ten combinations. With the default, None, it tries ten values of
+            `scale`, if the learner has that setting.
 
     Examples:
         >>> class Bandit(Agent):
@@ -100,6 +104,7 @@ class Agent(Extensible, Generic[Memory]):
     draws_only_for_ties: ClassVar[bool] = False
     compiles_whole: ClassVar[bool] = False
     revision: ClassVar[int] = 1
+    tuning_grid: ClassVar[Mapping[str, Iterable[object]] | None] = None
 
     def init(self, spec: Spec, key: chex.PRNGKey) -> Memory:
         """Return the learner's memory before any step.

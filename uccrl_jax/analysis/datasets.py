@@ -152,7 +152,7 @@ def shared_error(data: "xr.Dataset", of: str) -> "xr.DataArray":
     # Each seed's sum is exact, and is rounded once.
     largest = abs(data[of]).fillna(0).max("seed")
     rounding = largest.copy(data=np.spacing(largest.values).astype(np.float64) / 2)
-    return rounding + gain_error(data, of)
+    return rounding.where(largest > 0, 0) + gain_error(data, of)
 
 
 def gain_error(data: "xr.Dataset", of: str) -> "xr.DataArray":

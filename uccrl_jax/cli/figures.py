@@ -15,6 +15,7 @@ from uccrl_jax.figures.leaderboard import entrants, pages, runs
 from uccrl_jax.figures.leaderboard.classes import CLASSES, ProblemClass
 from uccrl_jax.figures.leaderboard.entrants import Entrant
 from uccrl_jax.figures.leaderboard.standings import standings
+from uccrl_jax.sweeps.sweep import describe_failures
 
 LEADERBOARD = "leaderboard"
 
@@ -36,11 +37,14 @@ def make(names: list[str], only: list[str], guests: list[str], folder: Path, qui
         with output.resumable_work(folder) as progress:
             made = BY_NAME[name](job._replace(progress=progress))
         typer.echo(f"Wrote {chart.save(made, job.path(name), quick)[0]}, with its PDF and CSV")
-    for kind, problems in classes.items():
-        _rank(job, kind, problems, fields[kind])
+    entries = [x for kind, one in classes.items() for x in _rank(job, kind, one, fields[kind])]
+    if failed := [x for x in entries if not x.data.ok.all()]:
+        for x in failed:
+            typer.echo(f"For {x.learner} on {x.benchmark}, {describe_failures(x.data)}", err=True)
+        raise typer.Exit(1)
 
 
-def _rank(job: Job, kind: str, problems: ProblemClass, field: list[Entrant]) -> None:
+def _rank(job: Job, kind: str, problems: ProblemClass, field: list[Entrant]) -> list[runs.Entry]:
     assert job.folder is not None
     entries = []
     for benchmark in problems.benchmarks:
@@ -52,6 +56,7 @@ def _rank(job: Job, kind: str, problems: ProblemClass, field: list[Entrant]) -> 
     page = pages.save(found, problems, job.path(LEADERBOARD) / kind, job.quick)
     reporting.show(found.ranking, f"{problems.title}: the share of runs beaten, with 95% intervals")
     typer.echo(f"Wrote {page}, with its CSV files and its picture")
+    return entries
 
 
 def _classes(only: list[str], quick: bool) -> dict[str, ProblemClass]:
@@ -71,9 +76,11 @@ def _guest(name: str) -> Entrant:
     if ":" in name:
         found = user_code.find(name, None)
         return entrants.entrant(name, found() if callable(found) else found)
-    agent = agents.BY_NAME[name := arguments.match("learner", name, agents.BY_NAME)]()
-    same = (one for one in entrants.stock().values() if repr(one.agent) == repr(agent))
-    return next(same, None) or entrants.entrant(name, agent)
+    stock = entrants.stock()
+    if labels := arguments.alike(name, stock):
+        return stock[labels[0]]
+    agent = agents.BY_NAME[arguments.match("learner", name, [*agents.BY_NAME, *stock])]()
+    return next(one for one in stock.values() if type(one.agent) is type(agent))
 
 
 def _fields(classes: dict[str, ProblemClass], guests: list[Entrant]) -> dict[str, list[Entrant]]:
@@ -90,7 +97,7 @@ def _fields(classes: dict[str, ProblemClass], guests: list[Entrant]) -> dict[str
                 fields[kind][guest.label] = guest
             else:
                 typer.echo(f"{guest.label} is left out of {kind}: {reason}", err=True)
-        if not guest.grid:
+        if not guest.candidates:
             typer.echo(
                 f"{guest.label} has no `scale` or `tuning_grid`, so it is not tuned", err=True
             )

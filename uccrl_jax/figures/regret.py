@@ -19,7 +19,7 @@ LEARNERS = {
     "KernelUCRL": KernelUCRL(),
     "PSRL": PSRL(),
     "SCCAL+": SCCALPlus(),
-    "UCCRL, Bernstein": UCCRL(confidence="bernstein"),
+    "UCRL2B": UCCRL(confidence="bernstein"),
 }
 _SETTINGS = "UCCRL and UCCRL-KD have tight radii. All but KernelUCRL are told the span."
 
@@ -29,7 +29,7 @@ def _regret(data: "xr.Dataset") -> Interval:
 
 
 def against_time(job: Job) -> Chart:
-    """Regret against time, for every continuing learner."""
+    """Regret against time, for six learners of continuing problems."""
     seeds, steps = job.size((32, 10**7), (4, 10**5))
     envs = {"Cosine tilt": CosineTilt(), "Smooth river": SmoothRiver()}
     record_steps = np.unique(np.geomspace(1000, steps, 60).round().astype(int))

@@ -1,7 +1,7 @@
 """Optimistic Q-learning (Wei, Jafarnia-Jahromi, Luo, Sharma and Jain, 2020), on cells."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -51,6 +51,7 @@ class OptimisticQ(GridAgent[jax.Array], kw_only=True):
     """
 
     is_episodic = False
+    tuning_grid: ClassVar = {"discount": (0.99, 0.9), "scale": (1, 0.25, 0.05, 0.01, 0.001)}
 
     cells: int | Sequence[int] | None = static(default=None, check=checks.per_axis)
     discount: Scalar = fields.number(default=0.99, within="(0, 1)")

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import chex
 import jax
@@ -71,6 +71,7 @@ class Sarsa(GridAgent[Memory], kw_only=True):
     """
 
     understands_endings = True
+    tuning_grid: ClassVar = {"discount": (0.99, 0.97), "rate": (1, 0.8, 0.5, 0.25, 0.1)}
 
     tiles: int | Sequence[int] | None = static(
         default=None, check=functools.partial(checks.per_axis, high=2**16)

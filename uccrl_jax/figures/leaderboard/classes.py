@@ -108,8 +108,9 @@ CLASSES = {
         _lasting(
             2000,
             {
-                "Quadratic oil": partial(envs.Oil, survey="quadratic"),
-                "Laplace oil, λ = 10": partial(envs.Oil, sharpness=10),
+                # The authors' ¾ is a point of one learner's grid, and the worst case of two others.
+                "Quadratic oil, peak at ⅔": partial(envs.Oil, survey="quadratic", peak=2 / 3),
+                "Laplace oil, λ = 10, peak at ⅔": partial(envs.Oil, sharpness=10, peak=2 / 3),
                 "Ambulance": envs.Ambulance,
             },
         ),

@@ -47,8 +47,8 @@ def page(found: Standings, problems: ProblemClass, picture_name: str, quick: boo
         *[f"**{QUICK_NOTICE}**"] * quick,
         f"`uccrl figures leaderboard` wrote this page. Each mean is the final "
         f"{_MEASURES[problems.of]} over {problems.seeds} seeds, so {better} is better, and its 95% "
-        f"interval is in brackets. Tuned settings were chosen for each benchmark on "
-        f"{problems.tuning_seeds} other seeds. A time is that of all the seeds, without "
+        f"interval is in brackets. Tuned settings were chosen for each benchmark on other "
+        f"seeds ({problems.tuning_seeds} of them). A time is that of all the seeds, without "
         f"compilation, divided by their number ({for_markdown(found.machine)}).",
         "## Ranking",
         "A run's score is the share of all the runs on its benchmark that it beats. IQM is the "
@@ -60,6 +60,8 @@ def page(found: Standings, problems: ProblemClass, picture_name: str, quick: boo
         make, length = problems.benchmarks[name]
         [unit] = length_of(make(), length)
         parts += [f"## {name}", f"Each run has {length:,} {unit}.", _table(rows, problems.of)]
+        if rows.failed.any():
+            parts.append("A mean leaves out the failed runs, each of which is the worst seed.")
         if rows.flagged.any():
             parts.append(
                 "In a flagged run the planner did not always converge, or a table ran out of room."
@@ -68,7 +70,8 @@ def page(found: Standings, problems: ProblemClass, picture_name: str, quick: boo
 
 
 def _table(rows: "pd.DataFrame", of: str) -> str:
-    rows = rows.sort_values("mean", ascending=of in REGRETS, kind="stable")
+    # A mean leaves out failed runs, so it must not put such a learner ahead.
+    rows = rows.sort_values(["failed", "mean"], ascending=[True, of in REGRETS])
     rows["choice"] = rows.choice.map(lambda x: f"tuned: {x}" if x else "default")
     if (rows.worst.abs() >= 20).all():  # three digits could make it look better than the mean
         rows["worst"] = rows.worst.round().astype(int)

@@ -1,18 +1,16 @@
 """Tuning each learner on some seeds, and running it on others with defaults and tuned."""
 
-import itertools
+import hashlib
 import re
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from uccrl_jax.agents.base import Agent
 from uccrl_jax.analysis.datasets import final_scores
 from uccrl_jax.analysis.tuning import best_setting
 from uccrl_jax.envs.base import Env, spec_outline
 from uccrl_jax.figures.job import Job
 from uccrl_jax.figures.leaderboard.classes import ProblemClass
 from uccrl_jax.figures.leaderboard.entrants import Entrant
-from uccrl_jax.sweeps.points import changed, plain
 from uccrl_jax.sweeps.sweep import prepare
 
 if TYPE_CHECKING:
@@ -26,16 +24,17 @@ class Entry(NamedTuple):
 
     learner: str
     benchmark: str
-    setting: str  # that tuning chose, or "" if the learner has no grid
+    setting: str  # that tuning chose, or "" if the learner is not tuned
     data: "xr.Dataset"  # along `agent`, "default" and, with a setting, "tuned"
 
 
 def refusal(entrant: Entrant, problems: ProblemClass) -> ValueError | None:
     """Why the learner cannot run on one of the class's benchmarks, or None if it can on all."""
+    agents = {"default": entrant.agent} | entrant.candidates
     for make, length in problems.benchmarks.values():
         env = make()
         try:
-            prepare(entrant.agent, env, **length_of(env, length), record=1, is_stored=False)
+            prepare(agents, env, **length_of(env, length), record=1, is_stored=False)
         except ValueError as error:
             return error
     return None
@@ -48,22 +47,24 @@ def entry(job: Job, kind: str, problems: ProblemClass, benchmark: str, entrant: 
     options["gap_regret"] = problems.of == "gap_regret"
     # Each learner has a folder of its own, so that an edit to one leaves the others' runs alone.
     own = f"leaderboard/{_file_name(entrant.label)}"
+    if ":" in entrant.label:  # a user's names may differ only in their case or their punctuation
+        own += f"-{hashlib.sha256(entrant.label.encode()).hexdigest()[:6]}"
     folder = f"{own}/{_file_name(f'{kind} {benchmark}')}"
     agents, setting = {"default": entrant.agent}, ""
     try:
-        if entrant.grid:
-            tried = _candidates(entrant)
+        if tried := entrant.candidates:
             seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + problems.tuning_seeds)
             trial = _sweep(job, f"{folder}-tuning", tried, env, seeds, **options)
             setting = list(tried)[best_setting(final_scores(trial, problems.of).values[:, None])]
-            agents["tuned"] = tried[setting]
+            agents[setting] = tried[setting]  # under this label, another choice can join it later
         data = _sweep(job, folder, agents, env, problems.seeds, **options)
     except FileExistsError as error:
         raise FileExistsError(
             f"{entrant.label} has changed since its runs were stored: to run it again, delete "
             f"{job.path('sweeps') / own}. In detail, {error}"
         ) from None
-    return Entry(entrant.label, benchmark, setting, data)
+    labels = ["default", "tuned"][: len(agents)]
+    return Entry(entrant.label, benchmark, setting, data.assign_coords(agent=labels))
 
 
 def _sweep(job: Job, *args: Any, **options: Any) -> "xr.Dataset":
@@ -75,16 +76,6 @@ def _sweep(job: Job, *args: Any, **options: Any) -> "xr.Dataset":
 
 def _file_name(label: str) -> str:
     return re.sub(r"\W+", "-", label).strip("-").lower()
-
-
-def _candidates(entrant: Entrant) -> dict[str, Agent]:
-    """The learner with each combination of its grid, by the setting in words."""
-    combinations = itertools.product(*entrant.grid.values())
-    settings = [dict(zip(entrant.grid, values, strict=True)) for values in combinations]
-    return {
-        ", ".join(f"{name}={plain(x)}" for name, x in one.items()): changed(entrant.agent, one)
-        for one in settings
-    }
 
 
 def length_of(env: Env, length: int) -> dict[str, Any]:

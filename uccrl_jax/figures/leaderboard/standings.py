@@ -45,7 +45,7 @@ def _results(entry: Entry, of: str) -> "pd.DataFrame":
             "settings": found.agent,
             "choice": np.where(found.agent == "tuned", entry.setting, ""),
             **found[["of", "mean", "low", "high"]],
-            "worst": found["max" if of in REGRETS else "min"],
+            "worst": found["max" if of in REGRETS else "min"].where(found.failed == 0),
             "seconds": np.divide(data.attrs["seconds"], data.sizes["seed"]),
             **found[["seeds", "failed"]],
             "flagged": (data.ok & (data.status != 0)).sum("seed").values,
