@@ -54,6 +54,16 @@ nav:
       - reference/command-line.md
       - reference/benchmarks.md
       - reference/folders.md
+      - The leaderboard's results:
+          - leaderboard/continuing-1d.md
+          - leaderboard/continuing-2d.md
+          - leaderboard/finite.md
+          - leaderboard/continuing-box.md
+          - leaderboard/episodic.md
+          - leaderboard/episodic-changing.md
+          - leaderboard/episodic-box.md
+          - leaderboard/control.md
+          - leaderboard/control-box.md
   - Changelog: changelog.md # made from CHANGELOG.md
 
 # Under --strict, each of these fails the build.

@@ -73,7 +73,8 @@ def _table(rows: "pd.DataFrame", of: str) -> str:
     # A mean leaves out failed runs, so it must not put such a learner ahead.
     rows = rows.sort_values(["failed", "mean"], ascending=[True, of in REGRETS])
     rows["choice"] = rows.choice.map(lambda x: f"tuned: {x}" if x else "default")
-    if (rows.worst.abs() >= 20).all():  # three digits could make it look better than the mean
+    sizes = rows.worst.abs()
+    if (sizes >= 20).all() and sizes.max() >= 1000:  # three digits could put it ahead of the mean
         rows["worst"] = rows.worst.round().astype(int)
     headings = {"learner": "Learner", "choice": "Settings", "mean": "mean", "worst": "Worst seed"}
     headings |= {"seconds": "Seconds a seed"}
