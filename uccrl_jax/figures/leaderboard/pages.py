@@ -11,7 +11,7 @@ from uccrl_jax.analysis.plots import rendered
 from uccrl_jax.analysis.reports import as_csv
 from uccrl_jax.analysis.tables import to_markdown
 from uccrl_jax.engine.returns import RECENT
-from uccrl_jax.figures.chart import QUICK_NOTICE, STYLE
+from uccrl_jax.figures.chart import QUICK_NOTICE, STYLE, WIDTH
 from uccrl_jax.figures.leaderboard.classes import ProblemClass
 from uccrl_jax.figures.leaderboard.runs import length_of
 from uccrl_jax.figures.leaderboard.standings import Standings
@@ -89,7 +89,7 @@ def picture(ranking: "pd.DataFrame", title: str, quick: bool) -> "Figure":
 
     learners = list(dict.fromkeys(ranking.learner))
     with rc_context(STYLE):
-        figure = Figure((3.5, 1 + 0.2 * len(learners)), layout="constrained")
+        figure = Figure((WIDTH, 1 + 0.2 * len(learners)), layout="constrained")
         ax = figure.subplots()
         for colour, (settings, (label, marker, shift)) in zip(
             COLOURS, _MARKS.items(), strict=False
